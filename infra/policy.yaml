@@ -1,0 +1,12 @@
+# yaml-language-server: $schema=policy.schema.json
+#
+# An empty policy is valid: the defaults never spend money or delete data.
+# docs/policy.md lists every key. Check a change with `nodemedic check-policy infra/policy.yaml`.
+
+evacuate: {mode: auto}
+disk: {mode: auto, clean_host: notify, replace: notify}
+monitors: {mode: auto}
+memory: {mode: notify}
+capacity: {mode: notify}
+gpus: {mode: notify}
+guards: {max_nodes: 10%, max_per_hour: 10, cooldown: 30m}

@@ -1,0 +1,27 @@
+# What nodemedic may do in the cluster; docs/permissions.md gives the reason for each rule.
+# It has no secrets, exec or nodes/proxy.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: nodemedic
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, patch]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, delete]}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [pods/log], verbs: [get]}
+  - {apiGroups: [""], resources: [events], verbs: [create, list]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [get]}
+  - {apiGroups: [""], resources: [resourcequotas], verbs: [list]}
+  - {apiGroups: [apps], resources: [daemonsets], verbs: [get, list, patch]}
+  - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [get, patch]}
+  - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list]}
+  - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: nodemedic
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodemedic}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: nodemedic}

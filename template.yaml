@@ -1,0 +1,856 @@
+AWSTemplateFormatVersion: "2010-09-09"
+Transform: AWS::Serverless-2016-10-31
+Description: nodemedic, serverless remediation for one Kubernetes cluster
+
+Parameters:
+  ClusterName:
+    Type: String
+    Description: The EKS cluster's name, or the kops cluster's full name.
+    AllowedPattern: ^[0-9A-Za-z][0-9A-Za-z._-]{0,99}$
+    ConstraintDescription: letters, digits, dots, hyphens and underscores
+  DryRun:
+    Type: String
+    Description: true makes every remedy report and change nothing. Our own hooks are still answered.
+    AllowedValues: ["true", "false"]
+    Default: "false"
+  SlackSecretArn:
+    Type: String
+    Description: Optional. The Secrets Manager secret that holds a Slack bot token and channel, or a webhook URL.
+    AllowedPattern: ^$|^arn:aws[a-z-]*:secretsmanager:[a-z0-9-]+:\d{12}:secret:[\w/+=.@-]+$
+    ConstraintDescription: empty, or a secret's full ARN
+    Default: ""
+  SlackMention:
+    Type: String
+    Description: Whom Slack calls when a person is needed. here, channel, a user id (U...) or a user group id (S...).
+    AllowedPattern: ^(here|channel|[UWS][A-Z0-9]{4,})$
+    ConstraintDescription: here, channel, or a Slack user or user group id
+    Default: here
+  SubnetIds:
+    Type: String
+    Description: Optional, for a private endpoint. Comma-separated subnets with a route to the cluster, AWS APIs and Slack.
+    AllowedPattern: ^$|^subnet-[0-9a-f]+(,subnet-[0-9a-f]+)*$
+    ConstraintDescription: empty, or subnet ids with commas and no spaces
+    Default: ""
+  SecurityGroupIds:
+    Type: String
+    Description: With SubnetIds. Comma-separated security groups that the cluster's API admits on port 443.
+    AllowedPattern: ^$|^sg-[0-9a-f]+(,sg-[0-9a-f]+)*$
+    ConstraintDescription: empty, or security group ids with commas and no spaces
+    Default: ""
+  ClusterEndpoint:
+    Type: String
+    Description: kops only. The API server's https URL.
+    AllowedPattern: ^$|^https://[A-Za-z0-9.:-]+/?$
+    ConstraintDescription: empty, or an https URL without a path
+    Default: ""
+  ClusterCa:
+    Type: String
+    Description: kops only. The cluster's CA certificate in base64, as in a kubeconfig.
+    AllowedPattern: ^[A-Za-z0-9+/=]*$
+    MaxLength: 3000
+    ConstraintDescription: empty, or up to 3,000 characters of base64
+    Default: ""
+  ClusterId:
+    Type: String
+    Description: kops only. aws-iam-authenticator's clusterID, where it is not the cluster's name.
+    AllowedPattern: ^[0-9A-Za-z._-]*$
+    ConstraintDescription: empty, or letters, digits, dots, hyphens and underscores
+    Default: ""
+
+Rules:
+  SubnetsNeedSecurityGroups:
+    RuleCondition: !Not [!Equals [!Ref SubnetIds, ""]]
+    Assertions:
+      - Assert: !Not [!Equals [!Ref SecurityGroupIds, ""]]
+        AssertDescription: SubnetIds needs SecurityGroupIds.
+  EndpointNeedsCa:
+    RuleCondition: !Not [!Equals [!Ref ClusterEndpoint, ""]]
+    Assertions:
+      - Assert: !Not [!Equals [!Ref ClusterCa, ""]]
+        AssertDescription: ClusterEndpoint needs ClusterCa.
+
+Conditions:
+  IsEks: !Equals [!Ref ClusterEndpoint, ""]
+  HasSlack: !Not [!Equals [!Ref SlackSecretArn, ""]]
+  InVpc: !Not [!Equals [!Ref SubnetIds, ""]]
+
+Globals:
+  Function:
+    CodeUri: .
+    Runtime: python3.13
+    Architectures: [x86_64]
+    # Lambda gives CPU in proportion to memory; the functions need the CPU.
+    MemorySize: 1024
+    Environment:
+      Variables:
+        POWERTOOLS_SERVICE_NAME: nodemedic
+        NODEMEDIC_STACK: !Ref AWS::StackName
+        NODEMEDIC_CLUSTER: !Ref ClusterName
+        NODEMEDIC_CLUSTER_ENDPOINT: !Ref ClusterEndpoint
+        NODEMEDIC_CLUSTER_CA: !Ref ClusterCa
+        NODEMEDIC_CLUSTER_ID: !Ref ClusterId
+        NODEMEDIC_DRY_RUN: !Ref DryRun
+        NODEMEDIC_TABLE: !Ref Table
+        NODEMEDIC_FOLLOW_UP_QUEUE: !Ref FollowUpQueue
+        NODEMEDIC_NOTICE_QUEUE: !Ref NoticeQueue
+        NODEMEDIC_EVENT_DEAD_LETTERS: !Ref EventDeadLetters
+        NODEMEDIC_PAGER_TOPIC: !Ref PagerTopic
+        NODEMEDIC_CLEAN_DOCUMENT: !Ref CleanHostDocument
+
+Resources:
+  # Functions. The notifier stays outside the VPC: it needs Slack and never the cluster.
+
+  EventsFunction:
+    Type: AWS::Serverless::Function
+    Metadata: {BuildMethod: makefile}
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-events
+      Description: Turns an event into an incident and takes its first steps
+      Handler: nodemedic.handlers.events.handler
+      Role: !GetAtt MedicRole.Arn
+      Timeout: 180
+      RecursiveLoop: Allow
+      LoggingConfig: {LogGroup: !Ref Logs}
+      VpcConfig: !If
+        - InVpc
+        - SubnetIds: !Split [",", !Ref SubnetIds]
+          SecurityGroupIds: !Split [",", !Ref SecurityGroupIds]
+        - !Ref AWS::NoValue
+      DeadLetterQueue: {Type: SQS, TargetArn: !GetAtt EventDeadLetters.Arn}
+      Events:
+        Rule:
+          Type: EventBridgeRule
+          Properties:
+            # Nothing in the detail is required of a warning, so that a malformed one still
+            # arrives and is kept. nodemedic.drill is the source of `nodemedic drill`.
+            Pattern:
+              $or:
+                - source: [aws.ec2, nodemedic.drill]
+                  detail-type:
+                    - EC2 Spot Instance Interruption Warning
+                    - EC2 Instance Rebalance Recommendation
+                    - EC2 Instance State-change Notification
+                    - EC2 Capacity Reservation Instance Interruption Warning
+                    - Capacity Block Expiration Warning
+                    - Capacity Block Reservation Expiration Warning
+                - source: [aws.autoscaling]
+                  detail-type:
+                    - EC2 Instance-terminate Lifecycle Action
+                    - EC2 Instance Launch Successful
+                    - EC2 Instance Launch Unsuccessful
+                - source: [aws.health]
+                  detail:
+                    service: [EC2]
+                    eventTypeCategory: [scheduledChange]
+                - source: [aws.cloudwatch]
+                  detail-type:
+                    - CloudWatch Alarm State Change
+                    - CloudWatch Alarm Contributor State Change
+        Queue:
+          Type: SQS
+          Properties:
+            Queue: !GetAtt InboxQueue.Arn
+            BatchSize: 10
+            FunctionResponseTypes: [ReportBatchItemFailures]
+        Topic:
+          Type: SNS
+          Properties:
+            Topic: !Ref InboxTopic
+
+  AlarmActionPermission:
+    Type: AWS::Lambda::Permission
+    Properties:
+      FunctionName: !Ref EventsFunction
+      Action: lambda:InvokeFunction
+      Principal: lambda.alarms.cloudwatch.amazonaws.com
+      SourceAccount: !Ref AWS::AccountId
+      SourceArn: !Sub arn:${AWS::Partition}:cloudwatch:${AWS::Region}:${AWS::AccountId}:alarm:*
+
+  FollowUpFunction:
+    Type: AWS::Serverless::Function
+    Metadata: {BuildMethod: makefile}
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-follow-up
+      Description: Goes on with an incident after a wait, or takes it over from a dead worker
+      Handler: nodemedic.handlers.follow_up.handler
+      Role: !GetAtt MedicRole.Arn
+      Timeout: 180
+      # It feeds its own queue by design; loop detection would cut a drain after 16 hops.
+      RecursiveLoop: Allow
+      LoggingConfig: {LogGroup: !Ref Logs}
+      VpcConfig: !If
+        - InVpc
+        - SubnetIds: !Split [",", !Ref SubnetIds]
+          SecurityGroupIds: !Split [",", !Ref SecurityGroupIds]
+        - !Ref AWS::NoValue
+      Events:
+        Queue:
+          Type: SQS
+          Properties:
+            Queue: !GetAtt FollowUpQueue.Arn
+            # One message each, so that a long step never keeps another incident waiting.
+            BatchSize: 1
+            FunctionResponseTypes: [ReportBatchItemFailures]
+
+  SweepFunction:
+    Type: AWS::Serverless::Function
+    Metadata: {BuildMethod: makefile}
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-sweep
+      Description: Looks for what no event announces, and for overdue work
+      Handler: nodemedic.handlers.sweep.handler
+      Role: !GetAtt MedicRole.Arn
+      Timeout: 120
+      MemorySize: 512
+      LoggingConfig: {LogGroup: !Ref Logs}
+      VpcConfig: !If
+        - InVpc
+        - SubnetIds: !Split [",", !Ref SubnetIds]
+          SecurityGroupIds: !Split [",", !Ref SecurityGroupIds]
+        - !Ref AWS::NoValue
+      # The next minute's sweep is the retry.
+      EventInvokeConfig: {MaximumRetryAttempts: 0, MaximumEventAgeInSeconds: 60}
+      Events:
+        EveryMinute:
+          Type: Schedule
+          Properties:
+            Schedule: rate(1 minute)
+
+  ManualFunction:
+    Type: AWS::Serverless::Function
+    Metadata: {BuildMethod: makefile}
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-manual
+      Description: Answers the on-call's requests
+      Handler: nodemedic.handlers.manual.handler
+      Role: !GetAtt MedicRole.Arn
+      Timeout: 120
+      LoggingConfig: {LogGroup: !Ref Logs}
+      VpcConfig: !If
+        - InVpc
+        - SubnetIds: !Split [",", !Ref SubnetIds]
+          SecurityGroupIds: !Split [",", !Ref SecurityGroupIds]
+        - !Ref AWS::NoValue
+      Environment:
+        Variables:
+          NODEMEDIC_ROLE: !GetAtt MedicRole.Arn
+          NODEMEDIC_INBOX_QUEUE: !Ref InboxQueue
+          NODEMEDIC_FOLLOW_UP_DEAD_LETTERS: !Ref FollowUpDeadLetters
+          NODEMEDIC_NOTICE_DEAD_LETTERS: !Ref NoticeDeadLetters
+      Events:
+        DailyDoctor:
+          Type: Schedule
+          Properties:
+            Schedule: rate(1 day)
+            Input: '{"command": "doctor", "announce": true}'
+
+  NotifierFunction:
+    Type: AWS::Serverless::Function
+    Metadata: {BuildMethod: makefile}
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-notifier
+      Description: Tells Slack
+      Handler: nodemedic.handlers.notifier.handler
+      Role: !GetAtt NotifierRole.Arn
+      Timeout: 40
+      MemorySize: 512
+      # A notice inherits the hop count of the incident that sent it.
+      RecursiveLoop: Allow
+      LoggingConfig: {LogGroup: !Ref Logs}
+      Environment:
+        Variables:
+          NODEMEDIC_SLACK_SECRET: !Ref SlackSecretArn
+          NODEMEDIC_SLACK_MENTION: !Ref SlackMention
+      Events:
+        Queue:
+          Type: SQS
+          Properties:
+            Queue: !GetAtt NoticeQueue.Arn
+            BatchSize: 10
+            FunctionResponseTypes: [ReportBatchItemFailures]
+
+  Logs:
+    Type: AWS::Logs::LogGroup
+    Properties:
+      LogGroupName: !Sub /nodemedic/${AWS::StackName}
+      RetentionInDays: 30
+
+  # State and messages
+
+  Table:
+    Type: AWS::DynamoDB::Table
+    Properties:
+      BillingMode: PAY_PER_REQUEST
+      AttributeDefinitions:
+        - {AttributeName: kind, AttributeType: S}
+        - {AttributeName: name, AttributeType: S}
+      KeySchema:
+        - {AttributeName: kind, KeyType: HASH}
+        - {AttributeName: name, KeyType: RANGE}
+      TimeToLiveSpecification: {AttributeName: expires, Enabled: true}
+      PointInTimeRecoverySpecification: {PointInTimeRecoveryEnabled: true}
+      SSESpecification: {SSEEnabled: true}
+
+  InboxQueue:
+    Type: AWS::SQS::Queue
+    Properties:
+      SqsManagedSseEnabled: true
+      VisibilityTimeout: 190
+      RedrivePolicy: {deadLetterTargetArn: !GetAtt EventDeadLetters.Arn, maxReceiveCount: 10}
+
+  EventDeadLetters:
+    Type: AWS::SQS::Queue
+    Properties:
+      SqsManagedSseEnabled: true
+      MessageRetentionPeriod: 1209600
+
+  FollowUpQueue:
+    Type: AWS::SQS::Queue
+    Properties:
+      SqsManagedSseEnabled: true
+      VisibilityTimeout: 190
+      RedrivePolicy: {deadLetterTargetArn: !GetAtt FollowUpDeadLetters.Arn, maxReceiveCount: 20}
+
+  FollowUpDeadLetters:
+    Type: AWS::SQS::Queue
+    Properties:
+      SqsManagedSseEnabled: true
+      MessageRetentionPeriod: 1209600
+
+  # FIFO with one message group: one notifier at a time, so posts need no lock and
+  # Slack's Retry-After holds back the whole queue.
+  NoticeQueue:
+    Type: AWS::SQS::Queue
+    Properties:
+      FifoQueue: true
+      SqsManagedSseEnabled: true
+      VisibilityTimeout: 45
+      RedrivePolicy: {deadLetterTargetArn: !GetAtt NoticeDeadLetters.Arn, maxReceiveCount: 20}
+
+  NoticeDeadLetters:
+    Type: AWS::SQS::Queue
+    Properties:
+      FifoQueue: true
+      SqsManagedSseEnabled: true
+      MessageRetentionPeriod: 1209600
+
+  # CloudWatch cannot publish to a topic under the AWS-managed key, so the topics have their own.
+  TopicKey:
+    Type: AWS::KMS::Key
+    Properties:
+      Description: !Sub Encrypts the topics of ${AWS::StackName}
+      EnableKeyRotation: true
+      KeyPolicy:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: {AWS: !Sub "arn:${AWS::Partition}:iam::${AWS::AccountId}:root"}
+            Action: kms:*
+            Resource: "*"
+          - Effect: Allow
+            Principal: {Service: cloudwatch.amazonaws.com}
+            Action: [kms:Decrypt, kms:GenerateDataKey*]
+            Resource: "*"
+
+  InboxTopic:
+    Type: AWS::SNS::Topic
+    Properties:
+      KmsMasterKeyId: !Ref TopicKey
+
+  PagerTopic:
+    Type: AWS::SNS::Topic
+    Properties:
+      KmsMasterKeyId: !Ref TopicKey
+
+  # Permissions. docs/permissions.md gives the reason for each.
+
+  MedicRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - {Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: sts:AssumeRole}
+      ManagedPolicyArns: !If
+        - InVpc
+        - - !Sub arn:${AWS::Partition}:iam::aws:policy/service-role/AWSLambdaVPCAccessExecutionRole
+        - !Ref AWS::NoValue
+      Policies:
+        - PolicyName: own-stack
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt Logs.Arn
+              - Effect: Allow
+                Action: [dynamodb:GetItem, dynamodb:PutItem, dynamodb:Query]
+                Resource: !GetAtt Table.Arn
+              - Effect: Allow
+                Action:
+                  - sqs:SendMessage
+                  - sqs:ReceiveMessage
+                  - sqs:DeleteMessage
+                  - sqs:ChangeMessageVisibility
+                  - sqs:GetQueueAttributes
+                Resource:
+                  - !GetAtt InboxQueue.Arn
+                  - !GetAtt FollowUpQueue.Arn
+                  - !GetAtt EventDeadLetters.Arn
+                  - !GetAtt FollowUpDeadLetters.Arn
+                  - !GetAtt NoticeDeadLetters.Arn
+              - Effect: Allow
+                Action: sqs:SendMessage
+                Resource: !GetAtt NoticeQueue.Arn
+              - Effect: Allow
+                Action: sns:Publish
+                Resource: !Ref PagerTopic
+              - Effect: Allow
+                Action: [kms:Decrypt, kms:GenerateDataKey*]
+                Resource: !GetAtt TopicKey.Arn
+              - Effect: Allow
+                Action: lambda:InvokeFunction
+                Resource: !Sub arn:${AWS::Partition}:lambda:${AWS::Region}:${AWS::AccountId}:function:${AWS::StackName}-notifier
+              - Effect: Allow
+                Action: events:PutEvents
+                Resource: !Sub arn:${AWS::Partition}:events:${AWS::Region}:${AWS::AccountId}:event-bus/default
+                Condition:
+                  StringEquals: {"events:source": nodemedic.drill}
+              - Effect: Allow
+                Action: ssm:SendCommand
+                Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:document/${CleanHostDocument}
+        - PolicyName: read
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action:
+                  - autoscaling:DescribeAutoScalingGroups
+                  - autoscaling:DescribeLaunchConfigurations
+                  - autoscaling:DescribeLifecycleHooks
+                  - autoscaling:DescribeScalingActivities
+                  - cloudwatch:DescribeAlarms
+                  - cloudwatch:GetMetricData
+                  - cloudwatch:ListMetrics
+                  - ec2:DescribeInstances
+                  - ec2:DescribeInstanceTypes
+                  - ec2:DescribeLaunchTemplateVersions
+                  - elasticloadbalancing:DescribeTargetHealth
+                  - servicequotas:GetServiceQuota
+                  - ssm:DescribeInstanceInformation
+                  - ssm:GetCommandInvocation
+                Resource: "*"
+              - Effect: Allow
+                Action: eks:DescribeCluster
+                Resource: !Sub arn:${AWS::Partition}:eks:${AWS::Region}:${AWS::AccountId}:cluster/${ClusterName}
+        - PolicyName: this-cluster
+          # A JSON string, because the cluster's name is part of a condition's key and
+          # CloudFormation substitutes only in values.
+          PolicyDocument: !Sub |
+            {
+              "Version": "2012-10-17",
+              "Statement": [
+                {
+                  "Effect": "Allow",
+                  "Action": ["eks:DescribeNodegroup", "eks:UpdateNodegroupConfig"],
+                  "Resource": "arn:${AWS::Partition}:eks:${AWS::Region}:${AWS::AccountId}:nodegroup/${ClusterName}/*"
+                },
+                {
+                  "Effect": "Allow",
+                  "Action": [
+                    "autoscaling:CompleteLifecycleAction",
+                    "autoscaling:RecordLifecycleActionHeartbeat",
+                    "autoscaling:PutLifecycleHook",
+                    "autoscaling:DeleteLifecycleHook",
+                    "autoscaling:UpdateAutoScalingGroup",
+                    "autoscaling:DetachInstances",
+                    "autoscaling:TerminateInstanceInAutoScalingGroup"
+                  ],
+                  "Resource": "arn:${AWS::Partition}:autoscaling:${AWS::Region}:${AWS::AccountId}:autoScalingGroup:*",
+                  "Condition": {"Null": {"aws:ResourceTag/kubernetes.io/cluster/${ClusterName}": "false"}}
+                },
+                {
+                  "Effect": "Allow",
+                  "Action": "autoscaling:TerminateInstanceInAutoScalingGroup",
+                  "Resource": "arn:${AWS::Partition}:autoscaling:${AWS::Region}:${AWS::AccountId}:autoScalingGroup:*",
+                  "Condition": {"StringEquals": {"aws:ResourceTag/eks:cluster-name": "${ClusterName}"}}
+                },
+                {
+                  "Effect": "Allow",
+                  "Action": ["autoscaling:CompleteLifecycleAction", "autoscaling:RecordLifecycleActionHeartbeat"],
+                  "Resource": "arn:${AWS::Partition}:autoscaling:${AWS::Region}:${AWS::AccountId}:autoScalingGroup:*",
+                  "Condition": {"Null": {"aws:ResourceTag/aws-node-termination-handler/managed": "false"}}
+                },
+                {
+                  "Effect": "Allow",
+                  "Action": "ssm:SendCommand",
+                  "Resource": "arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:instance/*",
+                  "Condition": {"Null": {"ssm:resourceTag/kubernetes.io/cluster/${ClusterName}": "false"}}
+                }
+              ]
+            }
+
+  NotifierRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - {Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: sts:AssumeRole}
+      Policies:
+        - PolicyName: notify
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt Logs.Arn
+              - Effect: Allow
+                Action: [dynamodb:GetItem, dynamodb:PutItem]
+                Resource: !GetAtt Table.Arn
+              - Effect: Allow
+                Action:
+                  - sqs:ReceiveMessage
+                  - sqs:DeleteMessage
+                  - sqs:ChangeMessageVisibility
+                  - sqs:GetQueueAttributes
+                Resource: !GetAtt NoticeQueue.Arn
+              - Effect: Allow
+                Action: sqs:SendMessage
+                Resource: !GetAtt NoticeDeadLetters.Arn
+              - !If
+                - HasSlack
+                - Effect: Allow
+                  Action: secretsmanager:GetSecretValue
+                  Resource: !Ref SlackSecretArn
+                - !Ref AWS::NoValue
+
+  AccessEntry:
+    Type: AWS::EKS::AccessEntry
+    Condition: IsEks
+    Properties:
+      ClusterName: !Ref ClusterName
+      PrincipalArn: !GetAtt MedicRole.Arn
+      Type: STANDARD
+      Username: nodemedic
+      KubernetesGroups: [nodemedic]
+
+  # Disks
+
+  RootDiskAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: A node's root disk stays above the kubelet's own clean-up at 85%
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 87
+      EvaluationPeriods: 3
+      TreatMissingData: notBreaching
+      Metrics:
+        - Id: disk
+          Period: 60
+          ReturnData: true
+          Expression: !Sub >-
+            SELECT MAX(node_filesystem_utilization)
+            FROM SCHEMA(ContainerInsights, ClusterName, InstanceId, NodeName)
+            WHERE ClusterName = '${ClusterName}'
+            GROUP BY ClusterName, InstanceId, NodeName ORDER BY MAX() DESC
+
+  MountDiskAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: A disk other than the root, as the CloudWatch agent reports it, is filling
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 87
+      EvaluationPeriods: 3
+      TreatMissingData: notBreaching
+      Metrics:
+        - Id: disk
+          Period: 60
+          ReturnData: true
+          # Read-only and in-memory filesystems look full by nature.
+          Expression: >-
+            SELECT MAX(disk_used_percent) FROM CWAgent
+            WHERE path != '/' AND fstype != 'squashfs' AND fstype != 'erofs'
+            AND fstype != 'overlay' AND fstype != 'tmpfs' AND fstype != 'devtmpfs'
+            GROUP BY InstanceId, path ORDER BY MAX() DESC
+
+  CleanHostDocument:
+    Type: AWS::SSM::Document
+    Properties:
+      DocumentType: Command
+      UpdateMethod: NewVersion
+      Content:
+        schemaVersion: "2.2"
+        description: Frees space on one filesystem of a Kubernetes node
+        # No pattern admits a quote, so a value cannot leave the single quotes below.
+        parameters:
+          Mount:
+            type: String
+            allowedPattern: ^/[A-Za-z0-9_./@:+-]*$
+          Roots:
+            type: String
+            allowedPattern: ^[A-Za-z0-9_./@:+ -]*$
+            default: ""
+          KeepImages:
+            type: String
+            allowedPattern: ^[A-Za-z0-9_./@:+* -]*$
+            default: ""
+          MinAgeMinutes:
+            type: String
+            allowedPattern: ^[0-9]+$
+          InUse:
+            type: String
+            allowedPattern: ^[A-Za-z0-9_./@:+ -]*$
+            default: ""
+        mainSteps:
+          - name: clean
+            action: aws:runShellScript
+            inputs:
+              timeoutSeconds: "900"
+              runCommand:
+                - "#!/bin/bash"
+                - export MOUNT='{{ Mount }}' ROOTS='{{ Roots }}' KEEP_IMAGES='{{ KeepImages }}'
+                - export MIN_AGE_MIN='{{ MinAgeMinutes }}' IN_USE='{{ InUse }}'
+                # BEGIN infra/clean-host.sh
+                - |
+                  set -uo pipefail
+                  set -f
+                  : "${MOUNT:?}" "${MIN_AGE_MIN:?}"
+                  IMAGE_STORE=${IMAGE_STORE:-/var/lib/containerd}
+                  JOURNAL_DIR=${JOURNAL_DIR:-/var/log/journal}
+                  MOUNTINFO=${MOUNTINFO:-/proc/[0-9]*/mountinfo}
+                  used_bytes() { df --output=used -B1 -- "$MOUNT" | tail -n 1 | tr -d ' '; }
+                  device() { stat -c %d -- "$1" 2>/dev/null; }
+                  on_mount() { [ -e "$1" ] && [ "$(device "$1/")" = "$(device "$MOUNT/")" ]; }
+                  within() { [[ "$1/" == "${2%/}/"* ]]; }
+                  clean_images() {
+                    on_mount "$IMAGE_STORE" || return 0
+                    local used id names name pattern
+                    if ! used=$(crictl ps -a -o json); then
+                      echo "skipped=images: crictl cannot list containers"
+                      return 0
+                    fi
+                    crictl images -v | awk '
+                      /^ID: /                     { if (line) print line; line = $2 }
+                      /^(RepoTags|RepoDigests): / { line = line " " $2 }
+                      /^Pinned: true/             { line = line " pinned" }
+                      END                         { if (line) print line }' |
+                    while read -r id names; do
+                      for name in $id $names; do
+                        [[ $name == pinned || $used == *"$name\""* ]] && continue 2
+                        for pattern in 'pause[:@]*' '*/pause[:@-]*' ${KEEP_IMAGES:-}; do
+                          [[ $name == $pattern || ${name%[:@]*} == $pattern ]] && continue 3
+                        done
+                      done
+                      crictl rmi "$id" >/dev/null </dev/null && echo "removed=image ${names%% *}"
+                    done
+                  }
+                  clean_journals() {
+                    if on_mount "$JOURNAL_DIR"; then
+                      journalctl --vacuum-time="${MIN_AGE_MIN}min" >/dev/null 2>&1
+                    fi
+                  }
+                  mounted_paths() {
+                    local top number
+                    top=$(stat -c %m -- "$MOUNT/")
+                    number=$(findmnt -n -o MAJ:MIN -T "$MOUNT" | tail -n 1 | tr -d ' ')
+                    set +f
+                    cat $MOUNTINFO 2>/dev/null | awk -v top="${top%/}" -v number="$number" '
+                      { print $5 } $3 == number { print top $4 }' | sort -u | sed 's/\\040/ /g'
+                    set -f
+                    for path in ${IN_USE:-}; do realpath -m -- "$path"; done
+                  }
+                  clean_folders() {
+                    local root folder path mounted
+                    mounted=$(mounted_paths)
+                    for root in ${ROOTS:-}; do
+                      root=${root%/}
+                      if [ "$(realpath -e -- "$root" 2>/dev/null)" != "$root" ] || ! on_mount "$root"; then
+                        echo "skipped=$root: missing, behind a symlink or on another filesystem"
+                        continue
+                      fi
+                      while IFS= read -r -d '' folder; do
+                        [[ $folder == *[$'\n\t\\']* ]] && continue
+                        on_mount "$folder" || continue
+                        while IFS= read -r path; do
+                          within "$path" "$folder" && continue 2
+                        done <<<"$mounted"
+                        path=$(find "$folder" -xdev -mmin "-$MIN_AGE_MIN" -print -quit) || continue
+                        [ -z "$path" ] && rm -rf --one-file-system -- "$folder" && echo "removed=$folder"
+                      done < <(find "$root" -xdev -mindepth 1 -maxdepth 1 -type d -print0)
+                    done
+                  }
+                  [ -d "$MOUNT" ] || { echo "$MOUNT is not a folder on this node" >&2; exit 1; }
+                  before=$(used_bytes)
+                  { clean_images; clean_journals; clean_folders; } | awk 'NR <= 50'
+                  after=$(used_bytes)
+                  echo "freed_bytes=$((before > after ? before - after : 0))"
+                  timeout 120 du -x -B1 --max-depth=3 -- "$MOUNT" 2>/dev/null |
+                    sort -rn | awk 'NR > 1 && NR <= 6 { sub(/\t/, " "); print "largest=" $0 }'
+                  exit 0
+                # END infra/clean-host.sh
+
+  # nodemedic's own health. These go straight to the pager's topic, so they work when it does not.
+
+  DeadLetterAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: Dead letters are waiting. Run nodemedic doctor, mend the cause, then nodemedic redrive.
+      AlarmActions: [!Ref PagerTopic]
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      EvaluationPeriods: 1
+      TreatMissingData: notBreaching
+      Metrics:
+        - {Id: waiting, Expression: "SUM(METRICS())", ReturnData: true}
+        - Id: events
+          ReturnData: false
+          MetricStat:
+            Period: 60
+            Stat: Maximum
+            Metric:
+              Namespace: AWS/SQS
+              MetricName: ApproximateNumberOfMessagesVisible
+              Dimensions: [{Name: QueueName, Value: !GetAtt EventDeadLetters.QueueName}]
+        - Id: followups
+          ReturnData: false
+          MetricStat:
+            Period: 60
+            Stat: Maximum
+            Metric:
+              Namespace: AWS/SQS
+              MetricName: ApproximateNumberOfMessagesVisible
+              Dimensions: [{Name: QueueName, Value: !GetAtt FollowUpDeadLetters.QueueName}]
+        - Id: notices
+          ReturnData: false
+          MetricStat:
+            Period: 60
+            Stat: Maximum
+            Metric:
+              Namespace: AWS/SQS
+              MetricName: ApproximateNumberOfMessagesVisible
+              Dimensions: [{Name: QueueName, Value: !GetAtt NoticeDeadLetters.QueueName}]
+
+  ErrorAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: nodemedic's functions keep failing. Run nodemedic doctor and read the log group.
+      AlarmActions: [!Ref PagerTopic]
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      EvaluationPeriods: 3
+      DatapointsToAlarm: 2
+      TreatMissingData: notBreaching
+      Metrics:
+        - {Id: errors, Expression: "SUM(METRICS())", ReturnData: true}
+        - Id: caught
+          ReturnData: false
+          MetricStat:
+            Period: 300
+            Stat: Sum
+            Metric:
+              Namespace: nodemedic
+              MetricName: Errors
+              Dimensions: [{Name: service, Value: nodemedic}, {Name: stack, Value: !Ref AWS::StackName}]
+        - Id: events
+          ReturnData: false
+          MetricStat:
+            Period: 300
+            Stat: Sum
+            Metric:
+              Namespace: AWS/Lambda
+              MetricName: Errors
+              Dimensions: [{Name: FunctionName, Value: !Ref EventsFunction}]
+        - Id: followups
+          ReturnData: false
+          MetricStat:
+            Period: 300
+            Stat: Sum
+            Metric:
+              Namespace: AWS/Lambda
+              MetricName: Errors
+              Dimensions: [{Name: FunctionName, Value: !Ref FollowUpFunction}]
+        - Id: notices
+          ReturnData: false
+          MetricStat:
+            Period: 300
+            Stat: Sum
+            Metric:
+              Namespace: AWS/Lambda
+              MetricName: Errors
+              Dimensions: [{Name: FunctionName, Value: !Ref NotifierFunction}]
+
+  SilentSweepAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: No sweep has reached the cluster for ten minutes. Run nodemedic doctor.
+      AlarmActions: [!Ref PagerTopic]
+      Namespace: nodemedic
+      MetricName: Sweeps
+      Dimensions: [{Name: service, Value: nodemedic}, {Name: stack, Value: !Ref AWS::StackName}]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 2
+      ComparisonOperator: LessThanThreshold
+      Threshold: 1
+      TreatMissingData: breaching
+
+  Dashboard:
+    Type: AWS::CloudWatch::Dashboard
+    Properties:
+      DashboardName: !Sub ${AWS::StackName}-${AWS::Region}
+      DashboardBody: !Sub |
+        {"start": "-PT3H", "widgets": [
+          {"type": "metric", "width": 12, "height": 6, "properties": {
+            "title": "GPUs allocated and used, cluster", "region": "${AWS::Region}", "period": 900,
+            "metrics": [
+              ["nodemedic", "GpusTotal", "service", "nodemedic", "stack", "${AWS::StackName}"],
+              ["nodemedic", "GpusAllocated", "service", "nodemedic", "stack", "${AWS::StackName}"],
+              ["ContainerInsights", "node_gpu_utilization", "ClusterName", "${ClusterName}", {"label": "Utilisation (%)", "yAxis": "right"}]]}},
+          {"type": "metric", "width": 6, "height": 6, "properties": {
+            "title": "GPUs allocated, per node", "region": "${AWS::Region}", "period": 300,
+            "metrics": [[{"id": "q", "expression": "SELECT MAX(node_gpu_usage_total) FROM SCHEMA(ContainerInsights, ClusterName, InstanceId, NodeName) WHERE ClusterName = '${ClusterName}' GROUP BY NodeName ORDER BY MAX() DESC LIMIT 50"}]]}},
+          {"type": "metric", "width": 6, "height": 6, "properties": {
+            "title": "GPU utilisation (%), per node", "region": "${AWS::Region}", "period": 300,
+            "metrics": [[{"id": "q", "expression": "SELECT AVG(node_gpu_utilization) FROM SCHEMA(ContainerInsights, ClusterName, InstanceId, NodeName) WHERE ClusterName = '${ClusterName}' GROUP BY NodeName ORDER BY AVG() ASC LIMIT 50"}]]}},
+          {"type": "metric", "width": 12, "height": 6, "properties": {
+            "title": "Fullest root disks (%)", "region": "${AWS::Region}", "period": 300,
+            "metrics": [[{"id": "q", "expression": "SELECT MAX(node_filesystem_utilization) FROM SCHEMA(ContainerInsights, ClusterName, InstanceId, NodeName) WHERE ClusterName = '${ClusterName}' GROUP BY NodeName ORDER BY MAX() DESC LIMIT 10"}]]}},
+          {"type": "metric", "width": 12, "height": 6, "properties": {
+            "title": "Fullest other disks (%)", "region": "${AWS::Region}", "period": 300,
+            "metrics": [[{"id": "q", "expression": "SELECT MAX(disk_used_percent) FROM CWAgent WHERE path != '/' AND fstype != 'squashfs' GROUP BY InstanceId, path ORDER BY MAX() DESC LIMIT 10"}]]}},
+          {"type": "metric", "width": 12, "height": 6, "properties": {
+            "title": "Incidents by remedy and outcome", "region": "${AWS::Region}", "period": 300, "stacked": true,
+            "metrics": [[{"id": "q", "expression": "SEARCH('{nodemedic,service,stack,remedy,outcome} MetricName=\"Incidents\" stack=\"${AWS::StackName}\"', 'Sum', 300)"}]]}},
+          {"type": "metric", "width": 12, "height": 6, "properties": {
+            "title": "Seconds from notice", "region": "${AWS::Region}", "period": 300,
+            "metrics": [
+              ["nodemedic", "NoticeToCordon", "service", "nodemedic", "stack", "${AWS::StackName}", {"stat": "Maximum", "label": "to cordon, worst"}],
+              ["nodemedic", "NoticeToEmpty", "service", "nodemedic", "stack", "${AWS::StackName}", {"stat": "p50", "label": "to empty, median"}],
+              ["nodemedic", "NoticeToEmpty", "service", "nodemedic", "stack", "${AWS::StackName}", {"stat": "Maximum", "label": "to empty, worst"}]]}},
+          {"type": "metric", "width": 12, "height": 4, "properties": {
+            "title": "nodemedic: sweeps and errors", "region": "${AWS::Region}", "period": 300, "stat": "Sum",
+            "metrics": [
+              ["nodemedic", "Sweeps", "service", "nodemedic", "stack", "${AWS::StackName}"],
+              ["nodemedic", "Errors", "service", "nodemedic", "stack", "${AWS::StackName}"]]}},
+          {"type": "alarm", "width": 12, "height": 4, "properties": {
+            "title": "nodemedic: health",
+            "alarms": ["${DeadLetterAlarm.Arn}", "${ErrorAlarm.Arn}", "${SilentSweepAlarm.Arn}"]}}
+        ]}
+
+Outputs:
+  PagerTopicArn:
+    Description: Subscribe a pager here. It gets "needs a person" and nodemedic's own alarms.
+    Value: !Ref PagerTopic
+  RoleArn:
+    Description: The role that talks to the cluster. On kops, map it to the group nodemedic.
+    Value: !GetAtt MedicRole.Arn
+  InboxTopicArn:
+    Description: Optional. Point alarms or lifecycle hooks here instead of at EventBridge.
+    Value: !Ref InboxTopic
+  InboxQueueArn:
+    Description: Optional. Point lifecycle hooks here instead of at EventBridge.
+    Value: !GetAtt InboxQueue.Arn
+  ManualFunctionName:
+    Description: The function that the nodemedic command invokes.
+    Value: !Ref ManualFunction
