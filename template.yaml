@@ -72,11 +72,13 @@ Rules:
 Conditions:
   IsEks: !Equals [!Ref ClusterEndpoint, ""]
   HasSlack: !Not [!Equals [!Ref SlackSecretArn, ""]]
-  InVpc: !Not [!Equals [!Ref SubnetIds, ""]]
+  InVpc: !And
+    - !Not [!Equals [!Ref SubnetIds, ""]]
+    - !Not [!Equals [!Ref SecurityGroupIds, ""]]
 
 Globals:
   Function:
-    CodeUri: .
+    CodeUri: functions
     Runtime: python3.13
     Architectures: [x86_64]
     # Lambda gives CPU in proportion to memory; the functions need the CPU.
@@ -102,7 +104,7 @@ Resources:
 
   EventsFunction:
     Type: AWS::Serverless::Function
-    Metadata: {BuildMethod: makefile}
+    Metadata: {BuildMethod: makefile, ContextPath: ., WorkingDirectory: .}
     Properties:
       FunctionName: !Sub ${AWS::StackName}-events
       Description: Turns an event into an incident and takes its first steps
@@ -168,7 +170,7 @@ Resources:
 
   FollowUpFunction:
     Type: AWS::Serverless::Function
-    Metadata: {BuildMethod: makefile}
+    Metadata: {BuildMethod: makefile, ContextPath: ., WorkingDirectory: .}
     Properties:
       FunctionName: !Sub ${AWS::StackName}-follow-up
       Description: Goes on with an incident after a wait, or takes it over from a dead worker
@@ -194,7 +196,7 @@ Resources:
 
   SweepFunction:
     Type: AWS::Serverless::Function
-    Metadata: {BuildMethod: makefile}
+    Metadata: {BuildMethod: makefile, ContextPath: ., WorkingDirectory: .}
     Properties:
       FunctionName: !Sub ${AWS::StackName}-sweep
       Description: Looks for what no event announces, and for overdue work
@@ -218,7 +220,7 @@ Resources:
 
   ManualFunction:
     Type: AWS::Serverless::Function
-    Metadata: {BuildMethod: makefile}
+    Metadata: {BuildMethod: makefile, ContextPath: ., WorkingDirectory: .}
     Properties:
       FunctionName: !Sub ${AWS::StackName}-manual
       Description: Answers the on-call's requests
@@ -246,7 +248,7 @@ Resources:
 
   NotifierFunction:
     Type: AWS::Serverless::Function
-    Metadata: {BuildMethod: makefile}
+    Metadata: {BuildMethod: makefile, ContextPath: ., WorkingDirectory: .}
     Properties:
       FunctionName: !Sub ${AWS::StackName}-notifier
       Description: Tells Slack
@@ -384,7 +386,7 @@ Resources:
                 Action: [logs:CreateLogStream, logs:PutLogEvents]
                 Resource: !GetAtt Logs.Arn
               - Effect: Allow
-                Action: [dynamodb:GetItem, dynamodb:PutItem, dynamodb:Query]
+                Action: [dynamodb:GetItem, dynamodb:PutItem, dynamodb:DeleteItem, dynamodb:Query]
                 Resource: !GetAtt Table.Arn
               - Effect: Allow
                 Action:

@@ -13,8 +13,8 @@ rules:
   - {apiGroups: [""], resources: [events], verbs: [create, list]}
   - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [get]}
   - {apiGroups: [""], resources: [resourcequotas], verbs: [list]}
-  - {apiGroups: [apps], resources: [daemonsets], verbs: [get, list, patch]}
-  - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [get, patch]}
+  - {apiGroups: [apps], resources: [daemonsets], verbs: [get, list]}
+  - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [get]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list]}
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
 ---
@@ -23,5 +23,22 @@ kind: ClusterRoleBinding
 metadata:
   name: nodemedic
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodemedic}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: nodemedic}
+---
+# Only for raising memory limits. Whoever may patch a workload may run code in it, so drop
+# this binding if the policy lists no workloads, or make it a RoleBinding in their namespaces.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: nodemedic-memory
+rules:
+  - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: nodemedic-memory
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodemedic-memory}
 subjects:
   - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: nodemedic}
