@@ -1,0 +1,1 @@
+"""The simulated AWS account: one module per service, behind one gateway."""

@@ -1,0 +1,223 @@
+"""Auto Scaling's API, with the refusals that AWS makes."""
+
+from nodemedic_sandbox.account import Json, moment
+from nodemedic_sandbox.aws.fleet import Fleet
+from nodemedic_sandbox.aws.groups import Group, Instance
+from nodemedic_sandbox.aws.hooks import Hooks
+from nodemedic_sandbox.aws.service import AwsError, Service, operation, page, tag_context
+from nodemedic_sandbox.stack.iam import Access
+
+
+def _invalid(message: str) -> AwsError:
+    return AwsError("ValidationError", message)
+
+
+class AutoScaling(Service):
+    prefix = "autoscaling"
+
+    def __init__(self, fleet: Fleet, hooks: Hooks) -> None:
+        self._fleet, self._hooks = fleet, hooks
+
+    def access(self, action: str, request: Json) -> list[Access]:
+        if ":Describe" in action:
+            return [Access(action)]
+        if "Tags" in request:
+            groups = [self._fleet.find(tag["ResourceId"]) for tag in request["Tags"]]
+        elif "AutoScalingGroupName" in request:
+            groups = [self._group(request)]
+        else:
+            groups = [self._member(request["InstanceId"]).origin]
+        return [
+            Access(action, one.arn, tag_context(one.tags, "aws", self.prefix)) for one in groups
+        ]
+
+    @operation
+    def describe_auto_scaling_groups(self, request: Json) -> Json:
+        names = request.get("AutoScalingGroupNames")
+        groups = [
+            group
+            for name, group in sorted(self._fleet.groups.items())
+            if (not names or name in names)
+            and all(_passes(group, rule) for rule in request.get("Filters", []))
+        ]
+        found, more = page(groups, request, request.get("MaxRecords", 50))
+        return {"AutoScalingGroups": [_describe(group) for group in found], **more}
+
+    @operation
+    def describe_auto_scaling_instances(self, request: Json) -> Json:
+        ids = request.get("InstanceIds")
+        members = [one for one in self._members() if not ids or one.id in ids]
+        found, more = page(members, request, request.get("MaxRecords", 50))
+        return {"AutoScalingInstances": [_describe_member(one) for one in found], **more}
+
+    @operation
+    def describe_launch_configurations(self, request: Json) -> Json:
+        return {"LaunchConfigurations": []}
+
+    @operation
+    def describe_scaling_activities(self, request: Json) -> Json:
+        activities = self._group(request).activities
+        found, more = page(activities, request, request.get("MaxRecords", 100))
+        return {"Activities": found, **more}
+
+    @operation
+    def update_auto_scaling_group(self, request: Json) -> None:
+        group = self._group(request)
+        self._fleet.resize(group, *map(request.get, ("MinSize", "DesiredCapacity", "MaxSize")))
+        group.rebalances = request.get("CapacityRebalance", group.rebalances)
+
+    @operation
+    def set_desired_capacity(self, request: Json) -> None:
+        self._fleet.resize(self._group(request), None, request["DesiredCapacity"], None)
+
+    @operation
+    def detach_instances(self, request: Json) -> Json:
+        group, ids = self._group(request), request.get("InstanceIds", [])
+        members = {one.id: one for one in group.members}
+        for one in ids:
+            if one not in members:
+                raise _invalid(
+                    f"The instance {one} is not part of Auto Scaling group {group.name}."
+                )
+            if members[one].lifecycle != "InService":
+                raise _invalid(f"The instance {one} is not in InService or Standby.")
+        _decrement(group, len(ids), request)
+        activities = [self._fleet.detach(members[one]) for one in ids]
+        self._fleet.reconcile(group)
+        return {"Activities": activities}
+
+    @operation
+    def terminate_instance_in_auto_scaling_group(self, request: Json) -> Json:
+        instance = self._member(request["InstanceId"])
+        if instance.lifecycle.startswith("Terminating"):
+            raise AwsError("ScalingActivityInProgress", f"{instance.id} is already terminating.")
+        _decrement(instance.origin, 1, request)
+        activity = self._fleet.retire(instance, "a user request")
+        self._fleet.reconcile(instance.origin)
+        return {"Activity": activity}
+
+    @operation
+    def create_or_update_tags(self, request: Json) -> None:
+        for tag in request["Tags"]:
+            self._fleet.find(tag["ResourceId"]).tags[tag["Key"]] = tag.get("Value", "")
+
+    @operation
+    def delete_tags(self, request: Json) -> None:
+        for tag in request["Tags"]:
+            self._fleet.find(tag["ResourceId"]).tags.pop(tag["Key"], None)
+
+    @operation
+    def put_lifecycle_hook(self, request: Json) -> None:
+        hooks, name = self._group(request).hooks, request["LifecycleHookName"]
+        if not 30 <= request.get("HeartbeatTimeout", 30) <= 7200:
+            raise _invalid("HeartbeatTimeout must be between 30 and 7200 seconds")
+        hook = hooks.get(name, {"HeartbeatTimeout": 3600, "DefaultResult": "ABANDON"}) | request
+        if "LifecycleTransition" not in hook:
+            raise _invalid("LifecycleTransition is required for a new lifecycle hook")
+        hooks[name] = hook
+
+    @operation
+    def describe_lifecycle_hooks(self, request: Json) -> Json:
+        group, names = self._group(request), request.get("LifecycleHookNames")
+        hooks = [
+            hook
+            | {"AutoScalingGroupName": group.name}
+            | {"GlobalTimeout": min(172800, 100 * hook["HeartbeatTimeout"])}
+            for name, hook in group.hooks.items()
+            if not names or name in names
+        ]
+        return {"LifecycleHooks": hooks}
+
+    @operation
+    def delete_lifecycle_hook(self, request: Json) -> None:
+        group, name = self._group(request), request["LifecycleHookName"]
+        if not group.hooks.pop(name, None):
+            raise _invalid(f"No Lifecycle Hook found with name {name} for group {group.name}")
+        for action in self._hooks.waiting(group.name, name):
+            self._hooks.complete(action, "CONTINUE")
+
+    @operation
+    def complete_lifecycle_action(self, request: Json) -> None:
+        if request["LifecycleActionResult"] not in ("CONTINUE", "ABANDON"):
+            raise _invalid("LifecycleActionResult must be CONTINUE or ABANDON")
+        self._hooks.complete(self._hooks.find(request), request["LifecycleActionResult"])
+
+    @operation
+    def record_lifecycle_action_heartbeat(self, request: Json) -> None:
+        self._hooks.heartbeat(self._hooks.find(request))
+
+    def _group(self, request: Json) -> Group:
+        return self._fleet.find(request.get("AutoScalingGroupName", ""))
+
+    def _members(self) -> list[Instance]:
+        return [one for group in self._fleet.groups.values() for one in group.members]
+
+    def _member(self, instance_id: str) -> Instance:
+        for instance in self._members():
+            if instance.id == instance_id:
+                return instance
+        raise _invalid(f"Instance Id not found - No managed instance found for: {instance_id}")
+
+
+def _decrement(group: Group, count: int, request: Json) -> None:
+    if not request["ShouldDecrementDesiredCapacity"]:
+        return
+    if group.desired - count < group.min:
+        raise _invalid(
+            f"Currently, desired capacity is {group.desired} and min size is {group.min}. Removing "
+            "an instance without replacement will violate the group's min size constraint."
+        )
+    group.desired -= count
+
+
+def _passes(group: Group, rule: Json) -> bool:
+    name, wanted = rule["Name"], set(rule["Values"])
+    if name.startswith("tag:"):
+        return group.tags.get(name.removeprefix("tag:")) in wanted
+    if name not in ("tag-key", "tag-value"):
+        raise _invalid(f"Filter name {name} is not valid")
+    return not wanted.isdisjoint(group.tags if name == "tag-key" else group.tags.values())
+
+
+def _launch_template(group: Group) -> Json:
+    names = {"LaunchTemplateId": group.launch_template, "LaunchTemplateName": group.name}
+    return names | {"Version": "1"}
+
+
+def _describe_member(instance: Instance) -> Json:
+    return {
+        "InstanceId": instance.id,
+        "InstanceType": instance.origin.spec.type,
+        "AutoScalingGroupName": instance.origin.name,
+        "AvailabilityZone": instance.zone,
+        "LifecycleState": instance.lifecycle,
+        "HealthStatus": "Healthy",
+        "LaunchTemplate": _launch_template(instance.origin),
+        "ProtectedFromScaleIn": False,
+    }
+
+
+def _describe(group: Group) -> Json:
+    owner = {"ResourceId": group.name, "ResourceType": "auto-scaling-group"}
+    return {
+        "AutoScalingGroupName": group.name,
+        "AutoScalingGroupARN": group.arn,
+        "LaunchTemplate": _launch_template(group),
+        "MinSize": group.min,
+        "MaxSize": group.max,
+        "DesiredCapacity": group.desired,
+        "DefaultCooldown": 300,
+        "AvailabilityZones": list(group.spec.zones),
+        "LoadBalancerNames": [],
+        "TargetGroupARNs": [] if group.spec.target_group_delay is None else [group.target_group],
+        "HealthCheckType": "EC2",
+        "Instances": [_describe_member(one) for one in group.members],
+        "CreatedTime": moment(group.created),
+        "SuspendedProcesses": [],
+        "CapacityRebalance": group.rebalances,
+        "WarmPoolConfiguration": {"PoolState": "Stopped"} if group.spec.warm_pool else None,
+        "Tags": [
+            {**owner, "Key": key, "Value": value, "PropagateAtLaunch": True}
+            for key, value in group.tags.items()
+        ],
+    }

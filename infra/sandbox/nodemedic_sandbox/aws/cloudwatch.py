@@ -1,0 +1,136 @@
+"""CloudWatch's metrics, indexed by series since moto scans every point, and alarms' settings."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from statistics import fmean
+
+from nodemedic_sandbox.account import Json, arn
+from nodemedic_sandbox.aws import metric_math
+from nodemedic_sandbox.aws.metric_math import Series
+from nodemedic_sandbox.aws.service import AwsError, Service, operation, page
+from nodemedic_sandbox.stack.iam import Access
+
+_Key = tuple[str, str, frozenset[tuple[str, str]]]
+_STATISTICS: dict[str, Callable[[list[float]], float]] = {
+    "Average": fmean,
+    "Maximum": max,
+    "Minimum": min,
+    "Sum": sum,
+    "SampleCount": len,
+}
+
+
+def _dimensions(metric: Json) -> dict[str, str]:
+    return {one["Name"]: one["Value"] for one in metric.get("Dimensions", [])}
+
+
+class CloudWatch(Service):
+    prefix = "cloudwatch"
+
+    def __init__(self) -> None:
+        self._points: defaultdict[_Key, list[tuple[float, float]]] = defaultdict(list)
+        self.alarms: dict[str, Json] = {}
+
+    def record(
+        self, namespace: str, name: str, dimensions: Mapping[str, str], value: float, at: float
+    ) -> None:
+        self._points[namespace, name, frozenset(dimensions.items())].append((at, value))
+
+    def access(self, action: str, request: Json) -> list[Access]:
+        names = request.get("AlarmNames", ["*"]) if "Alarm" in action else []
+        alarms = [Access(action, arn("cloudwatch", f"alarm:{name}")) for name in names]
+        return alarms or [Access(action)]
+
+    @operation
+    def put_metric_data(self, request: Json) -> None:
+        if len(request["MetricData"]) > 1000:
+            raise AwsError("InvalidParameterValue", "MetricData holds at most 1000 items.")
+        for datum in request["MetricData"]:
+            name, at = datum["MetricName"], datum.get("Timestamp", time.time())
+            for value in datum.get("Values") or [datum["Value"]]:
+                self.record(request["Namespace"], name, _dimensions(datum), value, at)
+
+    @operation
+    def list_metrics(self, request: Json) -> Json:
+        since = time.time() - (3 * 3600 if "RecentlyActive" in request else 14 * 86400)
+        keys = [
+            (namespace, name, dict(dimensions))
+            for (namespace, name, dimensions), points in self._points.items()
+            if request.get("Namespace", namespace) == namespace
+            and request.get("MetricName", name) == name
+            and all(
+                any(
+                    key == rule["Name"] and rule.get("Value", one) == one for key, one in dimensions
+                )
+                for rule in request.get("Dimensions", [])
+            )
+            and any(at > since for at, _ in reversed(points))
+        ]
+        found, more = page(keys, request, 500)
+        metrics = [
+            {"Namespace": namespace, "MetricName": name}
+            | {"Dimensions": [{"Name": key, "Value": values[key]} for key in sorted(values)]}
+            for namespace, name, values in found
+        ]
+        return {"Metrics": metrics, **more}
+
+    @operation
+    def get_metric_data(self, request: Json) -> Json:
+        queries, start, end = request["MetricDataQueries"], request["StartTime"], request["EndTime"]
+        if not 0 < len(queries) <= 500 or len({one["Id"] for one in queries}) < len(queries):
+            raise AwsError("ValidationError", "There must be 1 to 500 queries with distinct ids.")
+        if start >= end:
+            raise AwsError("ValidationError", "StartTime must be less than EndTime.")
+        series = {
+            query["Id"]: self._aggregate(query["MetricStat"], start, end)
+            for query in queries
+            if "MetricStat" in query
+        }
+        results = []
+        for query in queries:
+            name = query["Id"]
+            if "Expression" in query:
+                series[name] = metric_math.evaluate(query["Expression"], series)
+            if query.get("ReturnData", True):
+                times = sorted(series[name], reverse=request.get("ScanBy") != "TimestampAscending")
+                results.append(
+                    {"Id": name, "Label": query.get("Label", name), "StatusCode": "Complete"}
+                    | {"Timestamps": times, "Values": [series[name][at] for at in times]}
+                )
+        return {"MetricDataResults": results, "Messages": []}
+
+    @operation
+    def put_metric_alarm(self, request: Json) -> None:
+        name = request["AlarmName"]
+        state = {"AlarmArn": arn("cloudwatch", f"alarm:{name}"), "StateValue": "OK"}
+        self.alarms[name] = request | state
+
+    @operation
+    def describe_alarms(self, request: Json) -> Json:
+        names, prefix = request.get("AlarmNames", self.alarms), request.get("AlarmNamePrefix", "")
+        alarms = [
+            alarm
+            for name, alarm in self.alarms.items()
+            if name in names
+            and name.startswith(prefix)
+            and request.get("StateValue") in (None, alarm["StateValue"])
+        ]
+        return {"MetricAlarms": alarms, "CompositeAlarms": []}
+
+    def _aggregate(self, stat: Json, start: float, end: float) -> Series:
+        metric, period = stat["Metric"], stat["Period"]
+        if stat["Stat"] not in _STATISTICS:
+            raise AwsError("ValidationError", f"the sandbox cannot compute {stat['Stat']}")
+        if period not in (1, 5, 10, 20, 30) and period % 60:
+            raise AwsError(
+                "ValidationError", "Period must be 1, 5, 10, 20, 30 or a multiple of 60."
+            )
+        # AWS rounds the start down, and counts the buckets from there.
+        start -= start % min(period, 60)
+        key = metric["Namespace"], metric["MetricName"], frozenset(_dimensions(metric).items())
+        buckets = defaultdict(list)
+        for at, value in self._points.get(key, []):
+            if start <= at < end:
+                buckets[start + (at - start) // period * period].append(value)
+        return {at: float(_STATISTICS[stat["Stat"]](values)) for at, values in buckets.items()}

@@ -1,0 +1,57 @@
+"""DynamoDB is moto's, called below its HTTP layer, which costs more than the work itself."""
+
+import base64
+import json
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from botocore import xform_name
+from moto.core.exceptions import JsonRESTError, ServiceException
+from moto.dynamodb.models import dynamodb_backends
+from moto.dynamodb.responses import DynamoHandler
+
+from nodemedic_sandbox.account import ACCOUNT, REGION, Json, arn
+from nodemedic_sandbox.aws.service import AwsError, Service
+from nodemedic_sandbox.stack.iam import Access
+
+_OPERATIONS = ("GetItem", "PutItem", "UpdateItem", "DeleteItem", "Query", "Scan")
+_OPERATIONS_ON_TABLES = ("DescribeTable", "ListTables")
+_SCHEMA = ("AttributeDefinitions", "KeySchema", "BillingMode", "GlobalSecondaryIndexes")
+
+
+class DynamoDb(Service):
+    prefix = "dynamodb"
+
+    def __init__(self) -> None:
+        self._tables = dynamodb_backends[ACCOUNT][REGION].tables
+        self._tables.clear()
+
+    def ensure_table(self, name: str, properties: Json) -> None:
+        if name not in self._tables:
+            schema = {key: properties[key] for key in _SCHEMA if key in properties}
+            _call("CreateTable", {"TableName": name, **schema})
+
+    def handler(self, name: str) -> Callable[[Json], Any] | None:
+        return partial(_call, name) if name in _OPERATIONS + _OPERATIONS_ON_TABLES else None
+
+    def access(self, action: str, request: Json) -> list[Access]:
+        index = f"/index/{request['IndexName']}" if "IndexName" in request else ""
+        return [Access(action, arn("dynamodb", f"table/{request.get('TableName', '*')}{index}"))]
+
+
+def _call(name: str, request: Json) -> Any:
+    for attribute in request.get("Item", {}).values():
+        if "B" in attribute:
+            attribute["B"] = base64.b64decode(attribute["B"])
+    handler = DynamoHandler()
+    handler.body = handler.params = request
+    handler.current_account, handler.region, handler.uri_match = ACCOUNT, REGION, {}
+    try:
+        return getattr(handler, xform_name(name))().result
+    except ServiceException as error:
+        raise AwsError(error.code, error.message) from error
+    except JsonRESTError as error:
+        body = json.loads(error.description or "{}")
+        item = {"Item": body["Item"]} if "Item" in body else {}
+        raise AwsError(error.error_type.rpartition("#")[2], error.message, **item) from error

@@ -1,0 +1,102 @@
+"""EKS: the way to the real API server, and managed node groups on top of Auto Scaling."""
+
+import time
+
+from nodemedic_sandbox.account import CLUSTER, Json, arn, new_id
+from nodemedic_sandbox.aws.fleet import Fleet
+from nodemedic_sandbox.aws.groups import Group
+from nodemedic_sandbox.aws.service import AwsError, Service, operation
+from nodemedic_sandbox.stack.iam import Access
+from nodemedic_sandbox.tasks import Tasks
+
+_UPDATE_TAKES = 1.0
+_EFFECTS = {
+    "NoSchedule": "NO_SCHEDULE",
+    "NoExecute": "NO_EXECUTE",
+    "PreferNoSchedule": "PREFER_NO_SCHEDULE",
+}
+
+
+def _arn(request: Json) -> str:
+    if "nodegroupName" in request:
+        return arn("eks", f"nodegroup/{request['clusterName']}/{request['nodegroupName']}/0")
+    return arn("eks", f"cluster/{request['clusterName']}")
+
+
+def _sizes(group: Group) -> dict[str, int]:
+    return {"minSize": group.min, "desiredSize": group.desired, "maxSize": group.max}
+
+
+class Eks(Service):
+    prefix = "eks"
+
+    def __init__(self, tasks: Tasks, fleet: Fleet, endpoint: str, authority: str) -> None:
+        self._tasks, self._fleet = tasks, fleet
+        self._connection = {"endpoint": endpoint, "certificateAuthority": {"data": authority}}
+
+    def access(self, action: str, request: Json) -> list[Access]:
+        return [Access(action, _arn(request))]
+
+    @operation
+    def describe_cluster(self, request: Json) -> Json:
+        if request["clusterName"] != CLUSTER:
+            message = f"No cluster found for name: {request['clusterName']}."
+            raise AwsError("ResourceNotFoundException", message, 404)
+        cluster = {"name": CLUSTER, "arn": _arn(request), "status": "ACTIVE", "version": "1.34"}
+        access = {"accessConfig": {"authenticationMode": "API"}}
+        return {"cluster": cluster | access | self._connection}
+
+    @operation
+    def list_nodegroups(self, request: Json) -> Json:
+        return {"nodegroups": list(self._managed(request))}
+
+    @operation
+    def describe_nodegroup(self, request: Json) -> Json:
+        group = self._find(request)
+        described = {
+            "nodegroupName": group.spec.name,
+            "nodegroupArn": _arn(request),
+            "clusterName": group.spec.cluster,
+            "status": "UPDATING" if group.updating_until > time.time() else "ACTIVE",
+            "capacityType": "SPOT" if group.spec.spot else "ON_DEMAND",
+            "scalingConfig": _sizes(group),
+            "instanceTypes": [group.spec.type],
+            "labels": group.spec.labels,
+            "taints": [taint | {"effect": _EFFECTS[taint["effect"]]} for taint in group.taints],
+            "resources": {"autoScalingGroups": [{"name": group.name}]},
+            "tags": group.spec.tags,
+        }
+        return {"nodegroup": described}
+
+    @operation
+    def update_nodegroup_config(self, request: Json) -> Json:
+        group, asked = self._find(request), request.get("scalingConfig", {})
+        if group.updating_until > time.time():
+            message = "Nodegroup cannot be updated as it is currently not in Active State"
+            raise AwsError("ResourceInUseException", message, 409)
+        low, desired, high = (_sizes(group) | asked).values()
+        if low > desired:
+            message = f"Minimum capacity {low} can't be greater than desired size {desired}"
+            raise AwsError("InvalidParameterException", message)
+        if desired > high:
+            message = f"Desired capacity {desired} can't be greater than max size {high}"
+            raise AwsError("InvalidParameterException", message)
+        group.updating_until = time.time() + _UPDATE_TAKES
+        self._tasks.later(
+            _UPDATE_TAKES / 2,
+            lambda: self._fleet.resize(group, low, asked.get("desiredSize"), high),
+        )
+        return {"update": {"id": new_id(), "status": "InProgress", "type": "ConfigUpdate"}}
+
+    def _managed(self, request: Json) -> dict[str, Group]:
+        return {
+            group.spec.name: group
+            for group in self._fleet.groups.values()
+            if group.spec.managed and group.spec.cluster == request["clusterName"]
+        }
+
+    def _find(self, request: Json) -> Group:
+        if group := self._managed(request).get(request["nodegroupName"]):
+            return group
+        message = f"No node group found for name: {request['nodegroupName']}."
+        raise AwsError("ResourceNotFoundException", message, 404)

@@ -1,0 +1,206 @@
+"""What Auto Scaling does by itself: keep each group at its size, through its hooks."""
+
+import asyncio
+import time
+
+from nodemedic_sandbox.account import Json, arn, moment, new_id, timestamp
+from nodemedic_sandbox.aws.groups import LAUNCH_ERRORS, TERMINATING, Group, Instance
+from nodemedic_sandbox.aws.hooks import Hooks
+from nodemedic_sandbox.aws.machines import Machines
+from nodemedic_sandbox.aws.service import AwsError
+from nodemedic_sandbox.errors import SandboxError
+from nodemedic_sandbox.specs import GroupSpec
+from nodemedic_sandbox.stack.triggers import Bus
+from nodemedic_sandbox.tasks import Tasks
+
+_LAUNCH_RETRY = 3
+_SPOT_NOTICE = 120
+_RESIZED = "a difference between desired and actual capacity"
+
+
+class Fleet:
+    def __init__(self, tasks: Tasks, bus: Bus, machines: Machines, hooks: Hooks) -> None:
+        self._tasks, self._bus, self._machines, self._hooks = tasks, bus, machines, hooks
+        self.groups: dict[str, Group] = {}
+        machines.on_terminated = lambda instance: self._lose(instance, "an EC2 health check")
+
+    def find(self, name: str) -> Group:
+        if name not in self.groups:
+            raise AwsError("ValidationError", f"AutoScalingGroup name not found - {name}")
+        return self.groups[name]
+
+    async def add(self, spec: GroupSpec) -> list[Instance]:
+        if any(spec.name == group.spec.name for group in self.groups.values()):
+            raise SandboxError(f'there is a group "{spec.name}" already')
+        group = Group(spec)
+        self.groups[group.name] = group
+        for _ in range(spec.size):
+            group.members.append(self._machines.create(group))
+            group.members[-1].lifecycle = "InService"
+        await asyncio.gather(*map(self._machines.join, group.members))
+        return group.members
+
+    def resize(self, group: Group, low: int | None, desired: int | None, high: int | None) -> None:
+        low, high = group.min if low is None else low, group.max if high is None else high
+        if not 0 <= low <= high:
+            message = f"Max bound, {high}, must be greater than or equal to min bound, {low}"
+            raise AwsError("ValidationError", message)
+        if desired is None:
+            desired = min(max(group.desired, low), high)
+        if not low <= desired <= high:
+            bounds = f"the specified min size:{low} and max size:{high}"
+            raise AwsError(
+                "ValidationError", f"Desired capacity:{desired} must be between {bounds}"
+            )
+        group.min, group.desired, group.max = low, desired, high
+        self.reconcile(group)
+
+    def reconcile(self, group: Group) -> None:
+        for instance in group.active[: max(0, len(group.active) - group.desired)]:
+            self.retire(instance, _RESIZED, park=group.spec.warm_pool)
+        if not group.spec.launch_error:
+            for _ in range(group.desired - len(group.active)):
+                self._launch(group)
+        elif not group.failing:
+            group.failing = True
+            self._tasks.spawn(self._fail_launches(group))
+
+    def retire(self, instance: Instance, cause: str, park: bool = False) -> Json:
+        group = instance.origin
+        hooks = [
+            hook for hook in group.hooks.values() if hook["LifecycleTransition"] == TERMINATING
+        ]
+        instance.lifecycle = "Terminating:Wait" if hooks else "Terminating"
+        self._deregister(instance)
+        activity = _activity(group, f"Terminating EC2 instance: {instance.id}", cause)
+        self._tasks.spawn(self._leave(instance, hooks, activity, "WarmPool" if park else "EC2"))
+        return activity
+
+    def detach(self, instance: Instance) -> Json:
+        self._deregister(instance)
+        instance.origin.members.remove(instance)
+        del instance.tags["aws:autoscaling:groupName"]
+        description = f"Detaching EC2 instance: {instance.id}"
+        activity = _activity(instance.origin, description, "a user request")
+        activity.update(StatusCode="Successful", Progress=100, EndTime=moment())
+        return activity
+
+    def interrupt(self, instance: Instance, action: str, age: float) -> None:
+        if action not in ("terminate", "stop", "hibernate"):
+            raise SandboxError("the action must be terminate, stop or hibernate")
+
+        def reclaim() -> None:
+            (self._machines.terminate if action == "terminate" else self._machines.stop)(instance)
+            self._lose(instance, "an EC2 Spot Instance interruption notice")
+
+        self._bus.emit(
+            "aws.ec2",
+            "EC2 Spot Instance Interruption Warning",
+            [f"arn:aws:ec2:{instance.zone}:instance/{instance.id}"],
+            {"instance-id": instance.id, "instance-action": action},
+            at=time.time() - age,
+        )
+        self._tasks.later((0 if action == "hibernate" else _SPOT_NOTICE) - age, reclaim)
+        if instance.group and instance.group.rebalances:
+            instance.replaced = True
+            self.reconcile(instance.group)
+
+    def _launch(self, group: Group) -> None:
+        ready = [one for one in group.parked if one.state == "stopped"]
+        if ready:
+            group.parked.remove(instance := ready[0])
+            self._machines.start(instance)
+        else:
+            self._machines.power_on(instance := self._machines.create(group))
+        instance.lifecycle = "Pending"
+        group.members.append(instance)
+        activity = _activity(group, f"Launching a new EC2 instance: {instance.id}", _RESIZED)
+
+        def enter_service() -> None:
+            if instance.lifecycle == "Pending":
+                instance.lifecycle = "InService"
+            route = "WarmPool" if ready else "EC2", "AutoScalingGroup"
+            self._finish(group, activity, "Launch Successful", instance, route)
+
+        # As on AWS, an instance is in service well before its node has joined.
+        self._tasks.later(group.spec.boot_time / 2, enter_service)
+
+    async def _fail_launches(self, group: Group) -> None:
+        while group.spec.launch_error and len(group.active) < group.desired:
+            spec = group.spec
+            reason = LAUNCH_ERRORS[str(spec.launch_error)].format(
+                type=spec.type, zone=spec.zones[0]
+            )
+            activity = _activity(group, "Launching a new EC2 instance.", _RESIZED)
+            activity["StatusMessage"] = f"{reason} Launching EC2 instance failed."
+            self._finish(group, activity, "Launch Unsuccessful", None, ("EC2", "AutoScalingGroup"))
+            await asyncio.sleep(_LAUNCH_RETRY)
+        group.failing = False
+
+    async def _leave(
+        self, instance: Instance, hooks: list[Json], activity: Json, destination: str
+    ) -> None:
+        group = instance.origin
+        await asyncio.gather(*(self._hooks.hold(instance, hook, destination) for hook in hooks))
+        if destination == "WarmPool":
+            self._machines.stop(instance)
+            group.parked.append(instance)
+        else:
+            self._machines.terminate(instance)
+        group.members.remove(instance)
+        route = "AutoScalingGroup", destination
+        self._finish(group, activity, "Terminate Successful", instance, route)
+
+    def _lose(self, instance: Instance, cause: str) -> None:
+        group = instance.group
+        if group and not instance.lifecycle.startswith("Terminating"):
+            group.members.remove(instance)
+            activity = _activity(group, f"Terminating EC2 instance: {instance.id}", cause)
+            route = "AutoScalingGroup", "EC2"
+            self._finish(group, activity, "Terminate Successful", instance, route)
+            self.reconcile(group)
+
+    def _deregister(self, instance: Instance) -> None:
+        delay = instance.origin.spec.target_group_delay or 0
+        instance.origin.draining_until[instance.id] = time.time() + delay
+
+    def _finish(
+        self,
+        group: Group,
+        activity: Json,
+        outcome: str,
+        instance: Instance | None,
+        route: tuple[str, str],
+    ) -> None:
+        status = "Successful" if instance else "Failed"
+        activity.update(StatusCode=status, Progress=100, EndTime=moment())
+        zone = instance.zone if instance else group.spec.zones[0]
+        shared = ("ActivityId", "AutoScalingGroupName", "Cause", "Description")
+        detail = {key: activity[key] for key in shared} | {
+            "StatusCode": "InProgress" if instance else "Failed",
+            "StatusMessage": activity.get("StatusMessage", ""),
+            "RequestId": activity["ActivityId"],
+            "EC2InstanceId": instance.id if instance else "",
+            "StartTime": timestamp(activity["StartTime"].timestamp(), "milliseconds"),
+            "EndTime": timestamp(precision="milliseconds"),
+            "Details": {"Availability Zone": zone, "Subnet ID": "subnet-0a1b2c3d4e5f00001"},
+            "Origin": route[0],
+            "Destination": route[1],
+        }
+        resources = [group.arn, instance.arn if instance else arn("ec2", "instance/")]
+        self._bus.emit("aws.autoscaling", f"EC2 Instance {outcome}", resources, detail)
+
+
+def _activity(group: Group, description: str, cause: str) -> Json:
+    change = "started" if description.startswith("Launching") else "taken out of service"
+    activity = {
+        "ActivityId": new_id(),
+        "AutoScalingGroupName": group.name,
+        "Description": description,
+        "Cause": f"At {timestamp()} an instance was {change} in response to {cause}.",
+        "StartTime": moment(),
+        "StatusCode": "InProgress",
+        "Progress": 30,
+    }
+    group.activities.insert(0, activity)
+    return activity

@@ -1,0 +1,106 @@
+"""Run Command. It checks and records a command, and never runs anything on this machine."""
+
+import re
+import time
+from collections.abc import Callable
+
+from nodemedic_sandbox.account import Json, arn, new_id
+from nodemedic_sandbox.aws.groups import Instance
+from nodemedic_sandbox.aws.machines import Machines
+from nodemedic_sandbox.aws.service import AwsError, Service, operation, page, tag_context
+from nodemedic_sandbox.stack.iam import Access
+from nodemedic_sandbox.tasks import Tasks
+
+_COMMAND_TAKES = 1
+
+
+class Ssm(Service):
+    prefix = "ssm"
+
+    def __init__(
+        self, tasks: Tasks, machines: Machines, run: Callable[[Instance, Json], str]
+    ) -> None:
+        self._tasks, self._machines, self._run = tasks, machines, run
+        self.documents: dict[str, Json] = {}
+        self.offline: set[str] = set()
+        self.commands: list[Json] = []
+
+    def access(self, action: str, request: Json) -> list[Access]:
+        if action != "ssm:SendCommand":
+            return [Access(action)]
+        return [
+            Access(action, arn("ssm", f"document/{request['DocumentName'].rpartition('/')[2]}")),
+            *(
+                Access(action, one.arn, tag_context(one.tags, "aws", "ssm"))
+                for one in self._targets(request)
+            ),
+        ]
+
+    @operation
+    def describe_instance_information(self, request: Json) -> Json:
+        ids = list(self._online())
+        for rule in request.get("Filters", []) + request.get("InstanceInformationFilterList", []):
+            if rule.get("Key", rule.get("key")) == "InstanceIds":
+                ids = [one for one in ids if one in rule.get("Values", rule.get("valueSet"))]
+        found, more = page(ids, request, request.get("MaxResults", 10))
+        agents = [{"InstanceId": one, "PingStatus": "Online"} for one in found]
+        return {"InstanceInformationList": agents, **more}
+
+    @operation
+    def send_command(self, request: Json) -> Json:
+        name, given = request["DocumentName"].rpartition("/")[2], request.get("Parameters", {})
+        if name not in self.documents:
+            raise AwsError("InvalidDocument", f"Document {name} does not exist.")
+        if len(request.get("Comment", "")) > 100:
+            raise AwsError("ValidationException", "Comment is longer than 100 characters.")
+        _check(self.documents[name].get("parameters", {}), given)
+        command_id = new_id()
+        for instance in self._targets(request):
+            command = {"id": command_id, "instance": instance.id, "document": name}
+            self._start(instance, command | {"parameters": given, "time": time.time()})
+        return {"Command": {"CommandId": command_id, "DocumentName": name, "Status": "Pending"}}
+
+    @operation
+    def get_command_invocation(self, request: Json) -> Json:
+        for command in self.commands:
+            if (command["id"], command["instance"]) == (
+                request["CommandId"],
+                request["InstanceId"],
+            ):
+                done = "output" in command
+                return request | {
+                    "Status": "Success" if done else "InProgress",
+                    "StatusDetails": "Success" if done else "InProgress",
+                    "ResponseCode": 0 if done else -1,
+                    "StandardOutputContent": command.get("output", ""),
+                    "StandardErrorContent": "",
+                }
+        raise AwsError("InvocationDoesNotExist", "The command was not sent to that instance.")
+
+    def _start(self, instance: Instance, command: Json) -> None:
+        self.commands.append(command)
+        self._tasks.later(
+            _COMMAND_TAKES,
+            lambda: command.update(output=self._run(instance, command["parameters"])),
+        )
+
+    def _online(self) -> dict[str, Instance]:
+        machines = self._machines.instances.values()
+        return {m.id: m for m in machines if m.state == "running" and m.id not in self.offline}
+
+    def _targets(self, request: Json) -> list[Instance]:
+        online, ids = self._online(), request.get("InstanceIds", [])
+        if not ids or any(one not in online for one in ids):
+            raise AwsError("InvalidInstanceId", f"Instances {ids} not in a valid state for account")
+        return [online[one] for one in ids]
+
+
+def _check(declared: Json, given: dict[str, list[str]]) -> None:
+    required = {name for name, rules in declared.items() if "default" not in rules}
+    wrong = (given.keys() - declared.keys()) | (required - given.keys())
+    for name in given.keys() & declared.keys():
+        pattern = declared[name].get("allowedPattern", "(?s).*")
+        if not all(re.fullmatch(pattern, value) for value in given[name]):
+            wrong.add(name)
+    if wrong:
+        raise AwsError("InvalidParameters", f"Missing or invalid: {', '.join(sorted(wrong))}")

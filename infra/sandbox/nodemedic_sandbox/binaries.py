@@ -1,0 +1,76 @@
+"""Programs from conda-forge, fetched once into the user's cache."""
+
+import asyncio
+import fcntl
+import hashlib
+import os
+import platform
+import shutil
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from nodemedic_sandbox.errors import SandboxError
+from nodemedic_sandbox.home import cache_home
+
+PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl")
+SPECS = ("kubernetes-server 1.34.*", "kubernetes-client 1.34.*", "etcd")
+_BRING_YOUR_OWN = f"put {', '.join(PROGRAMS)} in a folder and name it in NODEMEDIC_BINARIES"
+
+
+def fetch(name: str, specs: Sequence[str]) -> Path:
+    """Install conda-forge packages unless they are cached, and return their `bin` folder."""
+    digest = hashlib.sha256("\n".join(specs).encode()).hexdigest()[:8]
+    prefix = cache_home() / f"{name}-{digest}"
+    complete = prefix / ".complete"
+    if not complete.exists():
+        prefix.parent.mkdir(parents=True, exist_ok=True)
+        with (prefix.parent / f"{name}.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not complete.exists():
+                shutil.rmtree(prefix, ignore_errors=True)
+                asyncio.run(_install(specs, prefix))
+                complete.touch()
+    return prefix / "bin"
+
+
+def control_plane(folder: str | Path | None = None) -> Path:
+    """The folder that holds Kubernetes' programs: the one named, else the cached one."""
+    folder = folder or os.environ.get("NODEMEDIC_BINARIES")
+    if folder:
+        if missing := [name for name in PROGRAMS if not os.access(Path(folder, name), os.X_OK)]:
+            raise SandboxError(f"{folder} lacks {', '.join(missing)}")
+        return Path(folder).resolve()
+    try:
+        return fetch("kubernetes", SPECS)
+    except SandboxError as error:
+        raise SandboxError(f"{error}; or {_BRING_YOUR_OWN}") from error
+
+
+async def _install(specs: Sequence[str], prefix: Path) -> None:
+    try:
+        import rattler
+        from rattler import exceptions
+    except ImportError as error:
+        raise SandboxError("install the extra with pip install 'nodemedic[sandbox]'") from error
+
+    wanted = ", ".join(specs)
+    try:
+        records = await rattler.solve(
+            ["conda-forge"], list(specs), virtual_packages=rattler.VirtualPackage.detect()
+        )
+        await rattler.install(records, target_prefix=prefix, show_progress=False)
+    except exceptions.SolverError as error:
+        here = f"{platform.system()} {platform.machine()}"
+        raise SandboxError(f"conda-forge has no {wanted} for {here}: use Linux") from error
+    except Exception as error:
+        # rattler's errors share no base class.
+        cause = str(error).partition("\n")[0]
+        raise SandboxError(f"cannot fetch {wanted} ({cause}): check the network") from error
+
+
+if __name__ == "__main__":
+    try:
+        print(control_plane())
+    except SandboxError as refusal:
+        sys.exit(str(refusal))

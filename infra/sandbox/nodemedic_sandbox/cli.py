@@ -1,0 +1,239 @@
+"""`nodemedic sandbox`. Importing this is cheap and needs none of the sandbox's dependencies."""
+
+import contextlib
+import json
+import os
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import nodemedic_sandbox
+from nodemedic_sandbox import arguments
+from nodemedic_sandbox.account import Json
+from nodemedic_sandbox.errors import FunctionError, SandboxError
+from nodemedic_sandbox.home import Home, cache_home
+
+app = typer.Typer(
+    help="Try nodemedic on a real Kubernetes control plane with simulated nodes, AWS and Slack.",
+    no_args_is_help=True,
+)
+
+_HOME = cache_home() / "sandbox"
+Directory = Annotated[
+    Path,
+    typer.Option("--dir", envvar="NODEMEDIC_SANDBOX", help="Its folder.", show_default=False),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Node = Annotated[str, typer.Argument(help="A node's name or an instance's id.")]
+Pairs = Annotated[list[str] | None, typer.Option(metavar="K=V", help="May be repeated.")]
+
+
+@contextlib.contextmanager
+def _refusals() -> Iterator[None]:
+    try:
+        yield
+    except SandboxError as error:
+        typer.echo(str(error), err=True)
+        raise typer.Exit(1 if isinstance(error, FunctionError) else 2) from None
+
+
+def _say(as_json: bool, data: object, text: str) -> None:
+    if as_json or text:
+        typer.echo(json.dumps(data, indent=2) if as_json else text)
+
+
+@app.command()
+@_refusals()
+def up(
+    empty: Annotated[bool, typer.Option("--empty", help="Leave out the ML cluster.")] = False,
+    policy: Annotated[Path | None, typer.Option(help="A policy file to try.")] = None,
+    parameter: Pairs = None,
+    slack: Annotated[str, typer.Option(help="token, webhook or off.")] = "token",
+    binaries: Annotated[
+        Path | None,
+        typer.Option(envvar="NODEMEDIC_BINARIES", help="A folder with etcd and Kubernetes."),
+    ] = None,
+    artifact: Annotated[Path | None, typer.Option(help="Run the handlers of a build.")] = None,
+    python: Annotated[Path | None, typer.Option(help="The interpreter for the handlers.")] = None,
+    directory: Directory = _HOME,
+    as_json: AsJson = False,
+) -> None:
+    """Start a sandbox in the background."""
+    sandbox = nodemedic_sandbox.Sandbox.up(
+        directory,
+        empty=empty,
+        policy=arguments.checked_policy(policy) if policy else None,
+        parameters=arguments.pairs(parameter),
+        slack=slack,
+        binaries=binaries,
+        artifact=artifact,
+        python=python,
+    )
+    where = "" if directory == _HOME else f" --dir {shlex.quote(str(directory))}"
+    text = f'The sandbox is up. To use it: eval "$(nodemedic sandbox env{where})"'
+    _say(as_json, {"directory": str(sandbox.directory), "env": sandbox.env()}, text)
+
+
+@app.command()
+@_refusals()
+def down(directory: Directory = _HOME, as_json: AsJson = False) -> None:
+    """Stop all of it."""
+    from nodemedic_sandbox import lifecycle
+
+    stopped = lifecycle.stop(Home(directory))
+    _say(as_json, {"stopped": stopped}, "Stopped." if stopped else "No sandbox was running.")
+
+
+@app.command()
+@_refusals()
+def env(directory: Directory = _HOME, as_json: AsJson = False) -> None:
+    """Print the exports that point kubectl, aws and nodemedic at the sandbox."""
+    variables = nodemedic_sandbox.Sandbox(directory).env()
+    lines = [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
+    others = sorted(name for name in os.environ.keys() - variables if name.startswith("AWS_"))
+    rivals = [name for name in others if any(map(name.count, ("PROFILE", "TOKEN", "ENDPOINT")))]
+    _say(as_json, variables, "\n".join([*lines, *(f"unset {name}" for name in rivals)]))
+
+
+@app.command()
+@_refusals()
+def add_group(
+    name: str,
+    kind: Annotated[str, typer.Option("--type", help="An instance type.")],
+    size: Annotated[int, typer.Option(help="How many instances it starts with.")],
+    low: Annotated[int, typer.Option("--min")] = 0,
+    high: Annotated[int | None, typer.Option("--max", help="By default, room to grow.")] = None,
+    spot: Annotated[bool, typer.Option("--spot")] = False,
+    managed: Annotated[bool, typer.Option("--managed", help="An EKS managed group.")] = False,
+    label: Pairs = None,
+    taint: Annotated[list[str] | None, typer.Option(metavar="K=V:EFFECT")] = None,
+    tag: Pairs = None,
+    boot_time: Annotated[str, typer.Option(help="From a later launch to a Ready node.")] = "0s",
+    gpu_after: Annotated[str, typer.Option(help="From a Ready node to its GPUs.")] = "0s",
+    launch_error: Annotated[str | None, typer.Option(help="Fail later launches so.")] = None,
+    directory: Directory = _HOME,
+    as_json: AsJson = False,
+) -> None:
+    """Add a group whose instances join as Ready nodes."""
+    nodes = nodemedic_sandbox.Sandbox(directory).add_group(
+        name,
+        type=kind,
+        size=size,
+        min=low,
+        max=high,
+        spot=spot,
+        managed=managed,
+        labels=arguments.pairs(label),
+        taints=taint,
+        tags=arguments.pairs(tag),
+        boot_time=arguments.duration(boot_time),
+        gpu_after=arguments.duration(gpu_after),
+        launch_error=launch_error,
+    )
+    text = "\n".join(f"{node.name}  {node.instance_id}" for node in nodes)
+    _say(as_json, [node._asdict() for node in nodes], text or f"Added {name}, with no instance.")
+
+
+@app.command()
+@_refusals()
+def send(files: list[Path], directory: Directory = _HOME, as_json: AsJson = False) -> None:
+    """Deliver events through the template's rules, without waiting."""
+    events = [(file, event) for file in files for event in arguments.events(file)]
+    targets = nodemedic_sandbox.Sandbox(directory).send(*(event for _, event in events))
+    sent = [(str(file), names) for (file, _), names in zip(events, targets, strict=True)]
+    lines = [
+        f"{file}: sent to {', '.join(names)}" if names else f"{file}: dropped, no rule matches"
+        for file, names in sent
+    ]
+    _say(as_json, [{"file": file, "functions": names} for file, names in sent], "\n".join(lines))
+
+
+@app.command()
+@_refusals()
+def interrupt(node: Node, directory: Directory = _HOME, as_json: AsJson = False) -> None:
+    """Send a spot warning now, and end the instance two minutes later."""
+    nodemedic_sandbox.Sandbox(directory).interrupt(node)
+    _say(as_json, {"node": node}, f"Warned {node}; it ends in two minutes.")
+
+
+@app.command()
+@_refusals()
+def disk(
+    node: Node,
+    used: Annotated[str, typer.Option(metavar="PERCENT")],
+    cleared_by: Annotated[str, typer.Option(help="restart, host or never.")],
+    path: Annotated[str, typer.Option(help="Where it is mounted.")] = "/",
+    directory: Directory = _HOME,
+    as_json: AsJson = False,
+) -> None:
+    """Fill a disk, which reports its metric and raises the template's alarm."""
+    percent = arguments.percentage(used)
+    nodemedic_sandbox.Sandbox(directory).disk(node, percent, cleared_by, path)
+    filled = {"node": node, "path": path, "used": percent}
+    _say(as_json, filled, f"{path} on {node} is {percent:g}% full.")
+
+
+@app.command()
+@_refusals()
+def fault(
+    service: Annotated[str, typer.Argument(help="kubernetes, slack or a boto3 service name.")],
+    kind: Annotated[str, typer.Argument(help="hang, throttle or fail; for kubernetes also reset.")],
+    lasting: Annotated[str, typer.Option("--for", help="For example 30s.")],
+    status: Annotated[int | None, typer.Option(min=400, max=599, help="To fail with.")] = None,
+    directory: Directory = _HOME,
+    as_json: AsJson = False,
+) -> None:
+    """Break a service, as the functions see it."""
+    seconds = arguments.duration(lasting)
+    nodemedic_sandbox.Sandbox(directory).fault(service, kind, seconds, status)
+    broken = {"service": service, "kind": kind, "seconds": seconds}
+    _say(as_json, broken, f"{service} will {kind} for {seconds:g} s.")
+
+
+@app.command()
+@_refusals()
+def kill_workers(directory: Directory = _HOME, as_json: AsJson = False) -> None:
+    """Kill every function's workers, in whatever they are doing."""
+    killed = nodemedic_sandbox.Sandbox(directory).kill_workers()
+    _say(as_json, {"killed": killed}, f"Workers killed: {killed}.")
+
+
+@app.command()
+@_refusals()
+def sweep(directory: Directory = _HOME, as_json: AsJson = False) -> None:
+    """Run the scheduled function now, and wait for it."""
+    _say(as_json, {"result": nodemedic_sandbox.Sandbox(directory).sweep()}, "Swept.")
+
+
+def _shown(message: Json, indent: str = "") -> Iterator[str]:
+    parts = [
+        part.get("text", "")
+        for block in message["blocks"]
+        for part in [block.get("text", {}), *block.get("fields", []), *block.get("elements", [])]
+    ]
+    text = "\n".join(part for part in parts if part and isinstance(part, str)) or message["text"]
+    for escaped, plain in (("&lt;", "<"), ("&gt;", ">"), ("&amp;", "&")):
+        text = text.replace(escaped, plain)
+    yield from (indent + line for line in text.splitlines())
+    for reply in message["replies"]:
+        yield from _shown(reply, "    | ")
+
+
+@app.command()
+@_refusals()
+def slack(directory: Directory = _HOME, as_json: AsJson = False) -> None:
+    """Show the channel as it stands."""
+    messages = nodemedic_sandbox.Sandbox(directory).slack()
+    text = "\n\n".join("\n".join(_shown(message)) for message in messages)
+    _say(as_json, messages, text or "No messages.")
+
+
+@app.command()
+@_refusals()
+def logs(directory: Directory = _HOME, as_json: AsJson = False) -> None:
+    """Show what the functions have printed."""
+    text = nodemedic_sandbox.Sandbox(directory).logs()
+    _say(as_json, text.splitlines(), text.rstrip())

@@ -1,0 +1,1 @@
+"""The real control plane and the simulated kubelets around it."""

@@ -1,0 +1,185 @@
+"""Every node's kubelet in one: two watches, and a write only when a pod's health changes.
+
+Because nothing is written in between, what a test patches by hand stays as it is.
+"""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import aiohttp
+
+from nodemedic_sandbox.account import Json
+from nodemedic_sandbox.cluster import pod_status
+from nodemedic_sandbox.cluster.api import Api
+from nodemedic_sandbox.cluster.node_status import node_status, resources
+from nodemedic_sandbox.cluster.pod_status import Health, Pod
+from nodemedic_sandbox.errors import KubeError
+from nodemedic_sandbox.tasks import Tasks
+
+_LOOPING = ("crashing", "out-of-memory")
+
+
+@dataclass(slots=True)
+class _Run:
+    pod: Pod
+    started: float
+    reported: Health | None
+    restarts: int = 0
+    next_restart: float = 0
+    told_to_stop: float | None = None
+    exited: bool = False
+    writing: bool = False
+    timer: asyncio.TimerHandle | None = None
+
+
+class Kubelets:
+    def __init__(self, api: Api, tasks: Tasks, port: int) -> None:
+        self._api, self._tasks, self.port = api, tasks, port
+        self._runs: dict[str, _Run] = {}
+        self._on_node: defaultdict[str, set[str]] = defaultdict(set)
+        self._node_names: dict[str, str] = {}
+        self._registered: set[str] = set()
+        self._off: set[str] = set()
+        self._vacated: set[tuple[str, str]] = set()
+        self.logs: dict[str, str] = {}
+        # Called with a node and a DaemonSet whose pod there has been replaced by a ready one.
+        self.on_replaced: list[Callable[[str, str], None]] = []
+
+    def start(self) -> None:
+        nodes, pods = "/api/v1/nodes?fieldSelector=", "/api/v1/pods?fieldSelector=spec.nodeName!="
+        self._tasks.spawn(self._api.follow(nodes, self._node_changed, self._node_removed))
+        self._tasks.spawn(self._api.follow(pods, self._pod_changed, self._pod_removed))
+
+    def serves(self, uid: str) -> bool:
+        return uid in self._runs
+
+    async def switch_off(self, node: str) -> None:
+        self._off.add(node)
+        unready = {"status": {"conditions": pod_status.readiness(False)}}
+        for run in [self._runs[uid] for uid in self._on_node[node]]:
+            run.reported = None
+            await self._api.attempt("PATCH", f"{run.pod.path}/status", unready)
+
+    def switch_on(self, node: str) -> None:
+        self._off.discard(node)
+        self._sync_node(node)
+
+    def _node_changed(self, node: Json) -> None:
+        name, uid = node["metadata"]["name"], node["metadata"]["uid"]
+        if uid in self._node_names:
+            return
+        self._node_names[uid] = name
+        self._registered.add(name)
+        given = node.get("status", {})
+        if not given.get("conditions"):
+            status = node_status(self.port, resources(cpus=8, memory_mib=32768))
+            for key in ("capacity", "allocatable"):
+                status[key] |= given.get(key, {})
+            patch = {"status": status}
+            self._tasks.spawn(self._api.attempt("PATCH", f"/api/v1/nodes/{name}/status", patch))
+        self._sync_node(name)
+
+    def _node_removed(self, uid: str) -> None:
+        self._registered.discard(self._node_names.pop(uid, ""))
+
+    def _pod_changed(self, raw: Json) -> None:
+        pod = Pod.read(raw)
+        if run := self._runs.get(pod.uid):
+            run.pod = pod
+        else:
+            run = _Run(pod, time.time(), "ready" if pod.phase == "Running" else None)
+            self._runs[pod.uid] = run
+            self._on_node[pod.node].add(pod.uid)
+        if pod.grace is not None and run.told_to_stop is None:
+            run.told_to_stop = time.time()
+        self._sync(run)
+
+    def _pod_removed(self, uid: str) -> None:
+        if run := self._runs.pop(uid, None):
+            self._on_node[run.pod.node].discard(uid)
+            if run.pod.daemonset:
+                self._vacated.add((run.pod.node, run.pod.daemonset))
+
+    def _sync_node(self, node: str) -> None:
+        for uid in self._on_node[node]:
+            self._sync(self._runs[uid])
+
+    def _sync(self, run: _Run) -> None:
+        pod, now = run.pod, time.time()
+        served = pod.node in self._registered and pod.node not in self._off
+        if run.writing or run.exited or not served or pod.uid not in self._runs:
+            return
+        finished = pod.phase in ("Succeeded", "Failed")
+        if run.told_to_stop is not None:
+            exits = run.told_to_stop + min(pod.exit_after, pod.grace or 0)
+            if finished or now >= exits:
+                self._write(run, "stopped")
+            else:
+                self._wake(run, exits - now)
+        elif finished:
+            return
+        elif pod.phase == "Pending" and now < run.started + pod.ready_after:
+            if run.reported is None:
+                self._write(run, "starting")
+            else:
+                self._wake(run, run.started + pod.ready_after - now)
+        elif run.reported != pod.health or (pod.health in _LOOPING and now >= run.next_restart):
+            self._write(run, pod.health)
+        elif pod.health in _LOOPING:
+            self._wake(run, run.next_restart - now)
+
+    def _wake(self, run: _Run, seconds: float) -> None:
+        if run.timer:
+            run.timer.cancel()
+        run.timer = self._tasks.later(seconds, lambda: self._sync(run))
+
+    def _write(self, run: _Run, health: Health) -> None:
+        run.writing = True
+        self._tasks.spawn(self._carry_out(run, health))
+
+    async def _carry_out(self, run: _Run, health: Health) -> None:
+        pod = run.pod
+        try:
+            done = await (self._exit(run) if health == "stopped" else self._report(run, health))
+        except (aiohttp.ClientError, KubeError):
+            done = False
+        run.writing = False
+        if done or run.pod is not pod:
+            self._sync(run)
+        else:
+            self._wake(run, 0.5)
+
+    async def _report(self, run: _Run, health: Health) -> bool:
+        pod = run.pod
+        restarts = run.restarts + (health in _LOOPING)
+        patch = {
+            "metadata": {"resourceVersion": pod.version},
+            "status": pod_status.status(pod.containers, health, run.started, restarts),
+        }
+        if not (stored := await self._api.attempt("PATCH", f"{pod.path}/status", patch)):
+            return False
+        if run.pod is pod:
+            run.pod = Pod.read(stored)
+        run.reported, run.restarts = health, restarts
+        run.next_restart = time.time() + min(2.0 ** min(restarts - 1, 9), 300)
+        if health == "ready" and pod.daemonset and (pod.node, pod.daemonset) in self._vacated:
+            self._vacated.remove((pod.node, pod.daemonset))
+            for listener in self.on_replaced:
+                listener(pod.node, pod.daemonset)
+        return True
+
+    async def _exit(self, run: _Run) -> bool:
+        pod = run.pod
+        # Only the holder of a finalizer, such as the Job controller, can see the last phase.
+        if pod.has_finalizers and pod.phase not in ("Succeeded", "Failed"):
+            status = pod_status.status(pod.containers, "stopped", run.started, run.restarts)
+            patch = {"metadata": {"resourceVersion": pod.version}, "status": status}
+            if not await self._api.attempt("PATCH", f"{pod.path}/status", patch):
+                return False
+        options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid}}
+        await self._api.attempt("DELETE", pod.path, options)
+        run.exited = True
+        return True

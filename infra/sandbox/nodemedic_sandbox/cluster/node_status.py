@@ -1,0 +1,33 @@
+"""What a kubelet reports about its node."""
+
+from nodemedic_sandbox.account import HOST, Json, new_id, timestamp
+
+GPU = "nvidia.com/gpu"
+_VERSION = "v1.34.0"
+
+
+def resources(cpus: int, memory_mib: int, gpus: int = 0) -> dict[str, str]:
+    amounts = {"cpu": str(cpus), "memory": f"{memory_mib}Mi", "ephemeral-storage": "100Gi"}
+    return amounts | {"pods": "110"} | ({GPU: str(gpus)} if gpus else {})
+
+
+def condition(kind: str, status: str, reason: str) -> Json:
+    times = dict.fromkeys(("lastHeartbeatTime", "lastTransitionTime"), timestamp())
+    return {"type": kind, "status": status, "reason": reason, **times}
+
+
+def node_status(kubelet_port: int, amounts: dict[str, str]) -> Json:
+    """The status of a node that has just booted."""
+    return {
+        "capacity": dict(amounts),
+        "allocatable": dict(amounts),
+        "conditions": [
+            condition("MemoryPressure", "False", "KubeletHasSufficientMemory"),
+            condition("DiskPressure", "False", "KubeletHasNoDiskPressure"),
+            condition("PIDPressure", "False", "KubeletHasSufficientPID"),
+            condition("Ready", "True", "KubeletReady"),
+        ],
+        "addresses": [{"type": "ExternalDNS", "address": HOST}],
+        "daemonEndpoints": {"kubeletEndpoint": {"Port": kubelet_port}},
+        "nodeInfo": {"bootID": new_id(), "kubeletVersion": _VERSION, "operatingSystem": "linux"},
+    }

@@ -1,0 +1,86 @@
+"""The Node objects of simulated machines, as those boot, stop and disappear."""
+
+from dataclasses import dataclass
+
+from nodemedic_sandbox.account import Json, new_id
+from nodemedic_sandbox.cluster.api import Api
+from nodemedic_sandbox.cluster.kubelets import Kubelets
+from nodemedic_sandbox.cluster.node_status import GPU, condition, node_status
+from nodemedic_sandbox.tasks import Tasks
+
+
+@dataclass(frozen=True)
+class Registration:
+    name: str
+    provider_id: str
+    address: str
+    dns_name: str
+    labels: dict[str, str]
+    taints: list[Json]
+    resources: dict[str, str]
+
+    def manifest(self, kubelet_port: int, with_gpus: bool = True) -> Json:
+        amounts = {name: n for name, n in self.resources.items() if with_gpus or name != GPU}
+        status = node_status(kubelet_port, amounts)
+        status["addresses"] += [
+            {"type": "InternalIP", "address": self.address},
+            {"type": "InternalDNS", "address": self.dns_name},
+        ]
+        return {
+            "apiVersion": "v1",
+            "kind": "Node",
+            "metadata": {"name": self.name, "labels": self.labels},
+            "spec": {"providerID": self.provider_id, "taints": self.taints},
+            "status": status,
+        }
+
+
+class Nodes:
+    def __init__(self, api: Api, tasks: Tasks, kubelets: Kubelets) -> None:
+        self._api, self._tasks, self._kubelets = api, tasks, kubelets
+        self._fitted_gpus: dict[str, str] = {}
+        self._hidden_gpus: set[str] = set()
+        kubelets.on_replaced.append(self._daemon_replaced)
+
+    async def join(self, node: Registration, gpu_after: float) -> None:
+        manifest = node.manifest(self._kubelets.port, with_gpus=not gpu_after)
+        if not await self._api.attempt("POST", "/api/v1/nodes", manifest):
+            await self._patch_status(node.name, manifest["status"])
+        self._kubelets.switch_on(node.name)
+        if GPU in node.resources:
+            self._fitted_gpus[node.name] = node.resources[GPU]
+            if gpu_after:
+                self._tasks.later(gpu_after, lambda: self._restore_gpus(node.name))
+
+    async def stop(self, name: str) -> None:
+        await self._kubelets.switch_off(name)
+        unknown = condition("Ready", "Unknown", "NodeStatusUnknown")
+        await self._patch_status(name, {"conditions": [unknown]})
+
+    async def remove(self, name: str) -> None:
+        await self._api.attempt("DELETE", f"/api/v1/nodes/{name}")
+
+    async def reboot(self, name: str) -> None:
+        status = {"nodeInfo": {"bootID": new_id()}}
+        await self._api.call("PATCH", f"/api/v1/nodes/{name}/status", {"status": status})
+
+    async def set_gpus(self, name: str, advertised: int | None) -> None:
+        """Advertise that many GPUs, or with None not even the resource's name."""
+        await self._api.call("GET", f"/api/v1/nodes/{name}")
+        self._hidden_gpus.add(name)
+        await self._advertise(name, None if advertised is None else str(advertised))
+
+    def _daemon_replaced(self, node: str, daemonset: str) -> None:
+        if "nvidia-device-plugin" in daemonset and node in self._hidden_gpus:
+            self._hidden_gpus.remove(node)
+            self._restore_gpus(node)
+
+    def _restore_gpus(self, name: str) -> None:
+        if name in self._fitted_gpus:
+            self._tasks.spawn(self._advertise(name, self._fitted_gpus[name]))
+
+    async def _advertise(self, name: str, count: str | None) -> None:
+        await self._patch_status(name, {"capacity": {GPU: count}, "allocatable": {GPU: count}})
+
+    async def _patch_status(self, name: str, status: Json) -> None:
+        await self._api.attempt("PATCH", f"/api/v1/nodes/{name}/status", {"status": status})

@@ -1,0 +1,109 @@
+"""What a kubelet would report for a pod, given the pod's sandbox annotations."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from nodemedic_sandbox.account import Json, timestamp
+
+Health = Literal["starting", "ready", "unready", "crashing", "out-of-memory", "stopped"]
+
+_PREFIX = "sandbox.nodemedic/"
+_UNITS = {"": 1.0, "m": 1e-3, "k": 1e3, "M": 1e6, "G": 1e9, "T": 1e12}
+_UNITS |= {"Ki": 2.0**10, "Mi": 2.0**20, "Gi": 2.0**30, "Ti": 2.0**40}
+_EXITS = {"crashing": ("Error", 1), "out-of-memory": ("OOMKilled", 137), "stopped": ("Error", 143)}
+
+
+def _number(text: str) -> float:
+    """A quantity or a number of seconds. No kubelet can refuse a pod, so nonsense counts as 0."""
+    match = re.fullmatch(r"(\d+(?:\.\d+)?)([A-Za-z]*?)s?", text.strip())
+    return float(match[1]) * _UNITS.get(match[2], 0) if match else 0
+
+
+@dataclass(frozen=True, slots=True)
+class Pod:
+    """The little that a kubelet keeps of a pod; there may be ten thousand."""
+
+    uid: str
+    path: str
+    version: str
+    node: str
+    phase: str
+    daemonset: str | None
+    containers: tuple[tuple[str, str], ...]
+    has_finalizers: bool
+    grace: float | None
+    ready_after: float
+    exit_after: float
+    health: Health
+
+    @classmethod
+    def read(cls, pod: Json) -> "Pod":
+        metadata, spec = pod["metadata"], pod["spec"]
+        annotations = metadata.get("annotations", {})
+        limit = spec["containers"][0].get("resources", {}).get("limits", {}).get("memory")
+        health: Health = "ready"
+        if limit and _number(annotations.get(f"{_PREFIX}needs-memory", "")) > _number(limit):
+            health = "out-of-memory"
+        elif annotations.get(f"{_PREFIX}crash") == "true":
+            health = "crashing"
+        elif annotations.get(f"{_PREFIX}unready") == "true":
+            health = "unready"
+        owners = metadata.get("ownerReferences", [])
+        return cls(
+            uid=metadata["uid"],
+            path=f"/api/v1/namespaces/{metadata['namespace']}/pods/{metadata['name']}",
+            version=metadata["resourceVersion"],
+            node=spec["nodeName"],
+            phase=pod["status"].get("phase", "Pending"),
+            daemonset=next((one["name"] for one in owners if one["kind"] == "DaemonSet"), None),
+            containers=tuple((one["name"], one["image"]) for one in spec["containers"]),
+            has_finalizers=bool(metadata.get("finalizers")),
+            grace=metadata.get("deletionGracePeriodSeconds"),
+            ready_after=_number(annotations.get(f"{_PREFIX}ready-after", "")),
+            exit_after=_number(annotations.get(f"{_PREFIX}exit-after", "")),
+            health=health,
+        )
+
+
+def status(
+    containers: tuple[tuple[str, str], ...], health: Health, started: float, restarts: int = 0
+) -> Json:
+    """Only the first container crashes or runs out of memory; the others are its sidecars."""
+    sidecars: Health = health if health in ("starting", "stopped") else "ready"
+    (name, image), *others = containers
+    return {
+        "phase": {"starting": "Pending", "stopped": "Failed"}.get(health, "Running"),
+        "startTime": timestamp(started),
+        "conditions": [
+            {"type": "Initialized", "status": "True", "lastTransitionTime": timestamp(started)},
+            *readiness(health == "ready"),
+        ],
+        "containerStatuses": [
+            _container(name, image, health, started, restarts),
+            *(_container(name, image, sidecars, started, 0) for name, image in others),
+        ],
+    }
+
+
+def readiness(ready: bool) -> list[Json]:
+    return [
+        {"type": kind, "status": str(ready), "lastTransitionTime": timestamp()}
+        for kind in ("Ready", "ContainersReady")
+    ]
+
+
+def _container(name: str, image: str, health: Health, started: float, restarts: int) -> Json:
+    report: Json = {"name": name, "image": image, "imageID": image, "restartCount": restarts}
+    report |= {"ready": health == "ready", "started": health in ("ready", "unready")}
+    if health == "starting":
+        return report | {"state": {"waiting": {"reason": "ContainerCreating"}}}
+    if health not in _EXITS:
+        return report | {"state": {"running": {"startedAt": timestamp(started)}}}
+    reason, code = _EXITS[health]
+    ended = {"reason": reason, "exitCode": code, "startedAt": timestamp()}
+    ended["finishedAt"] = timestamp()
+    if health == "stopped":
+        return report | {"state": {"terminated": ended}}
+    waiting = {"reason": "CrashLoopBackOff", "message": f"back-off restarting container {name}"}
+    return report | {"state": {"waiting": waiting}, "lastState": {"terminated": ended}}

@@ -1,0 +1,181 @@
+"""The daemon's side of `Sandbox`: each public method is one command, in and out as JSON."""
+
+import asyncio
+import dataclasses
+import signal
+from typing import Any
+
+from nodemedic_sandbox import ml_cluster
+from nodemedic_sandbox.account import Json
+from nodemedic_sandbox.aws.groups import check_launch_error
+from nodemedic_sandbox.cluster import bulk
+from nodemedic_sandbox.errors import FunctionError, SandboxError
+from nodemedic_sandbox.simulation import Fixtures, Simulation
+from nodemedic_sandbox.specs import Deployment, GroupSpec
+from nodemedic_sandbox.stack.triggers import envelope, scheduled_event
+
+_EVENTS = "EventsFunction"
+
+
+class Commands:
+    def __init__(self, fixtures: Fixtures) -> None:
+        self._fixtures, self._plane = fixtures, fixtures.plane
+        self.simulation = Simulation(fixtures)
+
+    async def reset(self, **deployment: Any) -> None:
+        await self.simulation.close()
+        self.simulation = Simulation(self._fixtures)
+        await self._plane.empty()
+        (self._fixtures.home / "workers.log").write_bytes(b"")
+        self.simulation.kubelets.start()
+        await self.simulation.deploy(Deployment(**deployment))
+
+    async def redeploy(self, **changes: Any) -> None:
+        await self.simulation.deploy(dataclasses.replace(self.simulation.deployment, **changes))
+
+    async def apply(self, manifests: list[Json]) -> None:
+        for manifest in manifests:
+            await self._plane.api.apply(manifest)
+
+    async def add_ml_cluster(self) -> list[tuple[str, str]]:
+        instances = await ml_cluster.build(self._plane.api, self.simulation.fleet)
+        return [(instance.node_name, instance.id) for instance in instances]
+
+    async def add_group(self, **spec: Any) -> list[tuple[str, str]]:
+        instances = await self.simulation.fleet.add(GroupSpec(**spec))
+        return [(instance.node_name, instance.id) for instance in instances]
+
+    def configure_group(self, name: str, changes: Json) -> None:
+        if unknown := changes.keys() - {"boot_time", "gpu_after", "launch_error", "join"}:
+            raise SandboxError(f"a group's {min(unknown)} cannot be changed")
+        check_launch_error(changes.get("launch_error"))
+        fleet = self.simulation.fleet
+        managed = {group.spec.name: group for group in fleet.groups.values()}
+        group = managed.get(name) or fleet.find(name)
+        group.spec = dataclasses.replace(group.spec, **changes)
+        fleet.reconcile(group)
+
+    async def bulk(self, namespaces: int, pods: int, nodes: int) -> None:
+        await bulk.fill(self._plane, self.simulation.kubelets, namespaces, pods, nodes)
+
+    def send(self, events: list[object]) -> list[list[str]]:
+        return [self._deliver(event) for event in events]
+
+    def interrupt(self, node: str, action: str, age: float) -> None:
+        self.simulation.fleet.interrupt(self.simulation.machines.find(node), action, age)
+
+    async def reboot(self, node: str) -> None:
+        await self.simulation.nodes.reboot(self._node_name(node))
+
+    async def set_gpus(self, node: str, advertised: int | None) -> None:
+        await self.simulation.nodes.set_gpus(self._node_name(node), advertised)
+
+    def disk(self, node: str, used: float, cleared_by: str, path: str) -> None:
+        self.simulation.disks.fill(self.simulation.machines.find(node), used, cleared_by, path)
+
+    def set_ssm(self, node: str, online: bool) -> None:
+        offline = self.simulation.ssm.offline
+        (offline.discard if online else offline.add)(self.simulation.machines.find(node).id)
+
+    def set_quota(self, code: str, value: float) -> None:
+        self.simulation.quotas.set(code, value)
+
+    def set_pod_log(self, namespace: str, name: str, text: str) -> None:
+        self.simulation.kubelets.logs[f"{namespace}/{name}"] = text
+
+    def drop_events(self, dropping: bool) -> None:
+        self.simulation.bus.dropping = dropping
+
+    def map_identity(self, mapped: bool) -> None:
+        self.simulation.identity_mapped = mapped
+        # The API server trusts a token for ten seconds; new workers sign new ones.
+        self.simulation.functions.retire_workers()
+
+    async def sweep(self) -> object:
+        function = self.simulation.functions.find("SweepFunction")
+        event = scheduled_event(function, next(iter(function.schedules), None))
+        return await self.invoke(function.logical_id, event)
+
+    async def invoke(self, function: str, payload: object) -> object:
+        functions = self.simulation.functions
+        record = await functions.start(functions.find(function), payload)
+        if record.error:
+            raise FunctionError(f"{function} failed: {record.error}")
+        return record.result
+
+    async def cold_start(self, function: str, event: object) -> Json:
+        functions = self.simulation.functions
+        return vars(await functions.start(functions.find(function), event, fresh_interpreter=True))
+
+    async def warm(self, function: str, count: int, event: object) -> None:
+        target = self.simulation.functions.find(function)
+        if event is None:
+            nothing = envelope("nodemedic.sandbox", "Warm-up", [], {})
+            event = {"Records": []} if target.queues and not target.rules else nothing
+        await self.simulation.functions.warm(target, count, event)
+
+    def fault(self, service: str, kind: str, seconds: float, status: int | None) -> None:
+        known = ["kubernetes", "slack", *self.simulation.gateway.services]
+        if service not in known:
+            raise SandboxError(f'unknown service "{service}"; use {", ".join(known)}')
+        self.simulation.faults.set(service, kind, seconds, status)
+
+    def clear_faults(self) -> None:
+        self.simulation.faults.clear()
+
+    def kill_at_call(self, count: int) -> None:
+        self.simulation.faults.kill_at_write(count)
+
+    def kill_workers(self) -> int:
+        alive = [worker for worker in self.simulation.functions.workers if worker.alive]
+        for worker in alive:
+            worker.kill()
+        return len(alive)
+
+    def pause_workers(self) -> int:
+        busy = [worker for worker in self.simulation.functions.workers if worker.busy]
+        for worker in busy:
+            worker.signal(signal.SIGSTOP)
+        return len(busy)
+
+    def resume_workers(self) -> None:
+        for worker in self.simulation.functions.workers:
+            worker.signal(signal.SIGCONT)
+
+    async def idle(self) -> bool:
+        # Lets an invocation that has just ended settle its messages first.
+        await asyncio.sleep(0)
+        queues = [queue for queue in self.simulation.sqs.queues.values() if queue.consumer]
+        waiting = any(any(queue.available()) for queue in queues)
+        return not waiting and all(one.end for one in self.simulation.functions.invocations)
+
+    def report(self, name: str) -> object:
+        simulation = self.simulation
+        return {
+            "slack": simulation.slack.messages,
+            "invocations": simulation.functions.invocations,
+            "aws_calls": simulation.gateway.calls,
+            "hook_results": simulation.hooks.actions,
+            "ssm_commands": simulation.ssm.commands,
+            "published": simulation.sns.published,
+            "resources": simulation.resources,
+        }[name]
+
+    def _node_name(self, node: str) -> str:
+        instance = self.simulation.machines.instances.get(node)
+        return instance.node_name if instance else node
+
+    def _deliver(self, event: object) -> list[str]:
+        functions = self.simulation.functions
+        match event:
+            case {"alarmArn": _} | {"alarmData": _}:
+                if not functions.find(_EVENTS).takes_alarm_actions:
+                    return []
+            case {"Records": _}:
+                pass
+            case dict():
+                return self.simulation.bus.route(event)
+            case _:
+                return []
+        functions.start_async(functions.find(_EVENTS), event)
+        return [_EVENTS]

@@ -1,0 +1,17 @@
+"""What the sandbox raises to its callers."""
+
+
+class SandboxError(Exception):
+    """A request that the sandbox refuses or could not carry out, in one line."""
+
+
+class FunctionError(SandboxError):
+    """A synchronously invoked function raised, timed out or was killed."""
+
+
+class KubeError(SandboxError):
+    """The Kubernetes API refused an admin call."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(f"Kubernetes answered {status}: {message}")
+        self.status = status

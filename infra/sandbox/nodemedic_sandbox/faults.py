@@ -1,0 +1,65 @@
+"""Faults as the functions see them. Admin clients never do."""
+
+import asyncio
+import mmap
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from nodemedic_sandbox.errors import SandboxError
+from nodemedic_sandbox.stack.bootstrap import COUNT_WRITES, DIVERT
+from nodemedic_sandbox.tasks import Tasks
+
+
+@dataclass
+class Fault:
+    kind: str
+    status: int | None
+    over: asyncio.Event = field(default_factory=asyncio.Event)
+
+    async def strike(self) -> int:
+        """Hang if that is the fault, then give the HTTP status to fail with."""
+        if self.kind == "hang":
+            await self.over.wait()
+        return self.status or {"hang": 503, "throttle": 429}.get(self.kind, 500)
+
+
+class Faults:
+    """Workers read `flags` from shared memory, so Kubernetes calls pay nothing for no fault."""
+
+    def __init__(self, tasks: Tasks, flags: mmap.mmap) -> None:
+        self._tasks, self._flags = tasks, flags
+        self._active: dict[str, Fault] = {}
+        self._writes_left = 0
+
+    def on(self, service: str) -> Fault | None:
+        return self._active.get(service)
+
+    def set(self, service: str, kind: str, seconds: float, status: int | None) -> None:
+        kinds = ["hang", "throttle", "fail", *(["reset"] if service == "kubernetes" else [])]
+        if kind not in kinds:
+            raise SandboxError(f'unknown fault "{kind}" for {service}; use {", ".join(kinds)}')
+        self._end(service, self.on(service))
+        fault = self._active[service] = Fault(kind, status)
+        self._flags[DIVERT] = "kubernetes" in self._active
+        self._tasks.later(seconds, lambda: self._end(service, fault))
+
+    def clear(self) -> None:
+        for service, fault in list(self._active.items()):
+            self._end(service, fault)
+        self.kill_at_write(0)
+
+    def kill_at_write(self, count: int) -> None:
+        self._writes_left = count
+        self._flags[COUNT_WRITES] = count > 0
+
+    def wrote(self, function: str, kill: Callable[[], None]) -> None:
+        if self._writes_left > 0 and function != "NotifierFunction":
+            self.kill_at_write(self._writes_left - 1)
+            if not self._writes_left:
+                kill()
+
+    def _end(self, service: str, fault: Fault | None) -> None:
+        if fault and self.on(service) is fault:
+            del self._active[service]
+            self._flags[DIVERT] = "kubernetes" in self._active
+            fault.over.set()

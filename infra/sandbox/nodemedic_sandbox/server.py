@@ -1,0 +1,86 @@
+"""The daemon's HTTP routes: AWS, Slack, the token webhook, pods' logs and the commands."""
+
+import inspect
+import json
+import logging
+import socket
+import ssl
+
+from aiohttp import web
+
+from nodemedic_sandbox.commands import Commands
+from nodemedic_sandbox.errors import SandboxError
+from nodemedic_sandbox.home import Home
+
+_REASONS = {401: "Unauthorized", 403: "Forbidden", 429: "TooManyRequests"}
+
+
+class Server:
+    def __init__(self, commands: Commands, secret: str) -> None:
+        self._commands, self._secret = commands, secret
+
+    async def listen(self, home: Home, main: socket.socket, kubelet: socket.socket) -> None:
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        tls.load_cert_chain(home / "server.crt", home / "server.key")
+        app = web.Application(client_max_size=2**26)
+        app.add_routes(
+            [
+                web.post(f"/{self._secret}/token-review", self._review_token),
+                web.post(f"/{self._secret}/{{command}}", self._command),
+                web.post("/wrote/{access_key}", self._wrote),
+                web.route("*", "/faulty", self._faulty_kubernetes),
+                web.get("/containerLogs/{namespace}/{pod}/{container}", self._pod_log),
+                web.route("*", "/api/{method}", self._slack),
+                web.post("/services/{path:.*}", self._slack),
+                web.route("*", "/{path:.*}", self._aws),
+            ]
+        )
+        runner = web.AppRunner(app, access_log=None)
+        await runner.setup()
+        await web.SockSite(runner, main, backlog=2048).start()
+        await web.SockSite(runner, kubelet, ssl_context=tls).start()
+
+    async def _command(self, request: web.Request) -> web.Response:
+        try:
+            result = getattr(self._commands, request.match_info["command"])(**await request.json())
+            reply = {"result": await result if inspect.isawaitable(result) else result}
+        except SandboxError as error:
+            status = getattr(error, "status", None)
+            reply = {"error": str(error), "kind": type(error).__name__, "status": status}
+        except Exception as error:
+            logging.exception("a command failed")
+            reply = {"error": f"the sandbox failed with {error!r}; see daemon.log"}
+        return web.json_response(text=json.dumps(reply, default=vars))
+
+    async def _aws(self, request: web.Request) -> web.Response:
+        return await self._commands.simulation.gateway.serve(request)
+
+    async def _slack(self, request: web.Request) -> web.Response:
+        simulation = self._commands.simulation
+        return await simulation.slack.serve(request, simulation.faults.on("slack"))
+
+    async def _review_token(self, request: web.Request) -> web.Response:
+        review = await request.json()
+        status = self._commands.simulation.review_token(review.pop("spec")["token"])
+        return web.json_response(review | {"status": status})
+
+    async def _wrote(self, request: web.Request) -> web.Response:
+        simulation = self._commands.simulation
+        if worker := simulation.functions.by_access_key.get(request.match_info["access_key"]):
+            simulation.faults.wrote(worker.function.logical_id, worker.kill)
+        return web.Response()
+
+    async def _faulty_kubernetes(self, request: web.Request) -> web.Response:
+        fault = self._commands.simulation.faults.on("kubernetes")
+        code = await fault.strike() if fault else 503
+        if fault and fault.kind == "reset" and request.transport:
+            request.transport.abort()
+        status = {"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": code}
+        status |= {"reason": _REASONS.get(code, "InternalError"), "message": "a sandbox fault"}
+        headers = {"Connection": "close"} | ({"Retry-After": "1"} if code == 429 else {})
+        return web.json_response(status, status=code, headers=headers)
+
+    async def _pod_log(self, request: web.Request) -> web.Response:
+        pod = "{namespace}/{pod}".format(**request.match_info)
+        lines = self._commands.simulation.kubelets.logs.get(pod, "").splitlines(keepends=True)
+        return web.Response(text="".join(lines[-int(request.query.get("tailLines", 0)) :]))

@@ -1,0 +1,192 @@
+"""Everything that is simulated, wired together. A reset throws one away and makes another."""
+
+import json
+import logging
+import mmap
+from dataclasses import dataclass
+from pathlib import Path
+
+from nodemedic_sandbox import slack
+from nodemedic_sandbox.account import CLUSTER, Json
+from nodemedic_sandbox.aws.autoscaling import AutoScaling
+from nodemedic_sandbox.aws.cloudwatch import CloudWatch
+from nodemedic_sandbox.aws.dynamodb import DynamoDb
+from nodemedic_sandbox.aws.ec2 import Ec2
+from nodemedic_sandbox.aws.eks import Eks
+from nodemedic_sandbox.aws.elbv2 import LoadBalancing
+from nodemedic_sandbox.aws.fleet import Fleet
+from nodemedic_sandbox.aws.gateway import Gateway
+from nodemedic_sandbox.aws.hooks import Hooks
+from nodemedic_sandbox.aws.machines import Machines
+from nodemedic_sandbox.aws.settings import SLACK_SECRET, Quotas, Secrets, Sts
+from nodemedic_sandbox.aws.sns import Sns
+from nodemedic_sandbox.aws.sqs import Sqs
+from nodemedic_sandbox.aws.ssm import Ssm
+from nodemedic_sandbox.cluster.control_plane import ControlPlane
+from nodemedic_sandbox.cluster.iam_token import BadTokenError, signer_of
+from nodemedic_sandbox.cluster.kubelets import Kubelets
+from nodemedic_sandbox.cluster.nodes import Nodes
+from nodemedic_sandbox.disks import Disks
+from nodemedic_sandbox.errors import SandboxError
+from nodemedic_sandbox.faults import Faults
+from nodemedic_sandbox.home import Home, shipped
+from nodemedic_sandbox.specs import Deployment
+from nodemedic_sandbox.stack.functions import Functions
+from nodemedic_sandbox.stack.resources import Function, read_functions
+from nodemedic_sandbox.stack.template import Template
+from nodemedic_sandbox.stack.triggers import Bus, Poller, keep_schedule
+from nodemedic_sandbox.stack.workers import Runtime
+from nodemedic_sandbox.tasks import Tasks
+
+
+@dataclass(frozen=True)
+class Fixtures:
+    """What lasts as long as the daemon does."""
+
+    home: Home
+    plane: ControlPlane
+    runtime: Runtime
+    template: Path
+    endpoint: str
+    kubelet_port: int
+    flags: mmap.mmap
+
+
+class Simulation:
+    def __init__(self, fixtures: Fixtures) -> None:
+        self._fixtures, plane = fixtures, fixtures.plane
+        self._tasks = tasks = Tasks()
+        self._schedules = Tasks()
+        self._access_entries: list[Json] = []
+        self.identity_mapped = True
+        self.deployment = Deployment()
+        self.resources: dict[str, str] = {}
+        self.faults = Faults(tasks, fixtures.flags)
+        self.slack = slack.Slack()
+        self.kubelets = Kubelets(plane.api, tasks, fixtures.kubelet_port)
+        self.nodes = Nodes(plane.api, tasks, self.kubelets)
+        self.sqs = Sqs(fixtures.endpoint)
+        self.functions = Functions(fixtures.runtime, tasks, self.sqs)
+        self.bus, self.sns = Bus(self.functions), Sns(self.sqs, self.functions)
+        self.machines = Machines(tasks, self.bus, self.nodes)
+        self.hooks = Hooks(self.bus, self.sqs, self.sns)
+        self.fleet = Fleet(tasks, self.bus, self.machines, self.hooks)
+        self.cloudwatch, self.dynamodb = CloudWatch(), DynamoDb()
+        self.secrets, self.quotas = Secrets(), Quotas()
+        self.disks = Disks(tasks, self.bus, self.cloudwatch)
+        self.kubelets.on_replaced.append(self.disks.daemon_replaced)
+        self.ssm = Ssm(tasks, self.machines, self.disks.clean_host)
+        services = {
+            "autoscaling": AutoScaling(self.fleet, self.hooks),
+            "cloudwatch": self.cloudwatch,
+            "dynamodb": self.dynamodb,
+            "ec2": Ec2(self.machines, self.fleet),
+            "eks": Eks(tasks, self.fleet, plane.url, plane.authority),
+            "elbv2": LoadBalancing(self.fleet),
+            "events": self.bus,
+            "lambda": self.functions,
+            "secretsmanager": self.secrets,
+            "service-quotas": self.quotas,
+            "sns": self.sns,
+            "sqs": self.sqs,
+            "ssm": self.ssm,
+            "sts": Sts(),
+        }
+        self.gateway = Gateway(services, self.functions, self.faults)
+
+    async def deploy(self, deployment: Deployment) -> None:
+        """Create or update the stack. Tables, queues and what they hold are kept."""
+        fixtures, policy = self._fixtures, deployment.policy
+        parameters = self._parameters(deployment)
+        template = Template(fixtures.template.read_text(), parameters, fixtures.endpoint)
+        functions = read_functions(template)
+        packed = shipped("infra/policy.yaml").read_text() if policy is None else policy
+        fixtures.runtime.pack(packed, is_custom=bool(policy))
+        await fixtures.runtime.preload(list(functions.values()))
+        await self._schedules.close()
+        self.deployment, self.resources = deployment, template.references()
+        self._create_resources(template)
+        self._wire(functions)
+
+    async def close(self) -> None:
+        self.faults.clear()
+        for queue in self.sqs.queues.values():
+            queue.consumer = None
+        await self._schedules.close()
+        await self._tasks.close()
+        for worker in self.functions.workers:
+            worker.kill()
+
+    def review_token(self, token: str) -> Json:
+        """The status of a TokenReview."""
+        try:
+            access_key, session_token = signer_of(token)
+            worker = self.functions.by_access_key.get(access_key)
+            if not worker or worker.session_token != session_token:
+                raise BadTokenError("it was not signed with a function's credentials")
+            for entry in self._access_entries if self.identity_mapped else []:
+                if entry["PrincipalArn"] == worker.function.role.arn:
+                    user = {
+                        "username": entry.get("Username", entry["PrincipalArn"]),
+                        "groups": entry.get("KubernetesGroups", []),
+                        "extra": {"function": [worker.function.logical_id]},
+                    }
+                    return {"authenticated": True, "user": user}
+            raise BadTokenError(f"{worker.function.role.name} has no access entry")
+        except BadTokenError as error:
+            logging.warning("refused a Kubernetes token: %s", error)
+            return {"authenticated": False}
+
+    def _parameters(self, deployment: Deployment) -> dict[str, str]:
+        plane, endpoint = self._fixtures.plane, self._fixtures.endpoint
+        secrets = {
+            "token": {
+                "token": slack.TOKEN,
+                "channel": slack.CHANNEL,
+                "api_url": f"{endpoint}/api/",
+            },
+            "webhook": {"webhook_url": endpoint + slack.WEBHOOK_PATH},
+            "off": {},
+        }
+        if deployment.slack not in secrets:
+            raise SandboxError("slack must be token, webhook or off")
+        self.secrets.slack = json.dumps(secret := secrets[deployment.slack])
+        parameters = {"ClusterName": CLUSTER, "SlackSecretArn": SLACK_SECRET if secret else ""}
+        parameters |= deployment.parameters
+        if parameters.get("ClusterEndpoint") == CLUSTER:
+            own = {"ClusterCa": plane.authority, "ClusterId": CLUSTER}
+            return own | parameters | {"ClusterEndpoint": plane.url}
+        if parameters.get("ClusterEndpoint", "") not in ("", plane.url):
+            raise SandboxError(
+                f"the sandbox reaches no other cluster; use ClusterEndpoint={CLUSTER}"
+            )
+        return parameters
+
+    def _create_resources(self, template: Template) -> None:
+        for name, properties in template.of_type("AWS::DynamoDB::Table").items():
+            self.dynamodb.ensure_table(template.name(name), properties)
+        for name, properties in template.of_type("AWS::SQS::Queue").items():
+            self.sqs.ensure_queue(template.name(name), properties)
+        for name, properties in template.of_type("AWS::SSM::Document").items():
+            self.ssm.documents[template.name(name)] = properties["Content"]
+        for name, properties in template.of_type("AWS::CloudWatch::Alarm").items():
+            self.cloudwatch.put_metric_alarm(properties | {"AlarmName": template.name(name)})
+        self.sns.topics |= set(map(template.arn, template.of_type("AWS::SNS::Topic")))
+        self._access_entries = list(template.of_type("AWS::EKS::AccessEntry").values())
+        if not self._access_entries:
+            # On kops the user maps the role by hand, as the stack's RoleArn output tells them to.
+            role = template.section("Outputs").get("RoleArn", {}).get("Value")
+            identity = {"Username": "nodemedic", "KubernetesGroups": ["nodemedic"]}
+            self._access_entries = [{"PrincipalArn": role, **identity}]
+
+    def _wire(self, functions: dict[str, Function]) -> None:
+        self.functions.retire_workers()
+        self.functions.deployed = functions
+        self._schedules = Tasks()
+        for function in functions.values():
+            for trigger in function.queues:
+                queue = self.sqs.find(trigger.arn)
+                queue.consumer = Poller(self._tasks, self.functions, function, trigger).wake
+                queue.changed()
+            for schedule in function.schedules if self.deployment.schedules else []:
+                self._schedules.spawn(keep_schedule(self.functions, function, schedule))

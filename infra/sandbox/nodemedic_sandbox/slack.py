@@ -1,0 +1,145 @@
+"""One Slack channel, with the Web API's and the incoming webhook's limits and errors."""
+
+import json
+import math
+import time
+
+from aiohttp import web
+
+from nodemedic_sandbox.account import Json
+from nodemedic_sandbox.faults import Fault
+
+TOKEN = "xoxb-sandbox-dummy-token"
+CHANNEL, CHANNEL_ID = "#ops", "C0SANDBOX"
+WEBHOOK_PATH = "/services/T0SANDBOX/B0SANDBOX/dummy-webhook"
+
+
+class RefusalError(Exception):
+    """Carries Slack's error code."""
+
+
+class RateLimitError(Exception):
+    def __init__(self, seconds: int) -> None:
+        self.seconds = seconds
+
+
+class _Allowance:
+    def __init__(self, per_second: float, burst: int) -> None:
+        self._rate, self._burst = per_second, burst
+        self._left, self._at = float(burst), time.monotonic()
+
+    def spend(self) -> None:
+        now = time.monotonic()
+        self._left, self._at = min(self._burst, self._left + (now - self._at) * self._rate), now
+        if self._left < 1:
+            raise RateLimitError(math.ceil((1 - self._left) / self._rate))
+        self._left -= 1
+
+
+def _fits(text: Json | None, limit: int) -> bool:
+    return isinstance(text, dict) and 0 < len(text.get("text", "")) <= limit
+
+
+def _is_valid(block: Json) -> bool:
+    elements, fields = block.get("elements", []), block.get("fields", [])
+    if len(block.get("block_id", "")) > 255:
+        return False
+    match block.get("type"):
+        case "header":
+            return _fits(block.get("text"), 150) and block["text"].get("type") == "plain_text"
+        case "section":
+            text_fits = _fits(block["text"], 3000) if "text" in block else bool(fields)
+            return text_fits and len(fields) <= 10 and all(_fits(one, 2000) for one in fields)
+        case "context":
+            texts = [one for one in elements if one.get("type") != "image"]
+            return 0 < len(elements) <= 10 and all(_fits(one, 3000) for one in texts)
+        case "actions":
+            buttons = [one for one in elements if one.get("type") == "button"]
+            return 0 < len(elements) <= 25 and all(
+                _fits(one.get("text"), 75) and len(one.get("value", "")) <= 2000 for one in buttons
+            )
+        case other:
+            return other in ("divider", "image", "rich_text", "markdown", "table")
+
+
+def _content(request: Json) -> Json:
+    text, blocks = request.get("text") or "", request.get("blocks") or []
+    blocks = json.loads(blocks) if isinstance(blocks, str) else blocks
+    if not (text or blocks or request.get("attachments")):
+        raise RefusalError("no_text")
+    if len(blocks) > 50 or not all(map(_is_valid, blocks)):
+        raise RefusalError("invalid_blocks")
+    extras: Json = {
+        key: request[key] for key in ("attachments", "reply_broadcast") if key in request
+    }
+    return {"text": text[:40_000], "blocks": blocks, **extras}
+
+
+class Slack:
+    def __init__(self) -> None:
+        self.messages: list[Json] = []
+        self._by_ts: dict[str, Json] = {}
+        self._posts = _Allowance(per_second=1, burst=5)
+        self._updates = _Allowance(per_second=50 / 60, burst=20)
+
+    def post(self, request: Json) -> Json:
+        content = _content(request)
+        parent = self._by_ts.get(request.get("thread_ts") or "")
+        self._posts.spend()
+        message = {**content, "ts": f"{time.time():.6f}", "edits": 0, "replies": []}
+        (parent["replies"] if parent else self.messages).append(message)
+        self._by_ts[message["ts"]] = message
+        return {"channel": CHANNEL_ID, "ts": message["ts"]}
+
+    def update(self, request: Json) -> Json:
+        content = _content(request)
+        if not (message := self._by_ts.get(request.get("ts", ""))):
+            raise RefusalError("message_not_found")
+        if len(content["text"]) > 4000:
+            raise RefusalError("msg_too_long")
+        self._updates.spend()
+        message.update(content, edits=message["edits"] + 1)
+        return {"channel": CHANNEL_ID, "ts": message["ts"]}
+
+    def call(self, method: str, token: str, request: Json) -> Json:
+        if token != TOKEN:
+            raise RefusalError("invalid_auth")
+        if method == "auth.test":
+            return {"team": "sandbox", "user": "nodemedic", "user_id": "U0SANDBOX"}
+        if method == "chat.postMessage" and request.get("channel") in (CHANNEL, "ops", CHANNEL_ID):
+            return self.post(request)
+        if method == "chat.update" and request.get("channel") == CHANNEL_ID:
+            return self.update(request)
+        known = method in ("chat.postMessage", "chat.update")
+        raise RefusalError("channel_not_found" if known else "unknown_method")
+
+    async def serve(self, request: web.Request, fault: Fault | None) -> web.Response:
+        webhook = not request.path.startswith("/api/")
+        try:
+            is_json = request.content_type == "application/json"
+            body = await request.json() if is_json else dict(await request.post())
+            if fault and fault.kind == "throttle":
+                raise RateLimitError(1)
+            if fault and (fault.kind == "hang" or fault.status):
+                return web.Response(status=await fault.strike(), text="service_unavailable")
+            if fault:
+                raise RefusalError("channel_is_archived" if webhook else "internal_error")
+            if not webhook:
+                token = request.headers.get("Authorization", "").removeprefix("Bearer ")
+                answer = self.call(request.path.removeprefix("/api/"), token, body)
+                return web.json_response({"ok": True, **answer})
+            if request.path != WEBHOOK_PATH:
+                return web.Response(status=404, text="no_service")
+            self.post(body)
+            return web.Response(text="ok")
+        except RateLimitError as limit:
+            wait = {"Retry-After": str(limit.seconds)}
+            if webhook:
+                return web.Response(status=429, text="rate_limited", headers=wait)
+            limited = {"ok": False, "error": "ratelimited"}
+            return web.json_response(limited, status=429, headers=wait)
+        except (RefusalError, json.JSONDecodeError) as refusal:
+            code = str(refusal) if isinstance(refusal, RefusalError) else "invalid_payload"
+            if webhook:
+                return web.Response(status=400, text=code)
+            return web.json_response({"ok": False, "error": code})

@@ -1,0 +1,49 @@
+"""What a caller asks the sandbox for. Shared by the client and the daemon, and cheap to import."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+class SandboxNode(NamedTuple):
+    name: str
+    instance_id: str
+
+
+@dataclass
+class GroupSpec:
+    """A node group. Its first instances neither wait for `boot_time` nor meet `launch_error`."""
+
+    name: str
+    type: str = "m5.xlarge"
+    size: int = 1
+    min: int = 0
+    max: int | None = None
+    spot: bool = False
+    managed: bool = False
+    labels: Mapping[str, str] = field(default_factory=dict)
+    # Each is key=value:Effect.
+    taints: Sequence[str] = ()
+    tags: Mapping[str, str] = field(default_factory=dict)
+    boot_time: float = 0
+    gpu_after: float = 0
+    launch_error: str | None = None
+    node_names: str = "fqdn"
+    hook: bool = True
+    hook_timeout: int = 300
+    capacity_rebalance: bool = False
+    cluster: str = "sandbox"
+    zones: Sequence[str] = ("us-east-1a",)
+    join: bool = True
+    warm_pool: bool = False
+    target_group_delay: float | None = None
+    capacity_reservation: str | None = None
+
+
+@dataclass
+class Deployment:
+    # None means the shipped infra/policy.yaml.
+    policy: str | None = None
+    parameters: Mapping[str, str] = field(default_factory=dict)
+    slack: str = "token"
+    schedules: bool = True

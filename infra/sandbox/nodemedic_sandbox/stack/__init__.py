@@ -1,0 +1,1 @@
+"""The stack as template.yaml describes it: its roles, triggers and functions."""

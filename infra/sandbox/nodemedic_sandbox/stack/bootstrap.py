@@ -1,0 +1,156 @@
+"""What runs in a worker process in place of Lambda's runtime.
+
+It is run by path and needs only the standard library, so that a built artifact can be tried
+with nothing else importable. `parent` preloads the handlers and forks a worker for each socket
+that it is sent; `worker` is one brand-new interpreter. Both speak lines of JSON.
+"""
+
+import contextlib
+import gc
+import importlib
+import json
+import mmap
+import os
+import resource
+import signal
+import socket
+import sys
+import time
+import traceback
+from typing import Any
+
+# Offsets of the flags that the daemon shares with every worker.
+DIVERT, COUNT_WRITES = 0, 1
+
+
+class Context:
+    def __init__(self, request: dict[str, Any]) -> None:
+        self.function_name = os.environ["AWS_LAMBDA_FUNCTION_NAME"]
+        self.function_version = "$LATEST"
+        self.memory_limit_in_mb = os.environ["AWS_LAMBDA_FUNCTION_MEMORY_SIZE"]
+        self.log_group_name = os.environ["AWS_LAMBDA_LOG_GROUP_NAME"]
+        self.log_stream_name = os.environ["AWS_LAMBDA_LOG_STREAM_NAME"]
+        self.invoked_function_arn = request["arn"]
+        self.aws_request_id = request["id"]
+        self.identity = self.client_context = self.tenant_id = None
+        self._deadline: float = request["deadline"]
+
+    def get_remaining_time_in_millis(self) -> int:
+        return max(0, int((self._deadline - time.time()) * 1000))
+
+
+def _intercept_kubernetes(flags_file: str, host: str, port: int) -> None:
+    """Let faults reach open connections too. Only the API server is spoken to over TLS."""
+    try:
+        urllib3: Any = importlib.import_module("urllib3")
+    except ImportError:
+        return
+    with open(flags_file, "rb") as file:
+        flags = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    real = urllib3.HTTPSConnectionPool._make_request
+
+    def make_request(pool: Any, connection: Any, method: str, url: str, **options: Any) -> Any:
+        if flags[DIVERT]:
+            plain = urllib3.HTTPConnectionPool(host, port)
+            response = plain._make_request(plain._new_conn(), method, "/faulty", **options)
+            # The connection that was set aside must go back to the pool that it came from.
+            response._pool = pool
+            return response
+        response = real(pool, connection, method, url, **options)
+        if flags[COUNT_WRITES] and method != "GET" and response.status < 300:
+            rehearsal = "dryRun" in url or "accessreviews" in url
+            if not rehearsal:
+                with urllib3.HTTPConnectionPool(host, port) as plain:
+                    plain.request("POST", f"/wrote/{os.environ['AWS_ACCESS_KEY_ID']}")
+        return response
+
+    urllib3.HTTPSConnectionPool._make_request = make_request
+
+
+def _load(name: str) -> Any:
+    module, _, function = name.rpartition(".")
+    return getattr(importlib.import_module(module.replace("/", ".")), function)
+
+
+def _work(channel: socket.socket) -> None:
+    stream = channel.makefile("rw")
+    print(json.dumps({"pid": os.getpid()}), file=stream, flush=True)
+    setup = json.loads(stream.readline())
+    os.environ.clear()
+    os.environ.update(setup["environment"])
+    os.chdir(os.environ["LAMBDA_TASK_ROOT"])
+    _intercept_kubernetes(setup["flags"], setup["host"], setup["port"])
+    spent = 0.0
+    for line in stream:
+        request = json.loads(line)
+        try:
+            result = _load(os.environ["_HANDLER"])(request["event"], Context(request))
+            reply: dict[str, Any] = {"result": json.loads(json.dumps(result))}
+        except Exception as error:  # noqa: BLE001 (Lambda reports whatever a handler raises)
+            traceback.print_exc()
+            reply = {"error": {"errorType": type(error).__name__, "errorMessage": str(error)}}
+        now = time.process_time()
+        reply["cpu_seconds"], reply["peak_rss"], spent = now - spent, _peak_rss(), now
+        print(json.dumps(reply), file=stream, flush=True)
+
+
+def _peak_rss() -> int:
+    # On Linux getrusage counts the daemon that started this interpreter too.
+    with contextlib.suppress(OSError), open("/proc/self/status") as status:
+        return next(int(line.split()[1]) * 1024 for line in status if line.startswith("VmHWM"))
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def _preload_service_models() -> None:
+    """Parsing these is most of what a forked worker would spend on its first clients."""
+    if "botocore.session" not in sys.modules:
+        return
+    reader: Any = sys.modules["botocore.loaders"].JSONFileLoader
+    read, parsed = reader.load_file, {}
+
+    def load_file(self: Any, path: str) -> Any:
+        if path not in parsed:
+            parsed[path] = read(self, path)
+        return parsed[path]
+
+    reader.load_file = load_file
+    session = sys.modules["botocore.session"].Session()
+    for service in ("ec2", "autoscaling", "dynamodb", "sqs", "eks"):
+        session.create_client(service, aws_access_key_id="unused", aws_secret_access_key="unused")
+
+
+def _fork_on_demand(channel: socket.socket, handlers: list[str]) -> None:
+    for handler in handlers:
+        # As on Lambda, a handler that cannot be imported fails its own invocations.
+        with contextlib.suppress(Exception):
+            _load(handler)
+    _preload_service_models()
+    gc.freeze()
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    packages = [sys.modules.get(handler.partition(".")[0]) for handler in handlers]
+    sources = {folder for package in packages for folder in getattr(package, "__path__", [])}
+    channel.sendall(json.dumps(sorted(sources)).encode() + b"\n")
+    while descriptors := socket.recv_fds(channel, 1, 1)[1]:
+        if os.fork() == 0:
+            channel.close()
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            try:
+                _work(socket.socket(fileno=descriptors[0]))
+            finally:
+                os._exit(0)
+        os.close(descriptors[0])
+
+
+def main(role: str, descriptor: str, code: str, *handlers: str) -> None:
+    sys.path.insert(0, code)
+    # Whole lines, so that workers that share the log do not cut into each other's.
+    sys.stdout = sys.stderr = open(1, "w", buffering=1, encoding="utf-8")  # noqa: SIM115
+    channel = socket.socket(fileno=int(descriptor))
+    if role == "parent":
+        _fork_on_demand(channel, list(handlers))
+    else:
+        _work(channel)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

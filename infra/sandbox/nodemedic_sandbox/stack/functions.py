@@ -1,0 +1,171 @@
+"""Lambda: one invocation at a time in each worker, with time-outs, retries and loop detection."""
+
+import asyncio
+import contextlib
+import json
+import time
+from dataclasses import dataclass
+
+from nodemedic_sandbox.account import Json, new_id
+from nodemedic_sandbox.aws.service import CHAIN, AwsError, Service, operation
+from nodemedic_sandbox.aws.sqs import Sqs
+from nodemedic_sandbox.errors import SandboxError
+from nodemedic_sandbox.stack.iam import Access
+from nodemedic_sandbox.stack.resources import Function
+from nodemedic_sandbox.stack.workers import Runtime, Worker
+from nodemedic_sandbox.tasks import Tasks
+
+_RETRY_DELAYS = (60, 120)
+_LONGEST_CHAIN = 16
+
+
+@dataclass
+class Invocation:
+    function: str
+    start: float
+    end: float | None = None
+    cold: bool = False
+    error: str | None = None
+    result: object = None
+    cpu_seconds: float = 0
+    peak_rss: int = 0
+
+
+class Functions(Service):
+    prefix = "lambda"
+
+    def __init__(self, runtime: Runtime, tasks: Tasks, sqs: Sqs) -> None:
+        self._runtime, self._tasks, self._sqs = runtime, tasks, sqs
+        self.deployed: dict[str, Function] = {}
+        self.invocations: list[Invocation] = []
+        self.workers: list[Worker] = []
+        self.by_access_key: dict[str, Worker] = {}
+
+    def find(self, name: str) -> Function:
+        for function in self.deployed.values():
+            if name in (function.logical_id, function.name, function.arn):
+                return function
+        raise AwsError("ResourceNotFoundException", f"Function not found: {name}", 404)
+
+    def retire_workers(self) -> None:
+        """As after an update: what runs may finish, and nothing new reaches an old worker."""
+        for worker in self.workers:
+            worker.retired = True
+            if not worker.busy:
+                worker.kill()
+
+    def start(
+        self, function: Function, event: object, chain: int = 0, fresh_interpreter: bool = False
+    ) -> asyncio.Task[Invocation]:
+        record = Invocation(function.logical_id, time.time())
+        self.invocations.append(record)
+        return self._tasks.spawn(self._run(function, event, chain, fresh_interpreter, record))
+
+    def start_async(
+        self, function: Function, event: object, chain: int = 0, attempt: int = 0
+    ) -> None:
+        def finished(task: asyncio.Task[Invocation]) -> None:
+            if task.cancelled() or not (error := task.result().error):
+                return
+            if attempt < function.retries and not _is_loop(function, chain):
+                self._tasks.later(_RETRY_DELAYS[attempt], retry)
+            elif function.dead_letters:
+                details = {"RequestID": new_id(), "ErrorCode": "200", "ErrorMessage": error}
+                attributes = {
+                    name: {"DataType": "String", "StringValue": value}
+                    for name, value in details.items()
+                }
+                self._sqs.find(function.dead_letters).add(json.dumps(event), attributes)
+
+        def retry() -> None:
+            self.start_async(self.deployed[function.logical_id], event, chain, attempt + 1)
+
+        self.start(function, event, chain).add_done_callback(finished)
+
+    async def warm(self, function: Function, count: int, event: object) -> None:
+        async def check_out() -> Worker:
+            return self._idle(function) or await self._spawn(function, fresh_interpreter=False)
+
+        workers = await asyncio.gather(*(check_out() for _ in range(count)))
+        records = [Invocation(function.logical_id, time.time()) for _ in workers]
+        await asyncio.gather(*map(self._hand_over, workers, [event] * count, records))
+        if lost := [record.error for record in records if not record.peak_rss]:
+            raise SandboxError(f"a worker of {function.logical_id} did not survive: {lost[0]}")
+
+    def access(self, action: str, request: Json) -> list[Access]:
+        return [Access("lambda:InvokeFunction", self.find(request["FunctionName"]).arn)]
+
+    @operation
+    async def invoke(self, request: Json) -> Json:
+        function = self.find(request["FunctionName"])
+        try:
+            event = json.loads(request.get("Payload") or "{}")
+        except ValueError as error:
+            message = f"Could not parse request body into json: {error}"
+            raise AwsError("InvalidRequestContentException", message) from error
+        if request.get("InvocationType") == "Event":
+            self.start_async(function, event, CHAIN.get())
+            return {"StatusCode": 202}
+        record = await self.start(function, event, CHAIN.get())
+        if not record.error:
+            return {"StatusCode": 200, "Payload": json.dumps(record.result)}
+        kind, _, message = record.error.partition(": ")
+        payload = json.dumps({"errorType": kind, "errorMessage": message})
+        return {"StatusCode": 200, "FunctionError": "Unhandled", "Payload": payload}
+
+    async def _run(
+        self, function: Function, event: object, chain: int, fresh: bool, record: Invocation
+    ) -> Invocation:
+        try:
+            if _is_loop(function, chain):
+                record.error = "RecursiveInvocationException: Lambda stopped a recursive loop"
+            else:
+                worker = (not fresh and self._idle(function)) or await self._spawn(function, fresh)
+                worker.chain = chain + 1
+                await self._hand_over(worker, event, record)
+        except (OSError, ValueError) as error:
+            record.error = f"Runtime.ExitError: the worker did not start ({error})"
+        record.end = time.time()
+        return record
+
+    def _idle(self, function: Function) -> Worker | None:
+        self.workers = [worker for worker in self.workers if worker.alive]
+        for worker in self.workers:
+            if worker.function is function and not worker.busy:
+                worker.busy = True
+                return worker
+        return None
+
+    async def _spawn(self, function: Function, fresh_interpreter: bool) -> Worker:
+        worker = await self._runtime.spawn(function, fresh_interpreter)
+        worker.busy = True
+        self.workers.append(worker)
+        self.by_access_key[worker.access_key] = worker
+        return worker
+
+    async def _hand_over(self, worker: Worker, event: object, record: Invocation) -> None:
+        function = worker.function
+        record.cold, worker.used = not worker.used, True
+        deadline = time.time() + function.timeout
+        worker.send({"event": event, "id": new_id(), "arn": function.arn, "deadline": deadline})
+        line, cause = b"", "Runtime.ExitError: the worker was killed"
+        try:
+            with contextlib.suppress(ConnectionError):
+                line = await asyncio.wait_for(worker.reader.readline(), function.timeout)
+        except TimeoutError:
+            cause = f"Sandbox.Timedout: Task timed out after {function.timeout:.2f} seconds"
+        if line.endswith(b"\n"):
+            reply = json.loads(line)
+            record.result, record.cpu_seconds = reply.get("result"), reply["cpu_seconds"]
+            record.peak_rss = reply["peak_rss"]
+            if error := reply.get("error"):
+                record.error = f"{error['errorType']}: {error['errorMessage']}"
+        else:
+            record.error, worker.retired = cause, True
+        worker.busy = False
+        if worker.retired:
+            worker.kill()
+
+
+def _is_loop(function: Function, chain: int) -> bool:
+    return chain >= _LONGEST_CHAIN and not function.may_loop

@@ -1,0 +1,143 @@
+"""What starts a function: the event bus, its queues and its schedules."""
+
+import asyncio
+import json
+import time
+
+from nodemedic_sandbox.account import ACCOUNT, REGION, Json, arn, new_id, timestamp
+from nodemedic_sandbox.aws.queue import Message, Queue
+from nodemedic_sandbox.aws.service import Service, operation
+from nodemedic_sandbox.stack import patterns
+from nodemedic_sandbox.stack.functions import Functions, Invocation
+from nodemedic_sandbox.stack.iam import Access
+from nodemedic_sandbox.stack.resources import Function, QueueTrigger, Schedule
+from nodemedic_sandbox.tasks import Tasks
+
+
+def envelope(
+    source: str, kind: str, resources: list[str], detail: Json, at: float | None = None
+) -> Json:
+    return {
+        "version": "0",
+        "id": new_id(),
+        "detail-type": kind,
+        "source": source,
+        "account": ACCOUNT,
+        "time": timestamp(at),
+        "region": REGION,
+        "resources": resources,
+        "detail": detail,
+    }
+
+
+def scheduled_event(function: Function, schedule: Schedule | None) -> Json:
+    if schedule and schedule.payload is not None:
+        return schedule.payload
+    return envelope("aws.events", "Scheduled Event", [arn("events", f"rule/{function.name}")], {})
+
+
+class Bus(Service):
+    prefix = "events"
+
+    def __init__(self, functions: Functions) -> None:
+        self._functions = functions
+        self.dropping = False
+
+    def route(self, event: Json) -> list[str]:
+        """Start every function that has a rule for the event, and name them."""
+        targets = [
+            function
+            for function in self._functions.deployed.values()
+            for rule in function.rules
+            if patterns.matches(rule, event)
+        ]
+        for function in targets:
+            self._functions.start_async(function, event)
+        return [function.logical_id for function in targets]
+
+    def emit(
+        self, source: str, kind: str, resources: list[str], detail: Json, at: float | None = None
+    ) -> None:
+        """An event from the simulated AWS itself."""
+        if not self.dropping:
+            self.route(envelope(source, kind, resources, detail, at))
+
+    def access(self, action: str, request: Json) -> list[Access]:
+        return [
+            Access(
+                action,
+                arn("events", f"event-bus/{entry.get('EventBusName', 'default')}"),
+                {"events:source": entry.get("Source", "")},
+            )
+            for entry in request["Entries"]
+        ]
+
+    @operation
+    def put_events(self, request: Json) -> Json:
+        results = [self._put(entry) for entry in request["Entries"]]
+        return {"Entries": results, "FailedEntryCount": sum("ErrorCode" in one for one in results)}
+
+    def _put(self, entry: Json) -> Json:
+        try:
+            source, kind, detail = entry["Source"], entry["DetailType"], json.loads(entry["Detail"])
+        except (KeyError, ValueError):
+            return {"ErrorCode": "MalformedDetail", "ErrorMessage": "Detail is malformed."}
+        if source.startswith("aws."):
+            refusal = "Not authorized for the source."
+            return {"ErrorCode": "NotAuthorizedForSourceException", "ErrorMessage": refusal}
+        event = envelope(source, kind, entry.get("Resources", []), detail, entry.get("Time"))
+        self.route(event)
+        return {"EventId": event["id"]}
+
+
+class Poller:
+    """An event source mapping. The queue wakes it, so that it never really polls."""
+
+    def __init__(
+        self, tasks: Tasks, functions: Functions, function: Function, trigger: QueueTrigger
+    ) -> None:
+        self._tasks, self._functions = tasks, functions
+        self._function, self._trigger = function, trigger
+        self._running = 0
+        self._timer: asyncio.TimerHandle | None = None
+
+    def wake(self, queue: Queue) -> None:
+        if self._timer:
+            self._timer.cancel()
+        if queue.consumer != self.wake:
+            return
+        while self._running < self._trigger.concurrency:
+            if not (batch := queue.receive(self._trigger.batch_size)):
+                break
+            self._deliver(queue, batch)
+        if due := queue.next_due():
+            self._timer = self._tasks.later(due - time.time(), lambda: self.wake(queue))
+
+    def _deliver(self, queue: Queue, batch: list[Message]) -> None:
+        def finished(task: asyncio.Task[Invocation]) -> None:
+            if task.cancelled():
+                return
+            self._running -= 1
+            for message_id in self._handled(task.result(), {message.id for message in batch}):
+                queue.messages.pop(message_id, None)
+            queue.changed()
+
+        self._running += 1
+        event = {"Records": [message.as_record(queue.arn) for message in batch]}
+        chain = max(message.chain for message in batch)
+        self._functions.start(self._function, event, chain).add_done_callback(finished)
+
+    def _handled(self, invocation: Invocation, sent: set[str]) -> set[str]:
+        if invocation.error:
+            return set()
+        if not self._trigger.reports_failures or not isinstance(invocation.result, dict):
+            return sent
+        reported = invocation.result.get("batchItemFailures") or []
+        failed = {one.get("itemIdentifier") if isinstance(one, dict) else None for one in reported}
+        return sent - failed if failed <= sent else set()
+
+
+async def keep_schedule(functions: Functions, function: Function, schedule: Schedule) -> None:
+    while True:
+        await asyncio.sleep(schedule.seconds)
+        functions.start_async(function, scheduled_event(function, schedule))

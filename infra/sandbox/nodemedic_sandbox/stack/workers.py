@@ -1,0 +1,172 @@
+"""Worker processes: forked from a preloaded parent, or started cold."""
+
+import asyncio
+import contextlib
+import json
+import os
+import secrets
+import signal
+import socket
+import subprocess
+import sys
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from nodemedic_sandbox.account import HOST, ISOLATION, SECRET_KEY, Json
+from nodemedic_sandbox.errors import SandboxError
+from nodemedic_sandbox.home import Home
+from nodemedic_sandbox.processes import Processes
+from nodemedic_sandbox.stack import bootstrap
+from nodemedic_sandbox.stack.resources import Function
+
+_PAYLOAD_LIMIT = 2**24
+
+
+@dataclass(eq=False)
+class Worker:
+    """Each has credentials of its own, by which the gateway knows who is calling."""
+
+    function: Function
+    reader: asyncio.StreamReader
+    writer: asyncio.StreamWriter
+    pid: int
+    access_key: str = field(default_factory=lambda: f"ASIA{secrets.token_hex(8).upper()}")
+    session_token: str = field(default_factory=lambda: secrets.token_urlsafe(32))
+    chain: int = 0
+    busy: bool = False
+    used: bool = False
+    retired: bool = False
+    killed: bool = False
+
+    @property
+    def alive(self) -> bool:
+        return not self.killed and not self.reader.at_eof()
+
+    def send(self, message: Json) -> None:
+        self.writer.write(json.dumps(message).encode() + b"\n")
+
+    def signal(self, number: signal.Signals) -> None:
+        if self.alive:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self.pid, number)
+
+    def kill(self) -> None:
+        self.signal(signal.SIGKILL)
+        self.killed = True
+        self.writer.close()
+
+
+class Runtime:
+    """Outlives resets, since preloading is the slow part."""
+
+    def __init__(
+        self, home: Home, processes: Processes, port: int, artifact: str | None, python: str | None
+    ) -> None:
+        self._home, self._processes, self._port = home, processes, port
+        self._artifact, self._python = artifact and Path(artifact), python or sys.executable
+        self._root = self._artifact or home / "task"
+        self._parent: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+        self._preloaded: object = None
+        self._preloaded_at = 0.0
+        self._sources: list[str] = []
+        (home / "task").mkdir()
+
+    def pack(self, policy: str, is_custom: bool) -> None:
+        """Put the policy where a build would. An artifact keeps its own unless given another."""
+        task = self._home / "task"
+        (task / "policy.new").write_bytes(policy.encode())
+        (task / "policy.new").replace(task / "policy.yaml")
+        if self._artifact:
+            self._root = task if is_custom else self._artifact
+            for entry in self._artifact.iterdir():
+                if not (task / entry.name).exists():
+                    (task / entry.name).symlink_to(entry)
+
+    async def preload(self, functions: list[Function]) -> None:
+        handlers = sorted({function.handler for function in functions})
+        shared = {
+            name: value
+            for name, value in functions[0].environment.items()
+            if all(other.environment.get(name) == value for other in functions)
+        }
+        # Powertools reads its variables at import; the product reads its own later.
+        wanted = handlers, {name: value for name, value in shared.items() if "POWERTOOLS" in name}
+        if self._parent:
+            process, channel = self._parent
+            if process.poll() is None and wanted == self._preloaded and not self._code_changed():
+                return
+            process.kill()
+            channel.close()
+        self._preloaded, self._preloaded_at = wanted, time.time()
+        channel, theirs = socket.socketpair()
+        with theirs:
+            self._parent = self._start("parent", theirs, handlers, shared), channel
+        channel.setblocking(False)
+        if not (ready := await asyncio.get_running_loop().sock_recv(channel, 65536)):
+            raise SandboxError(f"the workers cannot start; see {self._home / 'workers.log'}")
+        channel.setblocking(True)
+        self._sources = json.loads(ready)
+
+    async def spawn(self, function: Function, fresh_interpreter: bool) -> Worker:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            if fresh_interpreter or not self._parent:
+                self._start("worker", theirs, [], {})
+            else:
+                socket.send_fds(self._parent[1], [b"f"], [theirs.fileno()])
+        reader, writer = await asyncio.open_connection(sock=ours, limit=_PAYLOAD_LIMIT)
+        worker = Worker(function, reader, writer, json.loads(await reader.readline())["pid"])
+        environment = self._environment(function.environment) | {
+            "_HANDLER": function.handler,
+            "AWS_ACCESS_KEY_ID": worker.access_key,
+            "AWS_SECRET_ACCESS_KEY": SECRET_KEY,
+            "AWS_SESSION_TOKEN": worker.session_token,
+            "AWS_LAMBDA_FUNCTION_NAME": function.name,
+            "AWS_LAMBDA_FUNCTION_VERSION": "$LATEST",
+            "AWS_LAMBDA_FUNCTION_MEMORY_SIZE": str(function.memory),
+            "AWS_LAMBDA_LOG_GROUP_NAME": f"/aws/lambda/{function.name}",
+            "AWS_LAMBDA_LOG_STREAM_NAME": f"[$LATEST]{worker.pid}",
+        }
+        flags = str(self._home / "flags")
+        worker.send({"environment": environment, "flags": flags, "host": HOST, "port": self._port})
+        return worker
+
+    def _environment(self, variables: dict[str, str]) -> dict[str, str]:
+        return {
+            "PATH": "/usr/local/bin:/usr/bin:/bin",
+            "LANG": "C.UTF-8",
+            "TZ": "UTC",
+            "HOME": str(self._home / "tmp"),
+            "TMPDIR": str(self._home / "tmp"),
+            "LAMBDA_TASK_ROOT": str(self._root),
+            "AWS_LAMBDA_INITIALIZATION_TYPE": "on-demand",
+            **variables,
+            **ISOLATION,
+            "AWS_ENDPOINT_URL": f"http://{HOST}:{self._port}",
+        }
+
+    def _start(
+        self, role: str, channel: socket.socket, handlers: list[str], variables: dict[str, str]
+    ) -> subprocess.Popen[bytes]:
+        flags = ["-I", "-S", "-B"] if self._artifact else ["-P"]
+        code = self._artifact or self._root
+        inherited = {name: os.environ[name] for name in ("PYTHONPATH",) if name in os.environ}
+        return self._processes.start(
+            [
+                self._python,
+                *flags,
+                bootstrap.__file__,
+                role,
+                str(channel.fileno()),
+                code,
+                *handlers,
+            ],
+            log=self._home / "workers.log",
+            env=self._environment(variables) | inherited,
+            fds=[channel.fileno()],
+        )
+
+    def _code_changed(self) -> bool:
+        files = (file for folder in self._sources for file in Path(folder).rglob("*.py"))
+        return any(file.stat().st_mtime > self._preloaded_at for file in files)
