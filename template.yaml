@@ -127,7 +127,9 @@ Resources:
             # arrives and is kept. nodemedic.drill is the source of `nodemedic drill`.
             Pattern:
               $or:
-                - source: [aws.ec2, nodemedic.drill]
+                - source: [nodemedic.drill]
+                  detail-type: [EC2 Spot Instance Interruption Warning]
+                - source: [aws.ec2]
                   detail-type:
                     - EC2 Spot Instance Interruption Warning
                     - EC2 Instance Rebalance Recommendation

@@ -1,0 +1,41 @@
+"""Time, always aware and in UTC."""
+
+from datetime import UTC, datetime, timedelta
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+def seconds(count: float) -> timedelta:
+    return timedelta(seconds=count)
+
+
+def minutes(count: float) -> timedelta:
+    return timedelta(minutes=count)
+
+
+def since(moment: datetime) -> timedelta:
+    return now() - moment
+
+
+def clock_time(moment: datetime) -> str:
+    """A moment for a message, with the date only where it is not today's."""
+    moment = moment.astimezone(UTC)
+    return moment.strftime(
+        "%H:%M:%S UTC" if moment.date() == now().date() else "%Y-%m-%d %H:%M UTC"
+    )
+
+
+def span(length: timedelta) -> str:
+    """A duration for a message: 0.4s, 12s, 2m5s, 3h, 14d."""
+    total = max(length.total_seconds(), 0)
+    if total < 10:
+        return f"{round(total, 1):g}s"
+    parts: list[str] = []
+    left = round(total)
+    for unit, size in (("d", 86400), ("h", 3600), ("m", 60), ("s", 1)):
+        count, left = divmod(left, size)
+        if count or parts:
+            parts.append(f"{count}{unit}" if count else "")
+    return "".join(parts[:2])

@@ -1,0 +1,166 @@
+"""AWS resources, trimmed to what remedies decide on."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal
+
+from nodemedic.model.cluster import Taint
+
+OUR_HOOK = "nodemedic-drain"
+NTH_TAG = "aws-node-termination-handler/managed"
+_CLUSTER_KEY = "kubernetes.io/cluster/"
+_CLUSTER_VALUES = (
+    "eks:cluster-name",
+    "aws:eks:cluster-name",
+    "eks:eks-cluster-name",
+    "alpha.eksctl.io/cluster-name",
+    "KubernetesCluster",
+)
+_GROUP_NAMES = ("eks:nodegroup-name", "alpha.eksctl.io/nodegroup-name", "kops.k8s.io/instancegroup")
+
+LaunchCause = Literal[
+    "quota",
+    "spot_quota",
+    "no_capacity",
+    "price_too_low",
+    "unsupported_zone",
+    "subnet_full",
+    "other",
+]
+# Auto Scaling reports no error code, only a sentence.
+_LAUNCH_FRAGMENTS: dict[LaunchCause, tuple[str, ...]] = {
+    "spot_quota": ("maxspotinstancecountexceeded", "max spot instance count exceeded"),
+    "quota": ("vcpulimitexceeded", "current vcpu limit", "instance(s) are already running"),
+    "subnet_full": ("insufficientfreeaddressesinsubnet", "not enough free addresses"),
+    "price_too_low": ("spotmaxpricetoolow", "spot request price of"),
+    "unsupported_zone": ("is not supported in your requested availability zone",),
+    "no_capacity": (
+        "insufficientinstancecapacity",
+        "unfulfillablecapacity",
+        "do not have sufficient",
+        "no spot capacity available",
+    ),
+}
+
+
+def launch_cause(message: str) -> LaunchCause:
+    text = " ".join(message.lower().split())
+    found = (cause for cause, parts in _LAUNCH_FRAGMENTS.items() if any(p in text for p in parts))
+    return next(found, "other")
+
+
+def clusters_in(tags: Mapping[str, str]) -> set[str]:
+    """The clusters that these tags name as the owner."""
+    by_key = {key.removeprefix(_CLUSTER_KEY) for key in tags if key.startswith(_CLUSTER_KEY)}
+    return by_key | {tags[key] for key in _CLUSTER_VALUES if key in tags}
+
+
+def _short_name(tags: Mapping[str, str]) -> str | None:
+    return next((tags[key] for key in _GROUP_NAMES if key in tags), None)
+
+
+@dataclass(frozen=True, slots=True)
+class Instance:
+    id: str
+    # EC2's state, or "unknown" when EC2 has no such instance.
+    state: str
+    tags: Mapping[str, str] = field(default_factory=dict)
+    dns_name: str = ""
+    spot: bool = False
+    started_at: datetime | None = None
+
+    @property
+    def asg(self) -> str | None:
+        return self.tags.get("aws:autoscaling:groupName")
+
+    @property
+    def group_name(self) -> str | None:
+        return _short_name(self.tags) or self.asg or self.tags.get("karpenter.sh/nodepool")
+
+    @property
+    def off(self) -> bool:
+        return self.state in ("stopped", "terminated")
+
+    @property
+    def going_or_off(self) -> bool:
+        return self.off or self.state in ("stopping", "shutting-down")
+
+    def started_after(self, moment: datetime) -> bool:
+        return self.started_at is not None and moment < self.started_at
+
+
+@dataclass(frozen=True, slots=True)
+class InstanceType:
+    name: str
+    cpus: int
+    memory: int
+    arch: str
+    gpus: int
+    gpu_memory: int
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    """An Auto Scaling group. Behind an EKS managed node group, its sizes are EKS's to set."""
+
+    asg: str
+    tags: Mapping[str, str]
+    min: int
+    max: int
+    desired: int
+    zones: tuple[str, ...] = ()
+    # Instance id to lifecycle state.
+    members: Mapping[str, str] = field(default_factory=dict)
+    capacity_rebalance: bool = False
+    target_groups: tuple[str, ...] = ()
+    # EKS is in the middle of an update, so the sizes may be about to change.
+    updating: bool = False
+    template: tuple[str, str] | None = None
+    launch_configuration: str | None = None
+    mixed_type: str | None = None
+    mixed_spot: bool = False
+
+    @property
+    def name(self) -> str:
+        return _short_name(self.tags) or self.asg
+
+    @property
+    def managed(self) -> bool:
+        return "eks:nodegroup-name" in self.tags
+
+    @property
+    def control_plane(self) -> bool:
+        return "k8s.io/role/control-plane" in self.tags or "k8s.io/role/master" in self.tags
+
+    def goes_by(self, name: str) -> bool:
+        return name in (self.name, self.asg)
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    """What a group starts, as far as its configuration tells."""
+
+    type: InstanceType | None
+    spot: bool
+    labels: Mapping[str, str]
+    taints: tuple[Taint, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Quota:
+    code: str
+    name: str
+    # In vCPUs; None when Service Quotas would not say.
+    value: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class CleanUp:
+    """How the host clean-up went."""
+
+    finished: bool
+    error: str | None = None
+    freed: int = 0
+    largest: tuple[tuple[int, str], ...] = ()
+    skipped: tuple[str, ...] = ()

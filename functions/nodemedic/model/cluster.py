@@ -1,0 +1,231 @@
+"""Kubernetes objects, trimmed to what remedies decide on."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal, NamedTuple
+
+from nodemedic.model.base import Stored
+
+GPU = "nvidia.com/gpu"
+ZONE = "topology.kubernetes.io/zone"
+INSTANCE_TYPE = "node.kubernetes.io/instance-type"
+_CONTROL_PLANE = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
+
+Amounts = Mapping[str, float]
+
+
+class Taint(NamedTuple):
+    key: str
+    value: str
+    effect: str
+
+    @classmethod
+    def parse(cls, text: str) -> "Taint | None":
+        """From `key=value:Effect` or `key:Effect`."""
+        head, _, effect = text.rpartition(":")
+        key, _, value = head.partition("=")
+        known = effect in ("NoSchedule", "NoExecute", "PreferNoSchedule")
+        return cls(key, value, effect) if key and known else None
+
+    def __str__(self) -> str:
+        return (
+            f"{self.key}={self.value}:{self.effect}" if self.value else f"{self.key}:{self.effect}"
+        )
+
+
+class Toleration(NamedTuple):
+    key: str
+    operator: str
+    value: str
+    effect: str
+
+    def tolerates(self, taint: Taint) -> bool:
+        return (
+            self.key in ("", taint.key)
+            and self.effect in ("", taint.effect)
+            and (self.operator == "Exists" or self.value == taint.value)
+        )
+
+
+class Requirement(NamedTuple):
+    key: str
+    operator: str
+    values: tuple[str, ...]
+
+
+# A node must meet every requirement of at least one term.
+Terms = tuple[tuple[Requirement, ...], ...]
+
+
+class Cordon(Stored):
+    """The `nodemedic/cordon` annotation: who, why, until when, and what to put back."""
+
+    schema_version: Literal[1] = 1
+    incident: str
+    by: str
+    reason: str
+    since: datetime
+    until: datetime
+    forced: bool = False
+    # Set where a restart of the machine ends the cordon's reason.
+    boot_id: str | None = None
+    # What nodemedic itself set. What was there before is not ours to undo.
+    set_unschedulable: bool = False
+    set_exclusion: bool = False
+    set_taint: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    name: str
+    uid: str
+    version: str
+    instance_id: str | None
+    labels: Mapping[str, str]
+    annotations: Mapping[str, str]
+    taints: tuple[Taint, ...]
+    allocatable: Amounts
+    unschedulable: bool
+    ready: bool
+    ready_since: datetime
+    disk_pressure: bool
+    boot_id: str
+    created_at: datetime
+    cordon: Cordon | None
+
+    @property
+    def control_plane(self) -> bool:
+        return any(label in self.labels for label in _CONTROL_PLANE)
+
+    @property
+    def advertises_gpus(self) -> bool:
+        return any(is_gpu(name) and self.allocatable[name] for name in self.allocatable)
+
+
+def is_gpu(resource: str) -> bool:
+    return resource.startswith(("nvidia.com/", "aliyun.com/gpu"))
+
+
+class Exit(NamedTuple):
+    reason: str
+    code: int
+    at: datetime | None
+
+
+@dataclass(frozen=True, slots=True)
+class Container:
+    name: str
+    requests: Amounts
+    limits: Amounts
+    # An init container that runs to its end before the others start.
+    runs_first: bool = False
+    init: bool = False
+    privileged: bool = False
+    visible_devices: str | None = None
+    restarts: int = 0
+    waiting: str | None = None
+    last_exit: Exit | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class PodSpec:
+    containers: tuple[Container, ...]
+    node_selector: Mapping[str, str]
+    affinity: Terms
+    tolerations: tuple[Toleration, ...]
+
+    def tolerates(self, taint: Taint) -> bool:
+        return any(toleration.tolerates(taint) for toleration in self.tolerations)
+
+    def container(self, name: str) -> Container | None:
+        return next((c for c in self.containers if c.name == name), None)
+
+    @property
+    def demand(self) -> dict[str, float]:
+        """What the scheduler counts. A limit without a request is the request."""
+        together: dict[str, float] = {"pods": 1}
+        alone: dict[str, float] = {}
+        for container in self.containers:
+            for name, amount in {**container.limits, **container.requests}.items():
+                if container.runs_first:
+                    alone[name] = max(alone.get(name, 0), amount)
+                else:
+                    together[name] = together.get(name, 0) + amount
+        return {name: max(together.get(name, 0), alone.get(name, 0)) for name in together | alone}
+
+
+class Owner(NamedTuple):
+    kind: str
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Pod:
+    namespace: str
+    name: str
+    uid: str
+    node: str | None
+    # The workload: a Deployment rather than its ReplicaSet.
+    owner: Owner | None
+    annotations: Mapping[str, str]
+    spec: PodSpec
+    phase: str
+    grace: int
+    critical: bool
+    mirror: bool
+    ready: bool
+    ready_changed_at: datetime
+    created_at: datetime
+    # When its grace ends, and how long that was, once it has been told to stop.
+    stops_at: datetime | None
+    stop_grace: int
+    unschedulable_since: datetime | None
+    scheduler_message: str
+    local_data: tuple[str, ...]
+    host_paths: tuple[str, ...]
+    claims: tuple[str, ...]
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def workload(self) -> str:
+        return f"{self.namespace}/{self.owner.name if self.owner else self.name}"
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
+    @property
+    def belongs_to_node(self) -> bool:
+        return self.mirror or (self.owner is not None and self.owner.kind == "DaemonSet")
+
+    @property
+    def is_work(self) -> bool:
+        return not self.belongs_to_node and not self.finished
+
+
+@dataclass(frozen=True, slots=True)
+class Workload:
+    """A Deployment, StatefulSet or DaemonSet."""
+
+    kind: str
+    namespace: str
+    name: str
+    version: str
+    generation: int
+    annotations: Mapping[str, str]
+    selector: str
+    spec: PodSpec
+    service_account: str
+    replicas: int
+    # Whether a rollout starts a new pod before it stops an old one.
+    surges: bool
+    # The operator or GitOps tool that would put a change back.
+    managed_by: str | None
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"

@@ -1,0 +1,74 @@
+"""Reading JSON and text as people and other systems save it, within limits."""
+
+import codecs
+import json
+from typing import Any
+
+from pydantic_core import ErrorDetails
+
+from nodemedic.model.errors import BadInput
+from nodemedic.model.text import clip, redact
+
+MAX_BYTES = 1024 * 1024
+MAX_DEPTH = 32
+
+
+def decode(raw: bytes) -> str:
+    if len(raw) > MAX_BYTES:
+        raise BadInput("larger than the limit of 1 MiB")
+    utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return raw.decode("utf-16" if utf16 else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise BadInput(f"line {line} is not UTF-8; save the file as UTF-8") from None
+
+
+def load_json(text: str) -> Any:
+    if len(text) > MAX_BYTES:
+        raise BadInput("larger than the limit of 1 MiB")
+    try:
+        return shallow(json.loads(text.lstrip("\ufeff"), object_pairs_hook=_without_repeats))
+    except json.JSONDecodeError as error:
+        where = f"line {error.lineno}, column {error.colno}"
+        raise BadInput(f"not JSON at {where}: {error.msg}") from None
+    except RecursionError:
+        raise BadInput(f"nested deeper than the limit of {MAX_DEPTH}") from None
+    except ValueError:
+        raise BadInput("not JSON: a number has too many digits") from None
+
+
+def shallow(value: Any) -> Any:
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        containers = [v.values() if isinstance(v, dict) else v for v in level if _nests(v)]
+        level = [child for container in containers for child in container]
+        if not level:
+            return value
+    raise BadInput(f"nested deeper than the limit of {MAX_DEPTH}")
+
+
+def _nests(value: Any) -> bool:
+    return isinstance(value, dict | list)
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if found.setdefault(key, value) != value:
+            raise BadInput(f'the key "{clip(key, 60)}" is given twice, with different values')
+    return found
+
+
+def field_path(fault: ErrorDetails) -> str:
+    return clip(".".join(str(part) for part in fault["loc"]), 120)
+
+
+def complaint(fault: ErrorDetails) -> str:
+    """What pydantic found wrong, without the value, which may be a secret."""
+    if fault["type"] == "missing":
+        return "is missing"
+    if fault["type"] in ("model_type", "dict_type", "model_attributes_type"):
+        return "expected keys and values"
+    message = fault["msg"].removeprefix("Value error, ").replace("Input should be", "expected")
+    return redact(message)

@@ -1,0 +1,40 @@
+"""What travels on nodemedic's own queues."""
+
+from datetime import datetime
+from typing import Literal
+
+from nodemedic.model.base import Stored
+from nodemedic.model.incident import About, Entry, Incident, State
+from nodemedic.model.signals import AnySignal
+
+
+class FollowUp(Stored):
+    """Either a signal to take in, or the key of an incident to go on with."""
+
+    schema_version: Literal[1] = 1
+    signal: AnySignal | None = None
+    key: str | None = None
+    # Set on a watchdog: the lease that it watches.
+    watches: str | None = None
+    # Forced work carries its incident, so that it can go on while the table is out of reach.
+    incident: Incident | None = None
+
+
+class Notice(Stored):
+    """An incident as Slack should show it at the moment `as_of`."""
+
+    schema_version: Literal[1] = 1
+    as_of: datetime
+    id: str
+    remedy: str
+    subject: str
+    state: State
+    reason: str
+    command: str | None = None
+    runbook: str | None = None
+    about: About
+    timeline: list[Entry] = []
+    opened_at: datetime
+    closed_at: datetime | None = None
+    requested_by: str | None = None
+    requested_because: str | None = None

@@ -1,0 +1,47 @@
+"""Wording that messages and errors share."""
+
+import difflib
+import re
+import shlex
+from collections.abc import Iterable
+
+_SECRETS = re.compile(
+    r"xox[a-z]-[\w-]+|https?://hooks\.slack[\w.-]*/\S+|k8s-aws-v1\.[\w-]+|\bA[KS]IA[A-Z0-9]{16}\b"
+    r"|\beyJ[\w-]{8,}\.[\w-]+\.[\w-]+|(?<=://)[^/\s:@]+:[^/\s@]+(?=@)|(?<=[Bb]earer )[\w.~+/=-]{8,}"
+)
+_ASSIGNED = re.compile(
+    r"(?i)((?:password|passwd|secret|token|api_?key|access_?key)\w{0,20}\"?[=:] ?)\S+"
+)
+
+
+def redact(text: str) -> str:
+    """Blank what looks like a credential in text that came from outside."""
+    return _ASSIGNED.sub(r"\1[redacted]", _SECRETS.sub("[redacted]", text))
+
+
+def count(number: float, noun: str) -> str:
+    return f"{number:g} {noun}" + ("" if number == 1 else "s")
+
+
+def some(names: Iterable[str], most: int = 3) -> str:
+    unique = list(dict.fromkeys(names))
+    more = f" and {len(unique) - most} more" if len(unique) > most else ""
+    return ", ".join(unique[:most]) + more
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """The tail of an error about a mistyped name; empty when nothing is near."""
+    by_lower = {name.lower(): name for name in known}
+    word = word.lower()[:253]
+    near = [name for name in by_lower if name.startswith(word + ".")]
+    near = near or difflib.get_close_matches(word, by_lower, n=1, cutoff=0.5)
+    return f'; did you mean "{by_lower[near[0]]}"?' if near else ""
+
+
+def shell(*words: object) -> str:
+    """A command to paste, in which every word stays one word."""
+    return shlex.join(str(word) for word in words)
+
+
+def clip(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"

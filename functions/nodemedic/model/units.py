@@ -1,0 +1,82 @@
+"""Durations, sizes and percentages as people write them."""
+
+import re
+from datetime import timedelta
+from typing import Annotated
+
+from pydantic import BeforeValidator, PlainSerializer, WithJsonSchema
+
+_NUMBER = r"(\d{1,12}(?:\.\d{1,9})?|\.\d{1,9})"
+_SECONDS = {
+    **dict.fromkeys(("ms",), 0.001),
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
+    **dict.fromkeys(("d", "day", "days"), 86400),
+}
+_LONGEST = timedelta(days=365)
+MIB = 2**20
+GIB = 2**30
+
+
+def parse_duration(value: object) -> timedelta:
+    if isinstance(value, timedelta):
+        return value
+    text = "".join(str(value).lower().split()) if isinstance(value, str | int | float) else ""
+    if text == "0":
+        return timedelta(0)
+    parts = re.findall(_NUMBER + r"([a-z]+)", text[:40])
+    if (
+        not parts
+        or "".join(map("".join, parts)) != text
+        or any(u not in _SECONDS for _, u in parts)
+    ):
+        raise ValueError(f'"{text[:40]}" is not a duration; give it a unit, as in 90s, 5m or 2h')
+    total = sum(float(number) * _SECONDS[unit] for number, unit in parts)
+    if total > _LONGEST.total_seconds():
+        raise ValueError(f'"{text}" is longer than a year')
+    return timedelta(seconds=total)
+
+
+def parse_size(value: object) -> int:
+    text = "".join(value.split()) if isinstance(value, str) else ""
+    found = re.fullmatch(_NUMBER + r"([kmgt])(i?)(b?)", text, re.IGNORECASE)
+    # To Kubernetes a bare lower-case m is a thousandth of a byte.
+    if not found or text.endswith("m"):
+        shown = str(value)[:40] if isinstance(value, str | int | float) else ""
+        raise ValueError(f'"{shown}" is not a size; give it a unit, as in 512Mi or 2Gi')
+    base: int = 1024 if found[3] else 1000
+    return int(float(found[1]) * base ** ("kmgt".index(found[2].lower()) + 1))
+
+
+def parse_percent(value: object) -> float:
+    text = "".join(value.split()) if isinstance(value, str) else ""
+    if not re.fullmatch(_NUMBER + "%", text) or float(text[:-1]) > 100:
+        raise ValueError("expected a percentage from 0% to 100%, with its sign")
+    return float(text[:-1])
+
+
+def quantity(size: float) -> str:
+    """Bytes as a Kubernetes quantity, without rounding."""
+    for unit, factor in (("Gi", GIB), ("Mi", MIB), ("G", 10**9), ("M", 10**6), ("Ki", 1024)):
+        if size and size % factor == 0:
+            return f"{int(size // factor)}{unit}"
+    return str(int(size))
+
+
+def rough_size(size: float) -> str:
+    return f"{size / GIB:.1f} GiB" if size >= GIB else f"{size / MIB:.0f} MiB"
+
+
+def _text(pattern: str) -> WithJsonSchema:
+    return WithJsonSchema({"type": "string", "pattern": pattern})
+
+
+Duration = Annotated[
+    timedelta,
+    BeforeValidator(parse_duration),
+    PlainSerializer(lambda length: f"{length.total_seconds():.3f}s"),
+    _text(r"^( *[0-9.]+ *[A-Za-z]+)+$"),
+]
+Size = Annotated[int, BeforeValidator(parse_size), _text(r"^[0-9.]+ *[KMGTkmgt][Ii]?[Bb]?$")]
+Percent = Annotated[float, BeforeValidator(parse_percent), _text(r"^[0-9.]+ *%$")]

@@ -1,0 +1,141 @@
+"""Reads a policy file, and says on which line each fault is.
+
+YAML's own typing is not used: it reads `off` as false and `010` as 8. Every scalar stays
+text until its key's type reads it.
+"""
+
+from typing import Any, get_args
+
+import yaml
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from nodemedic.model.documents import MAX_DEPTH, complaint, decode, field_path
+from nodemedic.model.errors import BadInput
+from nodemedic.model.text import clip, redact, suggestion
+from nodemedic.policy.sections import Policy
+
+MAX_BYTES = 128 * 1024
+# Counted with aliases expanded, which is what stops a few lines from becoming gigabytes.
+MAX_VALUES = 20_000
+
+Path = tuple[str | int, ...]
+
+
+def read_policy(raw: bytes, name: str) -> Policy:
+    """Raises BadInput with one line per fault."""
+    reader = _Reader(name)
+    document = reader.read(raw)
+    try:
+        policy = Policy.model_validate(document)
+    except ValidationError as error:
+        reader.faults += [reader.describe(fault) for fault in error.errors()[:20]]
+    if reader.faults:
+        lines = (f"{name}:{line}: {redact(text)}" for line, text in sorted(reader.faults))
+        raise BadInput("\n".join(lines))
+    return policy
+
+
+class _Reader:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.lines: dict[Path, int] = {(): 1}
+        self.faults: list[tuple[int, str]] = []
+        self.values = 0
+
+    def read(self, raw: bytes) -> Any:
+        try:
+            if len(raw) > MAX_BYTES:
+                raise BadInput("larger than the limit of 128 KiB")
+            text = decode(raw).replace("\u00a0", " ")
+            _refuse_depth(text)
+            root = yaml.compose(text, Loader=yaml.SafeLoader)
+            document = self._value(root, ()) if root else None
+        except yaml.MarkedYAMLError as error:
+            line = error.problem_mark.line + 1 if error.problem_mark else 1
+            problem = " ".join(filter(None, (error.context, error.problem)))
+            if "'\\t'" in problem:
+                problem = "a tab; use spaces"
+            raise BadInput(f"{self.name}:{line}: not valid YAML: {redact(problem)}") from None
+        except (yaml.YAMLError, BadInput, ValueError, OverflowError) as error:
+            raise BadInput(f"{self.name}: {' '.join(str(error).split())}") from None
+        return {} if document is None else document
+
+    def _value(self, node: yaml.Node, path: Path, depth: int = 0) -> Any:
+        self.values += 1
+        if self.values > MAX_VALUES or depth > MAX_DEPTH:
+            raise BadInput(f"its aliases expand past {MAX_VALUES:,} values or {MAX_DEPTH} levels")
+        self.lines.setdefault(path, node.start_mark.line + 1)
+        if isinstance(node, yaml.SequenceNode):
+            return [self._value(item, (*path, i), depth + 1) for i, item in enumerate(node.value)]
+        if isinstance(node, yaml.MappingNode):
+            return self._mapping(node, path, depth + 1)
+        return None if node.tag.endswith(":null") else node.value.strip()
+
+    def _mapping(self, node: yaml.MappingNode, path: Path, depth: int) -> dict[str, Any]:
+        inherited: dict[str, Any] = {}
+        own: dict[str, Any] = {}
+        for key_node, value_node in node.value:
+            line = key_node.start_mark.line + 1
+            if not isinstance(key_node, yaml.ScalarNode):
+                self.faults.append((line, "a key must be a plain word"))
+            elif key_node.tag.endswith(":merge"):
+                bases = self._value(value_node, path, depth)
+                for base in bases if isinstance(bases, list) else [bases]:
+                    if isinstance(base, dict):
+                        inherited = base | inherited
+                    else:
+                        self.faults.append((line, "<< takes an alias of keys and values"))
+            else:
+                key = _spelling(key_node.value.strip(), path)
+                if key in own:
+                    first = self.lines[(*path, key)]
+                    self.faults.append(
+                        (line, f'repeated key "{clip(key, 60)}"; first on line {first}')
+                    )
+                    continue
+                self.lines[(*path, key)] = line
+                own[key] = self._value(value_node, (*path, key), depth)
+        # A known key with nothing after it means its default.
+        known = _keys_at(path)
+        return {k: v for k, v in (inherited | own).items() if v is not None or k not in known}
+
+    def describe(self, fault: ErrorDetails) -> tuple[int, str]:
+        path = fault["loc"]
+        line = next(
+            self.lines[path[:n]] for n in range(len(path), -1, -1) if path[:n] in self.lines
+        )
+        if fault["type"] == "extra_forbidden":
+            key, known = clip(str(path[-1]), 60), _keys_at(path[:-1])
+            hint = suggestion(key, known) or f"; expected one of {', '.join(known)}"
+            return line, f'unknown key "{key}"{hint}'
+        return line, f"{field_path(fault) or 'the policy'}: {complaint(fault)}"
+
+
+def _refuse_depth(text: str) -> None:
+    depth = 0
+    for event in yaml.parse(text, Loader=yaml.SafeLoader):
+        depth += isinstance(event, yaml.CollectionStartEvent)
+        depth -= isinstance(event, yaml.CollectionEndEvent)
+        if depth > MAX_DEPTH:
+            raise BadInput(f"nested deeper than the limit of {MAX_DEPTH}")
+
+
+def _spelling(key: str, path: Path) -> str:
+    return key.lower() if key.lower() in _keys_at(path) else key
+
+
+def _keys_at(path: Path) -> list[str]:
+    """The keys that the policy takes at this place; none where they are the user's names."""
+    model: type[BaseModel] = Policy
+    for part in path:
+        if isinstance(part, str):
+            field = model.model_fields.get(part)
+            kinds: tuple[Any, ...] = (
+                (field.annotation, *get_args(field.annotation)) if field else ()
+            )
+            inner = next((k for k in kinds if hasattr(k, "model_fields")), None)
+            if inner is None:
+                return []
+            model = inner
+    return list(model.model_fields)

@@ -1,0 +1,36 @@
+"""The function's environment, as template.yaml sets it."""
+
+import os
+
+from nodemedic.model.base import Stored
+
+_PREFIX = "NODEMEDIC_"
+
+
+class Settings(Stored):
+    region: str
+    stack: str
+    cluster: str
+    cluster_endpoint: str = ""
+    cluster_ca: str = ""
+    cluster_id: str = ""
+    dry_run: bool = False
+    table: str
+    follow_up_queue: str
+    notice_queue: str
+    event_dead_letters: str
+    pager_topic: str
+    clean_document: str
+    # The manual function's alone.
+    role: str = ""
+    inbox_queue: str = ""
+    follow_up_dead_letters: str = ""
+    notice_dead_letters: str = ""
+    # The notifier's alone.
+    slack_secret: str = ""
+    slack_mention: str = "here"
+
+    @classmethod
+    def from_environment(cls) -> "Settings":
+        ours = {k.removeprefix(_PREFIX).lower(): v for k, v in os.environ.items() if _PREFIX in k}
+        return cls.model_validate({**ours, "region": os.environ.get("AWS_REGION")})

@@ -1,0 +1,64 @@
+"""Takes an event out of its envelopes (SQS, SNS, a list) and hands it to its family's parser."""
+
+from collections.abc import Callable
+from typing import Any
+
+from nodemedic.model.documents import load_json, shallow
+from nodemedic.model.errors import BadInput
+from nodemedic.model.signals import AnySignal
+from nodemedic.signals import alarms, autoscaling, ec2, health
+from nodemedic.signals.fields import Envelope, folded, pick, read
+
+_MAX_ENVELOPES = 6
+_PARSERS: dict[str, Callable[[Envelope], list[AnySignal]]] = {
+    folded(detail_type): parser
+    for family in (ec2, autoscaling, health, alarms)
+    for detail_type, parser in family.PARSERS.items()
+}
+
+
+def split_batch(event: Any) -> list[Any]:
+    """The parts of a delivery that succeed or fail on their own."""
+    records = event.get("Records") if isinstance(event, dict) else event
+    return records if isinstance(records, list) else [event]
+
+
+def parse_event(event: Any) -> list[AnySignal]:
+    """No signals for an event that is none of our business; BadInput for one that is malformed."""
+    return _parse(shallow(event), _MAX_ENVELOPES)
+
+
+def _parse(event: Any, envelopes_left: int) -> list[AnySignal]:
+    if not envelopes_left:
+        raise BadInput(f"wrapped in more than {_MAX_ENVELOPES} envelopes")
+    if isinstance(event, list):
+        return [signal for part in event for signal in _parse(part, envelopes_left - 1)]
+    if not isinstance(event, dict):
+        raise BadInput("an event must be a JSON object")
+    if (inner := _contents(event)) is not None:
+        return _parse(inner, envelopes_left - 1)
+    if (detail_type := pick(event, "detail-type")) is not None:
+        if not isinstance(detail_type, str):
+            raise BadInput("detail-type: expected text")
+        parser = _PARSERS.get(folded(detail_type))
+        return parser(read(Envelope, event)) if parser else []
+    if pick(event, "alarmData") is not None:
+        return alarms.from_action(event)
+    if pick(event, "AlarmName") is not None:
+        return alarms.from_sns(event)
+    if pick(event, "AutoScalingGroupName") is not None:
+        return autoscaling.from_message(event)
+    raise BadInput("detail-type: is missing, and it is no alarm or Auto Scaling message either")
+
+
+def _contents(event: dict[str, Any]) -> Any:
+    for key in ("Records", "Sns"):
+        if (inner := pick(event, key)) is not None:
+            return inner
+    for key in ("body", "Message"):
+        if isinstance(text := pick(event, key), str):
+            try:
+                return [load_json(text)]
+            except BadInput as error:
+                raise BadInput(f"{key}: {error}") from None
+    return None

@@ -1,0 +1,23 @@
+"""Structured logs and CloudWatch metrics."""
+
+import os
+
+from aws_lambda_powertools import Logger
+from aws_lambda_powertools.metrics import EphemeralMetrics
+
+logger = Logger(service="nodemedic", utc=True)
+
+
+def measure(name: str, value: float = 1, unit: str = "Count", **dimensions: str) -> None:
+    # Incidents run side by side in threads, so each value gets a set of its own.
+    metrics = EphemeralMetrics(namespace="nodemedic", service="nodemedic")
+    for key, label in {"stack": os.environ.get("NODEMEDIC_STACK", "none"), **dimensions}.items():
+        metrics.add_dimension(key, label)
+    metrics.add_metric(name, unit, value)
+    metrics.flush_metrics()
+
+
+def report_error(what: str, error: BaseException, *, unexpected: bool = False) -> None:
+    """Log a failure that was caught, and count it toward the stack's error alarm."""
+    logger.error(what, extra={"error": str(error)}, exc_info=error if unexpected else None)
+    measure("Errors")
