@@ -1,0 +1,67 @@
+"""Auto Scaling lifecycle hooks."""
+
+from typing import Any
+
+from nodemedic.aws.clients import Aws
+from nodemedic.model.cloud import OUR_HOOK, Group
+from nodemedic.model.errors import PermanentError
+from nodemedic.model.gate import Gate, Write
+from nodemedic.model.signals import LifecycleHook
+
+_TERMINATING = "autoscaling:EC2_INSTANCE_TERMINATING"
+
+
+class Hooks:
+    def __init__(self, aws: Aws, gate: Gate) -> None:
+        self._aws, self._gate = aws, gate
+
+    def on_terminate(self, group: Group) -> list[str]:
+        hooks = self._call("describe_lifecycle_hooks", group.asg)["LifecycleHooks"]
+        return [h["LifecycleHookName"] for h in hooks if h["LifecycleTransition"] == _TERMINATING]
+
+    def install(self, group: Group) -> None:
+        if self._gate.allows(f"add the hook to {group.name}"):
+            self._call(
+                "put_lifecycle_hook",
+                group.asg,
+                LifecycleHookName=OUR_HOOK,
+                LifecycleTransition=_TERMINATING,
+                HeartbeatTimeout=300,
+                # If nodemedic is gone, the instance still leaves and other hooks still run.
+                DefaultResult="CONTINUE",
+            )
+
+    def remove(self, group: Group) -> None:
+        if self._gate.allows(f"remove the hook from {group.name}", Write.UNDO):
+            self._call("delete_lifecycle_hook", group.asg, LifecycleHookName=OUR_HOOK)
+
+    def heartbeat(self, hook: LifecycleHook) -> bool:
+        """False if the instance no longer waits on this hook."""
+        return self._answer("record_lifecycle_action_heartbeat", "extend", hook)
+
+    def complete(self, hook: LifecycleHook) -> bool:
+        return self._answer(
+            "complete_lifecycle_action", "complete", hook, LifecycleActionResult="CONTINUE"
+        )
+
+    def _answer(self, operation: str, verb: str, hook: LifecycleHook, **extra: str) -> bool:
+        if not self._gate.allows(f"{verb} {hook.hook} for {hook.instance_id}", Write.UNDO):
+            return True
+        if hook.token:
+            extra["LifecycleActionToken"] = hook.token
+        try:
+            self._call(
+                operation,
+                hook.group,
+                LifecycleHookName=hook.hook,
+                InstanceId=hook.instance_id,
+                **extra,
+            )
+        except PermanentError as error:
+            if "No active Lifecycle Action" not in str(error):
+                raise
+            return False
+        return True
+
+    def _call(self, operation: str, asg: str, **arguments: Any) -> dict[str, Any]:
+        return self._aws.call("autoscaling", operation, AutoScalingGroupName=asg, **arguments)

@@ -1,0 +1,57 @@
+"""How the cluster is reached: its endpoint, its CA, and an IAM token that is renewed in time."""
+
+import base64
+import threading
+import time
+
+from botocore.auth import SigV4QueryAuth
+from botocore.awsrequest import AWSRequest
+
+from nodemedic.aws.clients import Aws
+from nodemedic.model.errors import PermanentError
+from nodemedic.settings import Settings
+
+# A token lasts 15 minutes.
+RENEW_AFTER = 10 * 60
+
+
+class Identity:
+    def __init__(self, aws: Aws, settings: Settings) -> None:
+        self._aws = aws
+        self._settings = settings
+        self._token = ""
+        self._minted = 0.0
+        self._minting = threading.Lock()
+
+    def endpoint(self) -> tuple[str, str]:
+        """The API server's URL, and its CA as PEM."""
+        url, ca = self._settings.cluster_endpoint, self._settings.cluster_ca
+        if not url:
+            cluster = self._aws.call("eks", "describe_cluster", name=self._settings.cluster)
+            url, ca = (
+                cluster["cluster"]["endpoint"],
+                cluster["cluster"]["certificateAuthority"]["data"],
+            )
+        try:
+            return url.rstrip("/"), base64.b64decode(ca).decode("ascii")
+        except ValueError:
+            raise PermanentError("the ClusterCa parameter is not a certificate in base64") from None
+
+    def token(self, *, renew: bool = False) -> str:
+        with self._minting:
+            # Wall time, because the monotonic clock may stand still while Lambda is frozen.
+            if renew or time.time() - self._minted > RENEW_AFTER:
+                self._token, self._minted = self._mint(), time.time()
+            return self._token
+
+    def _mint(self) -> str:
+        region = self._aws.region
+        domain = "amazonaws.com.cn" if region.startswith("cn-") else "amazonaws.com"
+        request = AWSRequest(
+            method="GET",
+            url=f"https://sts.{region}.{domain}/?Action=GetCallerIdentity&Version=2011-06-15",
+            headers={"x-k8s-aws-id": self._settings.cluster_id or self._settings.cluster},
+        )
+        credentials = self._aws.session.get_credentials().get_frozen_credentials()
+        SigV4QueryAuth(credentials, "sts", region, expires=60).add_auth(request)
+        return "k8s-aws-v1." + base64.urlsafe_b64encode(request.url.encode()).decode().rstrip("=")

@@ -1,0 +1,89 @@
+"""The stack's own queues, topic, event bus and functions."""
+
+import json
+import math
+import uuid
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import Any
+
+from nodemedic.aws.clients import Aws
+from nodemedic.model.errors import TemporaryError
+from nodemedic.model.text import clip
+
+LONGEST_DELAY = timedelta(seconds=900)
+
+
+class Queue:
+    def __init__(self, aws: Aws, url: str) -> None:
+        self._aws, self.url = aws, url
+
+    def send(self, body: str, delay: timedelta | None = None, *, error: str = "") -> None:
+        options: dict[str, Any] = {}
+        if self.url.endswith(".fifo"):
+            options |= {"MessageGroupId": "all", "MessageDeduplicationId": uuid.uuid4().hex}
+        if delay:
+            options["DelaySeconds"] = max(math.ceil(min(delay, LONGEST_DELAY).total_seconds()), 0)
+        if error:
+            value = {"DataType": "String", "StringValue": ascii(clip(error, 1000))[1:-1]}
+            options["MessageAttributes"] = {"ErrorMessage": value}
+        self._call("send_message", MessageBody=body, **options)
+
+    def retry_in(self, receipt: str, delay: float) -> None:
+        """Have a failed message come back sooner than the queue's visibility timeout."""
+        seconds = min(math.ceil(delay), 3600)
+        self._call("change_message_visibility", ReceiptHandle=receipt, VisibilityTimeout=seconds)
+
+    def length(self) -> int:
+        name = "ApproximateNumberOfMessages"
+        return int(self._call("get_queue_attributes", AttributeNames=[name])["Attributes"][name])
+
+    def take(self, most: int) -> Iterator[str]:
+        """Yield bodies. Each is deleted only once the caller has come back for the next."""
+        while most > 0:
+            batch = self._call(
+                "receive_message", MaxNumberOfMessages=min(most, 10), WaitTimeSeconds=1
+            ).get("Messages", [])
+            most = most - len(batch) if batch else 0
+            for message in batch:
+                yield message["Body"]
+                self._call("delete_message", ReceiptHandle=message["ReceiptHandle"])
+
+    def _call(self, operation: str, **arguments: Any) -> dict[str, Any]:
+        return self._aws.call("sqs", operation, QueueUrl=self.url, **arguments)
+
+
+def publish(aws: Aws, topic: str, subject: str, message: str) -> None:
+    # SNS takes a subject of under 100 printable ASCII characters.
+    subject = "".join(c if " " <= c <= "~" else "?" for c in subject)[:99]
+    aws.call("sns", "publish", TopicArn=topic, Subject=subject, Message=message)
+
+
+def put_event(aws: Aws, source: str, detail_type: str, detail: dict[str, str]) -> None:
+    entry = {"Source": source, "DetailType": detail_type, "Detail": json.dumps(detail)}
+    answer = aws.call("events", "put_events", Entries=[entry])
+    if answer.get("FailedEntryCount"):
+        raise TemporaryError(f"events:PutEvents failed: {answer['Entries'][0].get('ErrorMessage')}")
+
+
+def invoke(aws: Aws, function: str, payload: dict[str, Any]) -> Any:
+    answer = aws.call("lambda", "invoke", FunctionName=function, Payload=json.dumps(payload))
+    if answer.get("FunctionError"):
+        raise TemporaryError(f"{function} failed; see its log")
+    return json.load(answer["Payload"])
+
+
+def read_secret(aws: Aws, arn: str) -> str:
+    """Cached for a minute, so a rotated secret is picked up without a deploy."""
+    from aws_lambda_powertools.utilities.parameters import GetParameterError, SecretsProvider
+
+    if arn not in _providers:
+        _providers[arn] = SecretsProvider(boto3_client=aws.client("secretsmanager"))
+    try:
+        value = _providers[arn].get(arn, max_age=60)
+    except GetParameterError as error:
+        raise TemporaryError(f"the Slack secret cannot be read: {error}") from None
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+_providers: dict[str, Any] = {}

@@ -1,0 +1,94 @@
+"""CloudWatch metrics, read in batches."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
+from typing import Any
+
+from nodemedic.aws.clients import Aws
+from nodemedic.model.clock import now
+from nodemedic.model.errors import PermanentError
+from nodemedic.model.metrics import Point, Query, Series
+
+_QUERIES_PER_CALL = 500
+
+
+class Metrics:
+    def __init__(self, aws: Aws) -> None:
+        self._aws = aws
+
+    def find(self, namespace: str, name: str, having: Mapping[str, str | None]) -> list[Series]:
+        """Recently active series with at least these dimensions; None stands for any value."""
+        wanted = [{"Name": k} if v is None else {"Name": k, "Value": v} for k, v in having.items()]
+        found = self._aws.items(
+            "cloudwatch",
+            "list_metrics",
+            "Metrics",
+            Namespace=namespace,
+            MetricName=name,
+            Dimensions=wanted,
+            RecentlyActive="PT3H",
+        )
+        return [
+            Series(
+                namespace=namespace,
+                name=name,
+                dimensions={d["Name"]: d["Value"] for d in metric["Dimensions"]},
+            )
+            for metric in found
+        ]
+
+    def read(self, series: Sequence[Series], start: datetime, period: int = 1) -> list[list[Point]]:
+        """Each series' points from `start` on, oldest first."""
+        points: list[list[Point]] = []
+        for first in range(0, len(series), _QUERIES_PER_CALL):
+            batch = series[first : first + _QUERIES_PER_CALL]
+            queries = [Query(id=f"q{i}", series=one) for i, one in enumerate(batch)]
+            results = self.evaluate(queries, start, period)
+            points += [results.get(query.id, []) for query in queries]
+        return points
+
+    def evaluate(
+        self, queries: Sequence[Query], start: datetime, period: int = 1
+    ) -> dict[str, list[Point]]:
+        """A period of 1 s tells a point before an action from one after it. CloudWatch promises
+        that only for high-resolution metrics, so an empty answer is asked again by the minute."""
+        if period > 1:
+            return self._get(queries, start, period)
+        try:
+            fine = self._get(queries, start, 1)
+        except PermanentError:
+            fine = {}
+        return fine if any(fine.values()) else self._get(queries, start, 60)
+
+    def alarm_definition(self, name: str) -> dict[str, Any] | None:
+        """For the alarm parser, which alone understands it."""
+        alarms = self._aws.call("cloudwatch", "describe_alarms", AlarmNames=[name])
+        return next(iter(alarms.get("MetricAlarms", [])), None)
+
+    def _get(
+        self, queries: Sequence[Query], start: datetime, period: int
+    ) -> dict[str, list[Point]]:
+        found: dict[str, list[Point]] = {}
+        for result in self._aws.items(
+            "cloudwatch",
+            "get_metric_data",
+            "MetricDataResults",
+            MetricDataQueries=[_query(query, period) for query in queries],
+            StartTime=start.replace(second=0, microsecond=0),
+            EndTime=now() + timedelta(minutes=1),
+        ):
+            pairs = zip(result.get("Timestamps", []), result.get("Values", []), strict=True)
+            found.setdefault(result["Id"], []).extend(Point(*p) for p in pairs if p[0] >= start)
+        return {name: sorted(points) for name, points in found.items()}
+
+
+def _query(query: Query, period: int) -> dict[str, Any]:
+    head = {"Id": query.id, "ReturnData": query.is_result}
+    if query.series is None:
+        return {**head, "Expression": query.expression}
+    metric = {
+        "Namespace": query.series.namespace,
+        "MetricName": query.series.name,
+        "Dimensions": [{"Name": k, "Value": v} for k, v in query.series.dimensions.items()],
+    }
+    return {**head, "MetricStat": {"Metric": metric, "Period": period, "Stat": query.series.stat}}

@@ -1,0 +1,1 @@
+"""Kubernetes, in the model's terms: no API dictionary or exception leaves this package."""

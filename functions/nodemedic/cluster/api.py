@@ -1,0 +1,146 @@
+"""HTTPS to the API server.
+
+The `kubernetes` package's client is not used for this: importing it adds half again to a
+cold start, its typed models are slow to build, and it cannot relax X.509 strictness.
+"""
+
+import json
+import ssl
+import threading
+from collections.abc import Iterator
+from typing import Any, Protocol
+from urllib.parse import quote, urlencode
+
+import urllib3
+
+from nodemedic import __version__
+from nodemedic.model.errors import PermanentError, TemporaryError
+from nodemedic.model.text import clip
+
+Json = dict[str, Any]
+CONNECTIONS = 16
+_PAGE = 250
+_TIMEOUT = urllib3.Timeout(connect=3, read=10)
+MERGE_PATCH = "application/merge-patch+json"
+STRATEGIC_PATCH = "application/strategic-merge-patch+json"
+METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
+
+
+class Access(Protocol):
+    def endpoint(self) -> tuple[str, str]: ...
+
+    def token(self, *, renew: bool = False) -> str: ...
+
+
+class Answer:
+    def __init__(self, what: str, status: int, data: bytes) -> None:
+        self.what, self.status, self.data = what, status, data
+
+    @property
+    def ok(self) -> bool:
+        return 200 <= self.status < 300
+
+    @property
+    def body(self) -> Json:
+        try:
+            body = json.loads(self.data)
+        except ValueError:
+            body = None
+        if isinstance(body, dict):
+            return body
+        if self.ok:
+            raise TemporaryError(f"Kubernetes gave no JSON to {self.what}")
+        return {"message": self.data[:200].decode(errors="replace")}
+
+    def checked(self) -> "Answer":
+        if self.ok:
+            return self
+        message = clip(" ".join(str(self.body.get("message", "")).split()), 300)
+        # A 401 passes: an access entry takes some seconds to apply.
+        passing = self.status in (401, 408, 409, 410, 429) or self.status >= 500
+        kind = TemporaryError if passing else PermanentError
+        raise kind(f"Kubernetes answered {self.status} to {self.what}: {message}", str(self.status))
+
+
+def path(*parts: str) -> str:
+    """Names come from events and people, so each stays one segment."""
+    return "/".join(quote(part, safe="") for part in parts)
+
+
+class Api:
+    def __init__(self, access: Access) -> None:
+        self._access = access
+        self._pool: urllib3.HTTPConnectionPool | None = None
+        self._connecting = threading.Lock()
+
+    def send(
+        self,
+        method: str,
+        url: str,
+        body: Any = None,
+        *,
+        content_type: str = "application/json",
+        accept: str = "application/json, */*",
+        **query: str | int | None,
+    ) -> Answer:
+        what = f"{method} {url}"
+        if given := {name: value for name, value in query.items() if value is not None}:
+            url += "?" + urlencode(given)
+        headers = {
+            "Accept": accept,
+            "Content-Type": content_type,
+            "User-Agent": f"nodemedic/{__version__}",
+        }
+        data = None if body is None else json.dumps(body).encode()
+        # One more try at once covers a refused token and a connection that died while idle.
+        renew = False
+        for last_try in (False, True):
+            headers["Authorization"] = f"Bearer {self._access.token(renew=renew)}"
+            try:
+                reply = self._connections().urlopen(method, url, data, headers, retries=False)
+            except (urllib3.exceptions.HTTPError, OSError) as error:
+                if last_try or not isinstance(error, urllib3.exceptions.ProtocolError):
+                    cause = clip(str(error).rpartition("): ")[2], 200)
+                    raise TemporaryError(f"Kubernetes did not answer {what}: {cause}") from None
+                continue
+            renew = reply.status == 401
+            if not renew:
+                break
+        return Answer(what, reply.status, reply.data)
+
+    def get(self, url: str) -> Json | None:
+        """None only for the API server's own "not found"; an error never means "no such thing"."""
+        answer = self.send("GET", url)
+        missing = answer.status == 404 and answer.body.get("kind") == "Status"
+        return None if missing else answer.checked().body
+
+    def items(
+        self, url: str, accept: str = "application/json", **query: str | None
+    ) -> Iterator[Json]:
+        """A list, one page in memory at a time."""
+        while True:
+            page = self.send(("GET"), url, accept=accept, limit=_PAGE, **query).checked().body  # type: ignore[arg-type]
+            query["continue"] = page["metadata"].get("continue")
+            yield from page.pop("items", None) or []
+            if not query["continue"]:
+                return
+
+    def _connections(self) -> urllib3.HTTPConnectionPool:
+        with self._connecting:
+            if self._pool is None:
+                url, ca = self._access.endpoint()
+                self._pool = urllib3.connection_from_url(
+                    url, ssl_context=_trusting(ca), maxsize=CONNECTIONS, timeout=_TIMEOUT
+                )
+            return self._pool
+
+
+def _trusting(ca: str) -> ssl.SSLContext:
+    # Not create_default_context: from Python 3.13 on it is strict about X.509 extensions,
+    # which the CAs of older EKS clusters lack. The chain and the host name are still checked.
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    try:
+        context.load_verify_locations(cadata=ca)
+    except (ssl.SSLError, ValueError):
+        raise PermanentError("the cluster's CA is not a PEM certificate") from None
+    return context

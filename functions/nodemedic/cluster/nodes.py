@@ -1,0 +1,133 @@
+"""Nodes: finding them, and putting our cordon on and off."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from nodemedic.cluster import reading
+from nodemedic.cluster.api import MERGE_PATCH, METADATA_ONLY, Api, Json, path
+from nodemedic.model.clock import now
+from nodemedic.model.cluster import Cordon, Node
+from nodemedic.model.errors import BadInput, Displaced, TemporaryError
+from nodemedic.model.gate import Gate, Write
+from nodemedic.model.text import clip, suggestion
+
+EXCLUSION = "node.kubernetes.io/exclude-from-external-load-balancers"
+OUT_OF_SERVICE = "node.kubernetes.io/out-of-service"
+_NODES = "/api/v1/nodes"
+_CONFLICT_TRIES = 8
+
+
+class Nodes:
+    def __init__(self, api: Api, gate: Gate) -> None:
+        self._api, self._gate = api, gate
+
+    def get(self, name: str) -> Node | None:
+        raw = self._api.get(f"{_NODES}/{path(name)}")
+        return reading.node(raw) if raw else None
+
+    def all(self) -> Iterator[Node]:
+        return map(reading.node, self._api.items(_NODES))
+
+    def find(self, instance_id: str, *hints: str | None) -> Node | None:
+        """By providerID. A name is only a hint that saves the list."""
+        for name in _likely_names(instance_id, hints):
+            node = self.get(name)
+            if node and node.instance_id == instance_id:
+                return node
+        return next((node for node in self.all() if node.instance_id == instance_id), None)
+
+    def named(self, name: str) -> Node:
+        """The node that a person means by a name or an instance id."""
+        if node := self.get(name):
+            return node
+        known = []
+        for node in self.all():
+            if node.instance_id == name:
+                return node
+            known += [node.name, *filter(None, [node.instance_id])]
+        raise BadInput(f'no node "{clip(name, 80)}" in this cluster{suggestion(name, known)}')
+
+    def count(self) -> int:
+        page = self._api.send("GET", _NODES, accept=METADATA_ONLY, limit=1).checked().body
+        if page["metadata"].get("continue") and "remainingItemCount" not in page["metadata"]:
+            return sum(1 for _ in self._api.items(_NODES, METADATA_ONLY))
+        return len(page.get("items") or []) + int(page["metadata"].get("remainingItemCount", 0))
+
+    def cordoned(self) -> dict[str, Cordon | None]:
+        """Every cordoned node, with our annotation if the cordon is ours."""
+        found = self._api.items(_NODES, METADATA_ONLY, fieldSelector="spec.unschedulable=true")
+        return {raw["metadata"]["name"]: reading.cordon_of(raw["metadata"]) for raw in found}
+
+    def attached_volumes(self, name: str) -> list[str]:
+        return [
+            raw["spec"]["source"].get("persistentVolumeName", raw["metadata"]["name"])
+            for raw in self._api.items("/apis/storage.k8s.io/v1/volumeattachments")
+            if raw["spec"]["nodeName"] == name
+        ]
+
+    def cordon(self, node: Node, cordon: Cordon, *, out_of_service: bool = False) -> bool:
+        """One patch holds the change and its undo, so a crash cannot part them. True if made."""
+
+        def patch(raw: Json) -> Json:
+            current, before = reading.node(raw), reading.cordon_of(raw["metadata"])
+            if before and before.forced and not cordon.forced and before.until > now():
+                raise Displaced(f"{node.name} is being taken away ({before.reason})")
+            add_taint = out_of_service and all(t.key != OUT_OF_SERVICE for t in current.taints)
+            undo = {
+                "set_unschedulable": not current.unschedulable,
+                "set_exclusion": EXCLUSION not in current.labels,
+                "set_taint": add_taint,
+            }
+            # Taking over an earlier cordon of ours takes over its undo.
+            undo = {key: ours or getattr(before, key, False) for key, ours in undo.items()}
+            spec: Json = {"unschedulable": True}
+            if add_taint:
+                taint = {"key": OUT_OF_SERVICE, "value": "nodeshutdown", "effect": "NoExecute"}
+                spec["taints"] = [*raw["spec"].get("taints", []), taint]
+            annotation = cordon.model_copy(update=undo).model_dump_json()
+            labels = {EXCLUSION: current.labels.get(EXCLUSION, "nodemedic")}
+            meta = {"labels": labels, "annotations": {reading.CORDON: annotation}}
+            return {"metadata": meta, "spec": spec}
+
+        verb = "mark out of service" if out_of_service else "cordon"
+        return self._patch(node, patch, real=self._gate.allows(f"{verb} {node.name}"))
+
+    def uncordon(self, node: Node, incident: str | None) -> bool:
+        """Undo what `incident` set, if it is still as we left it. None lifts anybody's cordon."""
+
+        def patch(raw: Json) -> Json | None:
+            cordon = reading.cordon_of(raw["metadata"])
+            if incident and (cordon is None or cordon.incident != incident):
+                return None
+            meta: Json = {"annotations": {reading.CORDON: None}}
+            spec: Json = {}
+            if not incident or (cordon and cordon.set_unschedulable):
+                spec["unschedulable"] = None
+            if cordon and cordon.set_exclusion:
+                ours = raw["metadata"].get("labels", {}).get(EXCLUSION) == "nodemedic"
+                meta["labels"] = {EXCLUSION: None} if ours else {}
+            if cordon and cordon.set_taint:
+                taints = raw["spec"].get("taints", [])
+                spec["taints"] = [taint for taint in taints if taint["key"] != OUT_OF_SERVICE]
+            return {"metadata": meta, "spec": spec}
+
+        return self._patch(node, patch, real=self._gate.allows(f"uncordon {node.name}", Write.UNDO))
+
+    def _patch(self, node: Node, build: Callable[[Json], Json | None], *, real: bool) -> bool:
+        url = f"{_NODES}/{path(node.name)}"
+        for _ in range(_CONFLICT_TRIES):
+            raw = self._api.get(url)
+            patch = build(raw) if raw and raw["metadata"]["uid"] == node.uid else None
+            if raw is None or patch is None:
+                return False
+            patch["metadata"]["resourceVersion"] = raw["metadata"]["resourceVersion"]
+            answer = self._api.send(
+                "PATCH", url, patch, content_type=MERGE_PATCH, dryRun=None if real else "All"
+            )
+            if answer.status not in (404, 409):
+                return answer.checked().ok and real
+        raise TemporaryError(f"{node.name} is changing too fast to patch")
+
+
+def _likely_names(instance_id: str, hints: Iterable[str | None]) -> list[str]:
+    given = [hint for hint in hints if hint]
+    return list(dict.fromkeys([*given, *(hint.partition(".")[0] for hint in given), instance_id]))

@@ -1,0 +1,156 @@
+"""Pods: listing them, and telling them to stop."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from nodemedic.cluster import reading
+from nodemedic.cluster.api import STRATEGIC_PATCH, Answer, Api, Json, path
+from nodemedic.model.clock import now
+from nodemedic.model.cluster import Pod, Terms, Workload
+from nodemedic.model.gate import Gate
+from nodemedic.model.text import clip, redact
+
+_UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+_BUDGET_NAME = re.compile(r'(?:The disruption budget|(?i:poddisruptionbudget)\S*) "?([\w.-]+)')
+
+
+class Eviction(NamedTuple):
+    # What refused it, if anything did.
+    refused_by: str | None = None
+    # It had gone before we asked.
+    gone: bool = False
+    # The API server only said what it would do.
+    rehearsed: bool = False
+
+
+def _url(namespace: str, *rest: str) -> str:
+    return "/api/v1/" + path("namespaces", namespace, "pods", *rest)
+
+
+class Pods:
+    def __init__(self, api: Api, gate: Gate) -> None:
+        self._api, self._gate = api, gate
+
+    def get(self, key: str) -> Pod | None:
+        namespace, _, name = key.partition("/")
+        raw = self._api.get(_url(namespace, name))
+        return reading.pod(raw) if raw else None
+
+    def on_node(self, node: str) -> list[Pod]:
+        return list(self._list("/api/v1/pods", fieldSelector=f"spec.nodeName={node}"))
+
+    def unscheduled(self) -> Iterator[Pod]:
+        return self._list("/api/v1/pods", fieldSelector="spec.nodeName=,status.phase=Pending")
+
+    def unfinished(self) -> Iterator[Pod]:
+        return self._list("/api/v1/pods", fieldSelector=_UNFINISHED)
+
+    def in_namespace(self, namespace: str) -> Iterator[Pod]:
+        return self._list(_url(namespace))
+
+    def of(self, workload: Workload, node: str | None = None) -> list[Pod]:
+        found = self._list(
+            _url(workload.namespace),
+            labelSelector=workload.selector,
+            fieldSelector=f"spec.nodeName={node}" if node else None,
+        )
+        return [pod for pod in found if pod.owner == (workload.kind, workload.name)]
+
+    def volume_terms(self, pod: Pod) -> list[Terms]:
+        """For each bound volume, the nodes that can reach it."""
+        found = []
+        for name in pod.claims:
+            url = "/api/v1/" + path("namespaces", pod.namespace, "persistentvolumeclaims", name)
+            bound = (self._api.get(url) or {}).get("spec", {}).get("volumeName")
+            if bound and (volume := self._api.get(f"/api/v1/persistentvolumes/{path(bound)}")):
+                found.append(reading.terms(volume["spec"].get("nodeAffinity", {}).get("required")))
+        return found
+
+    def last_lines(self, pod: Pod, container: str, count: int = 8) -> list[str]:
+        """From the run that ended, if there was one; empty where no log can be had."""
+        url = _url(pod.namespace, pod.name, "log")
+        for previous in ("true", None):
+            answer = self._api.send(
+                "GET", url, container=container, tailLines=count, limitBytes=8192, previous=previous
+            )
+            if answer.ok and answer.data:
+                lines = answer.data.decode(errors="replace").splitlines()[-count:]
+                return [clip(redact(line), 200) for line in lines]
+        return []
+
+    def evict(self, pod: Pod, grace: int | None = None) -> Eviction:
+        return self._evict(pod, grace, real=self._gate.allows(f"evict {pod.key}"))
+
+    def probe_eviction(self, pod: Pod) -> Eviction:
+        return self._evict(pod, None, real=False)
+
+    def _evict(self, pod: Pod, grace: int | None, *, real: bool) -> Eviction:
+        body = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": pod.name, "namespace": pod.namespace},
+            "deleteOptions": _options(pod, grace, real=real),
+        }
+        url = _url(pod.namespace, pod.name, "eviction")
+        answer = self._api.send("POST", url, body, dryRun=None if real else "All")
+        if answer.ok:
+            return Eviction(rehearsed=not real)
+        if _is_gone(answer):
+            return Eviction(gone=True)
+        refusal = _refusal(answer)
+        if refusal is None:
+            answer.checked()
+        return Eviction(refused_by=refusal, rehearsed=not real)
+
+    def delete(self, pod: Pod, grace: int, why: str) -> None:
+        """Past its budget. The condition comes first, or a Job would count this as a failure."""
+        if not self._gate.allows(f"delete {pod.key}"):
+            return
+        condition = {
+            "type": "DisruptionTarget",
+            "status": "True",
+            "reason": "DeletionByNodemedic",
+            "message": why,
+            "lastTransitionTime": now().strftime("%Y-%m-%dT%H:%M:%SZ"),
+        }
+        # If this fails the pod must still get its SIGTERM, so the answer is not checked.
+        self._api.send(
+            "PATCH",
+            _url(pod.namespace, pod.name, "status"),
+            {"metadata": {"uid": pod.uid}, "status": {"conditions": [condition]}},
+            content_type=STRATEGIC_PATCH,
+        )
+        options = _options(pod, grace, real=True)
+        answer = self._api.send("DELETE", _url(pod.namespace, pod.name), options)
+        if not _is_gone(answer):
+            answer.checked()
+
+    def _list(self, url: str, **selectors: str | None) -> Iterator[Pod]:
+        return map(reading.pod, self._api.items(url, "application/json", **selectors))
+
+
+def _options(pod: Pod, grace: int | None, *, real: bool) -> Json:
+    # StatefulSet pods reuse names, so pin the UID.
+    options: Json = {"preconditions": {"uid": pod.uid}}
+    if grace is not None:
+        options["gracePeriodSeconds"] = grace
+    return options if real else {**options, "dryRun": ["All"]}
+
+
+def _is_gone(answer: Answer) -> bool:
+    return answer.status == 404 or (answer.status == 409 and b"UID" in answer.data)
+
+
+def _refusal(answer: Answer) -> str | None:
+    """Tells a budget's refusal from throttling, an outage or missing RBAC, which share its codes."""
+    body = answer.body
+    causes = " ".join(c.get("message", "") for c in (body.get("details") or {}).get("causes", []))
+    text = f"{causes} {body.get('message', '')}"
+    if "more than one PodDisruptionBudget" in text:
+        return "several disruption budgets at once"
+    if named := _BUDGET_NAME.search(text):
+        return f"disruption budget {named[1]}"
+    if "disruption budget" in text:
+        return "a disruption budget"
+    return "its namespace's deletion" if "is being terminated" in text else None

@@ -1,0 +1,251 @@
+"""Turns the API's JSON into the model's trimmed values."""
+
+from datetime import datetime
+
+from pydantic import ValidationError
+
+from nodemedic.cluster.api import Json
+from nodemedic.cluster.quantities import Quantities
+from nodemedic.model.cluster import (
+    Container,
+    Cordon,
+    Exit,
+    Node,
+    Owner,
+    Pod,
+    PodSpec,
+    Requirement,
+    Taint,
+    Terms,
+    Toleration,
+    Workload,
+)
+
+CORDON = "nodemedic/cordon"
+_KEPT_ANNOTATIONS = ("nodemedic/", "karpenter.sh/", "cluster-autoscaler.kubernetes.io/")
+_CRITICAL_PRIORITY = 2_000_000_000
+_SIDECARS = ("istio-proxy", "istio-init", "istio-validation", "linkerd-proxy", "linkerd-init")
+_SIDECAR_VOLUMES = ("istio-", "linkerd-", "workload-socket", "workload-certs", "credential-socket")
+_GITOPS = {
+    "argocd.argoproj.io/tracking-id": "Argo CD application",
+    "argocd.argoproj.io/instance": "Argo CD application",
+    "kustomize.toolkit.fluxcd.io/name": "Flux Kustomization",
+    "helm.toolkit.fluxcd.io/name": "Flux HelmRelease",
+}
+
+
+def moment(text: str | None) -> datetime | None:
+    return datetime.fromisoformat(text) if text else None
+
+
+def _condition(status: Json, kind: str) -> Json:
+    return next((c for c in status.get("conditions") or [] if c["type"] == kind), {})
+
+
+def _annotations(meta: Json) -> dict[str, str]:
+    return {k: v for k, v in meta.get("annotations", {}).items() if k.startswith(_KEPT_ANNOTATIONS)}
+
+
+def _controller(meta: Json) -> Json | None:
+    return next((o for o in meta.get("ownerReferences", []) if o.get("controller")), None)
+
+
+def cordon_of(meta: Json) -> Cordon | None:
+    written = meta.get("annotations", {}).get(CORDON)
+    try:
+        return Cordon.model_validate_json(written) if written else None
+    except ValidationError:
+        # Somebody edited it, so it is no longer as nodemedic left it.
+        return None
+
+
+def node(raw: Json) -> Node:
+    meta, spec, status = raw["metadata"], raw.get("spec", {}), raw.get("status", {})
+    created = datetime.fromisoformat(meta["creationTimestamp"])
+    tail = spec.get("providerID", "").rpartition("/")[2]
+    ready = _condition(status, "Ready")
+    return Node(
+        name=meta["name"],
+        uid=meta["uid"],
+        version=meta["resourceVersion"],
+        instance_id=tail if tail.startswith("i-") else None,
+        labels=meta.get("labels", {}),
+        annotations=_annotations(meta),
+        taints=tuple(
+            Taint(t["key"], t.get("value", ""), t["effect"]) for t in spec.get("taints", [])
+        ),
+        allocatable=Quantities(status.get("allocatable")),
+        unschedulable=spec.get("unschedulable", False),
+        ready=ready.get("status") == "True",
+        ready_since=moment(ready.get("lastTransitionTime")) or created,
+        disk_pressure=_condition(status, "DiskPressure").get("status") == "True",
+        boot_id=status.get("nodeInfo", {}).get("bootID", ""),
+        created_at=created,
+        cordon=cordon_of(meta),
+    )
+
+
+def terms(selector: Json | None) -> Terms:
+    return tuple(
+        tuple(
+            Requirement(rule["key"], rule["operator"], tuple(rule.get("values", ())))
+            for rule in (*term.get("matchExpressions", ()), *term.get("matchFields", ()))
+        )
+        for term in (selector or {}).get("nodeSelectorTerms", [])
+    )
+
+
+def _container(raw: Json, state: Json, *, init: bool) -> Container:
+    now, before = state.get("state", {}), state.get("lastState", {})
+    ended = now.get("terminated") or before.get("terminated")
+    resources = raw.get("resources", {})
+    devices = (e.get("value") for e in raw.get("env", []) if e["name"] == "NVIDIA_VISIBLE_DEVICES")
+    return Container(
+        name=raw["name"],
+        requests=Quantities(resources.get("requests")),
+        limits=Quantities(resources.get("limits")),
+        runs_first=init and raw.get("restartPolicy") != "Always",
+        init=init,
+        privileged=bool(raw.get("securityContext", {}).get("privileged")),
+        visible_devices=next(devices, None),
+        restarts=state.get("restartCount", 0),
+        waiting=now.get("waiting", {}).get("reason"),
+        last_exit=ended
+        and Exit(ended.get("reason", "Error"), ended["exitCode"], moment(ended.get("finishedAt"))),
+    )
+
+
+def pod_spec(spec: Json, status: Json) -> PodSpec:
+    reported = (*status.get("containerStatuses", ()), *status.get("initContainerStatuses", ()))
+    states = {state["name"]: state for state in reported}
+    affinity = spec.get("affinity", {}).get("nodeAffinity", {})
+    return PodSpec(
+        containers=tuple(
+            _container(raw, states.get(raw["name"], {}), init=key == "initContainers")
+            for key in ("containers", "initContainers")
+            for raw in spec.get(key, ())
+        ),
+        node_selector=spec.get("nodeSelector", {}),
+        affinity=terms(affinity.get("requiredDuringSchedulingIgnoredDuringExecution")),
+        tolerations=tuple(
+            Toleration(
+                t.get("key", ""), t.get("operator", ""), t.get("value", ""), t.get("effect", "")
+            )
+            for t in spec.get("tolerations", ())
+        ),
+    )
+
+
+def _owner(meta: Json) -> Owner | None:
+    owner = _controller(meta)
+    if owner is None:
+        return None
+    suffix = "-" + meta.get("labels", {}).get("pod-template-hash", "")
+    if owner["kind"] == "ReplicaSet" and owner["name"].endswith(suffix):
+        return Owner("Deployment", owner["name"].removesuffix(suffix))
+    return Owner(owner["kind"], owner["name"])
+
+
+def _local_data(spec: Json) -> tuple[str, ...]:
+    """emptyDir volumes on disk, less those that only a sidecar uses."""
+
+    def mounted_by(containers: list[Json]) -> set[str]:
+        return {mount["name"] for c in containers for mount in c.get("volumeMounts", ())}
+
+    on_disk = [
+        volume["name"]
+        for volume in spec.get("volumes", ())
+        if "emptyDir" in volume and not volume["emptyDir"].get("medium")
+    ]
+    if not on_disk:
+        return ()
+    every = [*spec["containers"], *spec.get("initContainers", ())]
+    sidecars = [c for c in every if c["name"] in _SIDECARS or c.get("restartPolicy") == "Always"]
+    theirs = mounted_by(sidecars) - mounted_by([c for c in every if c not in sidecars])
+    return tuple(v for v in on_disk if v not in theirs and not v.startswith(_SIDECAR_VOLUMES))
+
+
+def _host_paths(spec: Json) -> tuple[str, ...]:
+    roots = {v["name"]: v["hostPath"]["path"] for v in spec.get("volumes", ()) if "hostPath" in v}
+    if not roots:
+        return ()
+    below = (
+        f"{roots[mount['name']].rstrip('/')}/{mount['subPath']}"
+        for container in (*spec["containers"], *spec.get("initContainers", ()))
+        for mount in container.get("volumeMounts", ())
+        if mount["name"] in roots and mount.get("subPath")
+    )
+    return (*roots.values(), *below)
+
+
+def pod(raw: Json) -> Pod:
+    meta, spec, status = raw["metadata"], raw["spec"], raw.get("status", {})
+    created = datetime.fromisoformat(meta["creationTimestamp"])
+    ready, scheduled = _condition(status, "Ready"), _condition(status, "PodScheduled")
+    refused = scheduled.get("reason") == "Unschedulable" and not spec.get("nodeName")
+    volumes = spec.get("volumes", ())
+    return Pod(
+        namespace=meta["namespace"],
+        name=meta["name"],
+        uid=meta["uid"],
+        node=spec.get("nodeName"),
+        owner=_owner(meta),
+        annotations=_annotations(meta),
+        spec=pod_spec(spec, status),
+        phase=status.get("phase", "Pending"),
+        grace=spec.get("terminationGracePeriodSeconds", 30),
+        critical=spec.get("priority", 0) >= _CRITICAL_PRIORITY,
+        mirror="kubernetes.io/config.mirror" in meta.get("annotations", {}),
+        ready=ready.get("status") == "True",
+        ready_changed_at=moment(ready.get("lastTransitionTime")) or created,
+        created_at=created,
+        stops_at=moment(meta.get("deletionTimestamp")),
+        stop_grace=meta.get("deletionGracePeriodSeconds", 0),
+        unschedulable_since=(moment(scheduled.get("lastTransitionTime")) or created)
+        if refused
+        else None,
+        scheduler_message=scheduled.get("message", "") if refused else "",
+        local_data=_local_data(spec),
+        host_paths=_host_paths(spec),
+        claims=tuple(
+            v["persistentVolumeClaim"]["claimName"] for v in volumes if "persistentVolumeClaim" in v
+        ),
+    )
+
+
+def _selector(selector: Json) -> str:
+    forms = {"In": "{} in ({})", "NotIn": "{} notin ({})", "Exists": "{}", "DoesNotExist": "!{}"}
+    rules = [f"{key}={value}" for key, value in selector.get("matchLabels", {}).items()]
+    for rule in selector.get("matchExpressions", ()):
+        rules.append(forms[rule["operator"]].format(rule["key"], ",".join(rule.get("values", ()))))
+    return ",".join(rules)
+
+
+def _managed_by(meta: Json) -> str | None:
+    if owner := _controller(meta) or next(iter(meta.get("ownerReferences", [])), None):
+        return f"{owner['kind']} {owner['name']}"
+    marks = meta.get("labels", {}) | meta.get("annotations", {})
+    found = (
+        f"{tool} {marks[key].partition(':')[0]}" for key, tool in _GITOPS.items() if key in marks
+    )
+    return next(found, None)
+
+
+def workload(kind: str, raw: Json) -> Workload:
+    meta, spec = raw["metadata"], raw["spec"]
+    template, strategy = spec["template"]["spec"], spec.get("strategy", {})
+    surge = strategy.get("rollingUpdate", {}).get("maxSurge", 0)
+    return Workload(
+        kind=kind,
+        namespace=meta["namespace"],
+        name=meta["name"],
+        version=meta["resourceVersion"],
+        generation=meta.get("generation", 0),
+        annotations=_annotations(meta),
+        selector=_selector(spec["selector"]),
+        spec=pod_spec(template, {}),
+        service_account=template.get("serviceAccountName", "default"),
+        replicas=spec.get("replicas", raw.get("status", {}).get("desiredNumberScheduled", 1)),
+        surges=surge not in (0, "0%"),
+        managed_by=_managed_by(meta),
+    )

@@ -1,0 +1,63 @@
+"""What the sweep's detectors see. Each part is read once, paged, and only if one asks for it."""
+
+from datetime import datetime, timedelta
+from functools import cached_property
+
+from nodemedic.model.base import Stored
+from nodemedic.model.clock import now
+from nodemedic.model.cloud import Group
+from nodemedic.model.cluster import Node, Workload
+from nodemedic.model.incident import Incident
+from nodemedic.world import World
+
+
+class LastRun(Stored):
+    at: datetime
+
+
+class Snapshot:
+    def __init__(self, world: World, incidents: list[Incident]) -> None:
+        self.world = world
+        self.policy = world.policy
+        self.at = now()
+        # The latest incident of each subject, open or not.
+        self.incidents = incidents
+
+    @cached_property
+    def nodes(self) -> dict[str, Node]:
+        return {node.name: node for node in self.world.nodes.all()}
+
+    @cached_property
+    def _by_instance(self) -> dict[str | None, Node]:
+        return {node.instance_id: node for node in self.nodes.values()}
+
+    @cached_property
+    def groups_in_region(self) -> list[Group]:
+        return self.world.groups.in_region()
+
+    @cached_property
+    def groups(self) -> list[Group]:
+        return [group for group in self.groups_in_region if self.world.groups.owns(group)]
+
+    @cached_property
+    def daemonsets(self) -> list[Workload]:
+        return self.world.workloads.daemonsets()
+
+    def node_of(self, instance_id: str) -> Node | None:
+        return self._by_instance.get(instance_id)
+
+    def nodes_of(self, group: Group) -> list[Node]:
+        return [node for member in group.members if (node := self.node_of(member))]
+
+    def open_incidents(self, remedy: str) -> list[Incident]:
+        return [i for i in self.incidents if i.is_open and i.remedy == remedy]
+
+    def due(self, task: str, every: timedelta) -> bool:
+        """For reads that cost money: true at most once in `every`."""
+        runs = self.world.records("sweep", LastRun)
+        last = runs.get(task)
+        # Sweeps drift by some seconds; without the allowance every other one would just miss.
+        if last and self.at - last.at < every - timedelta(seconds=15):
+            return False
+        runs.put(task, LastRun(at=self.at))
+        return True

@@ -1,0 +1,91 @@
+"""What a step may see and do. Every write in here passes the gate."""
+
+import os
+from collections.abc import Callable
+from datetime import timedelta
+from functools import cache, cached_property
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel
+
+from nodemedic.aws.clients import Aws
+from nodemedic.aws.groups import Groups
+from nodemedic.aws.hooks import Hooks
+from nodemedic.aws.hosts import Hosts
+from nodemedic.aws.identity import Identity
+from nodemedic.aws.instances import Instances
+from nodemedic.aws.launches import Launches
+from nodemedic.aws.metrics import Metrics
+from nodemedic.aws.table import Records
+from nodemedic.cluster.access import Access
+from nodemedic.cluster.api import Api
+from nodemedic.cluster.events import Events
+from nodemedic.cluster.nodes import Nodes
+from nodemedic.cluster.pods import Pods
+from nodemedic.cluster.workloads import Workloads
+from nodemedic.errands import Errands
+from nodemedic.model.cloud import Instance, clusters_in
+from nodemedic.model.cluster import Node
+from nodemedic.model.gate import Gate
+from nodemedic.policy import Policy, read_policy
+from nodemedic.settings import Settings
+
+M = TypeVar("M", bound=BaseModel)
+
+
+class Services:
+    """What outlives an invocation: settings, the policy and open connections."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.aws = Aws(settings.region)
+        self.api = Api(Identity(self.aws, settings))
+
+    @cached_property
+    def policy(self) -> Policy:
+        """The build has checked this file and packed it beside the code."""
+        path = Path(os.environ.get("LAMBDA_TASK_ROOT", "."), "policy.yaml")
+        return read_policy(path.read_bytes(), path.name)
+
+    def records(
+        self, kind: str, model: type[M], keep: Callable[[M], timedelta | None] = lambda _: None
+    ) -> Records[M]:
+        return Records(self.aws, self.settings.table, kind, model, keep)
+
+
+@cache
+def services() -> Services:
+    return Services(Settings.from_environment())
+
+
+class World:
+    def __init__(self, services: Services, gate: Gate, errands: Errands | None = None) -> None:
+        aws, api, settings = services.aws, services.api, services.settings
+        self.settings = settings
+        self.policy = services.policy
+        self.records = services.records
+        self.gate = gate
+        self.errands = errands or Errands()
+        self.nodes = Nodes(api, gate)
+        self.pods = Pods(api, gate)
+        self.workloads = Workloads(api, gate)
+        self.events = Events(api, gate)
+        self.access = Access(api)
+        self.instances = Instances(aws)
+        self.groups = Groups(aws, settings.cluster, gate)
+        self.launches = Launches(aws, self.groups, self.instances)
+        self.hooks = Hooks(aws, gate)
+        self.metrics = Metrics(aws)
+        self.hosts = Hosts(aws, settings.clean_document, gate)
+
+    def owns(self, instance: Instance) -> bool | None:
+        """None where the tags name no cluster, and only a Node can tell."""
+        named = clusters_in(instance.tags)
+        return self.settings.cluster in named if named else None
+
+    def node_of(self, instance: Instance, hint: str | None = None) -> Node | None:
+        """This cluster's Node for the instance, if it has one."""
+        if self.owns(instance) is False:
+            return None
+        return self.nodes.find(instance.id, hint, instance.dns_name)
