@@ -1,0 +1,1 @@
+"""Resumable pieces that remedies share. Their state lives in the calling incident."""

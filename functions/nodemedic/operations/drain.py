@@ -1,0 +1,239 @@
+"""The drain: cordon, evict in parallel, and list again until the node is empty."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+from typing import TypeVar
+
+from nodemedic.cluster.api import CONNECTIONS
+from nodemedic.model.clock import now, seconds, since, span
+from nodemedic.model.cluster import Node, Pod
+from nodemedic.model.errors import TemporaryError
+from nodemedic.model.incident import Incident
+from nodemedic.model.outcome import Again, Ending, Outcome, done, needs_person
+from nodemedic.model.text import count, shell, some
+from nodemedic.operations import cordon
+from nodemedic.operations.drain_plan import Move, Terms, decide, last_chance
+from nodemedic.operations.drain_record import Drain, Tracked
+from nodemedic.telemetry import measure
+from nodemedic.world import World
+
+T = TypeVar("T")
+Plan = list[tuple[Pod, Tracked, Move]]
+_OUTSTANDING = ("blocked", "wait", "evict", "shorten", "leaving")
+
+
+def advance(drain: Drain, node: Node, terms: Terms, incident: Incident, world: World) -> Outcome:
+    """The caller lifts the cordon if a chosen drain does not end well."""
+    if (
+        not terms.forced
+        and not drain.cordoned_at
+        and (no := refusal(drain, node, terms, incident, world))
+    ):
+        return no
+    if (
+        terms.timeout
+        and drain.began_at
+        and not drain.emptied_at
+        and since(drain.began_at) > terms.timeout
+    ):
+        return _timed_out(drain, node, terms.timeout)
+    if cordon.ensure(node, terms, incident, world, had_it=drain.cordoned_at is not None):
+        drain.cordoned_at = drain.cordoned_at or now()
+    drain.began_at = drain.began_at or now()
+    if not drain.evicting and drain.cordoned_at:
+        if ends := cordon.storm_pause_ends(node, drain.cordoned_at, terms, world):
+            return Again(ends - now(), "letting the other doomed nodes be cordoned first")
+        drain.evicting = True
+    try:
+        return _pass(drain, node, terms, incident, world)
+    finally:
+        drain.show(incident)
+
+
+def refusal(
+    drain: Drain, node: Node, terms: Terms, incident: Incident, world: World
+) -> Ending | None:
+    """Before anything is touched: is there a pod that a chosen drain may not move?"""
+    world.gate.claim(node, out_of_service=True)
+    drain.pods = {}
+    plan = _plan(drain, node, terms, world)
+    blockers = [f"{pod.key} {move.why}" for pod, _, move in plan if move.kind == "blocked"]
+
+    def probe(entry: tuple[Pod, Tracked, Move]) -> None:
+        if refused_by := world.pods.probe_eviction(entry[0]).refused_by:
+            entry[1].fate = f"would be refused for now by {refused_by}"
+
+    _each(probe, [entry for entry in plan if entry[2].kind == "evict"])
+    drain.show(incident)
+    if not blockers:
+        return None
+    incident.about.details = blockers[:20]
+    why = f"{node.name} was not drained: {some(blockers, 2)}"
+    return needs_person("drain-refused", why, shell("nodemedic", "drain", node.name, "--dry-run"))
+
+
+def _plan(drain: Drain, node: Node, terms: Terms, world: World) -> Plan:
+    pods, moment = world.pods.on_node(node.name), now()
+
+    def move(pod: Pod, *, others_left: bool) -> Move:
+        tracked = drain.track(pod)
+        return decide(pod, terms, moment, came_back=tracked.came_back, others_left=others_left)
+
+    ordinary = (move(pod, others_left=False).kind for pod in pods if not pod.critical)
+    others_left = any(kind in _OUTSTANDING for kind in list(ordinary))
+    plan = [(pod, drain.track(pod), move(pod, others_left=others_left)) for pod in pods]
+    for _, tracked, decided in plan:
+        tracked.stuck = decided.kind == "stuck"
+        if tracked.stuck or not (tracked.told or tracked.refused_by):
+            tracked.fate = (
+                f"blocks the drain: it {decided.why}" if decided.kind == "blocked" else decided.why
+            )
+    for uid in drain.pods.keys() - {pod.uid for pod in pods}:
+        tracked = drain.pods[uid]
+        tracked.stuck, tracked.refused_by = False, None
+        tracked.fate = tracked.fate if tracked.told and "still" not in tracked.fate else "gone"
+    return plan
+
+
+def _pass(drain: Drain, node: Node, terms: Terms, incident: Incident, world: World) -> Outcome:
+    plan = [entry for entry in _plan(drain, node, terms, world) if entry[2].kind in _OUTSTANDING]
+    drain.passes += 1
+    drain.moved_at = drain.moved_at or now()
+    if plan and terms.not_yet and not any(tracked.told for tracked in drain.pods.values()):
+        incident.note(terms.not_yet.capitalize())
+        return Again(seconds(2), terms.not_yet)
+    due = _due(plan, drain.passes)
+    results = _each(lambda entry: _stop(*entry, terms, world), due)
+    if any(results):
+        drain.moved_at, drain.emptied_at = now(), None
+        _note_progress(drain, plan, incident)
+    else:
+        # Events wait for a pass with nothing more urgent to do.
+        _announce(drain, node, terms, incident, world)
+    if not plan:
+        return _emptied(drain, terms)
+    if budgets := some(tracked.refused_by for _, tracked, _ in plan if tracked.refused_by):
+        incident.note(f"Waiting for {budgets}")
+    untold = [pod.key for pod, tracked, _ in plan if not (tracked.told or pod.stops_at)]
+    if untold and terms.deadline and not terms.override_budgets and now() >= terms.deadline:
+        why = (
+            f"The deadline passed with {some(untold)} never told to stop; {budgets or 'it'} refused"
+        )
+        return needs_person("deadline-missed", why, "kubectl get pdb --all-namespaces")
+    waiting = f"; waiting for {budgets}" if budgets else ""
+    return Again(_interval(drain, plan, terms), f"{count(len(plan), 'pod')} left{waiting}")
+
+
+def _due(plan: Plan, turn: int) -> Plan:
+    """Of the pods that one budget has refused, one asks for all; they take turns."""
+    due: Plan = []
+    refused: dict[tuple[str, str], Plan] = {}
+    for entry in plan:
+        pod, tracked, move = entry
+        if move.kind == "evict" and tracked.refused_by and not move.last_chance:
+            refused.setdefault((pod.namespace, tracked.refused_by), []).append(entry)
+        elif move.kind in ("evict", "shorten"):
+            due.append(entry)
+    return due + [entries[turn % len(entries)] for entries in refused.values()]
+
+
+def _stop(pod: Pod, tracked: Tracked, move: Move, terms: Terms, world: World) -> bool:
+    """True if the pod has now been told to stop."""
+    try:
+        eviction = world.pods.evict(pod, move.grace)
+        if eviction.rehearsed:
+            refused = f"would be refused for now by {eviction.refused_by}"
+            tracked.fate = refused if eviction.refused_by else "would be evicted"
+            return False
+        if eviction.refused_by and not move.last_chance:
+            tracked.refused_by, tracked.fate = (
+                eviction.refused_by,
+                f"refused by {eviction.refused_by}",
+            )
+            return False
+        if eviction.refused_by:
+            world.pods.delete(pod, move.grace or 1, terms.reason)
+    except TemporaryError as error:
+        if not terms.forced:
+            raise
+        # One pod's bad luck must not keep the others' results from being recorded.
+        tracked.fate = f"not yet evicted: {error}"
+        return False
+    tracked.told = not eviction.gone
+    tracked.overrode = tracked.overrode or eviction.refused_by
+    tracked.fate = (
+        f"deleted at its last chance, past {tracked.overrode}" if tracked.overrode else "evicted"
+    )
+    return True
+
+
+def _note_progress(drain: Drain, plan: Plan, incident: Incident) -> None:
+    yielded = {(pod.namespace, t.refused_by) for pod, t, _ in plan if t.told and not t.overrode}
+    for pod, tracked, _ in plan:
+        # A budget that let one pod go may let more go: they all ask again.
+        if tracked.told or (pod.namespace, tracked.refused_by) in yielded:
+            tracked.refused_by = None
+    if deleted := [t.key for t in drain.pods.values() if t.overrode and not t.announced]:
+        incident.note(
+            f"Overrode a disruption budget: deleted {some(deleted, 8)} at the last chance"
+        )
+    elif drain.passes == 1 or not any(t.announced for t in drain.pods.values()):
+        incident.note(f"Evicting {some((t.workload for _, t, _ in plan), 8)}")
+
+
+def _announce(drain: Drain, node: Node, terms: Terms, incident: Incident, world: World) -> None:
+    def on_pod(uid: str) -> None:
+        tracked = drain.pods[uid]
+        verb = f"Deleted past {tracked.overrode}" if tracked.overrode else "Evicted"
+        message = f"{verb} by nodemedic from {node.name}: {terms.reason} (incident {incident.id})"
+        world.events.record("Pod", tracked.key, uid, "NodemedicEviction", message)
+        tracked.announced = True
+
+    if not drain.announced:
+        message = f"Cordoned and draining: {terms.reason} (incident {incident.id})"
+        world.events.record("Node", node.name, node.uid, "NodemedicDrain", message)
+        drain.announced = True
+    _each(on_pod, [uid for uid, t in drain.pods.items() if t.told and not t.announced], at_once=4)
+
+
+def _interval(drain: Drain, plan: Plan, terms: Terms) -> timedelta:
+    """Quick while things move, slower while nothing does, and never past a last chance."""
+    assert drain.moved_at
+    asking = [pod for pod, t, move in plan if move.kind in ("evict", "wait") and not t.told]
+    shortest = seconds(0.1 if asking else 0.5)
+    longest = seconds(2 if terms.deadline else 5)
+    interval = min(max(since(drain.moved_at) / 15, shortest), longest)
+    chances = (chance - now() for pod in asking if (chance := last_chance(pod, terms)))
+    return min([interval, *(left for left in chances if left > timedelta(0))])
+
+
+def _emptied(drain: Drain, terms: Terms) -> Ending:
+    assert drain.began_at
+    if drain.emptied_at is None:
+        drain.emptied_at = now()
+        if terms.noticed_at and drain.cordoned_at:
+            measure("NoticeToEmpty", since(terms.noticed_at).total_seconds(), "Seconds")
+    return done(drain.summary(span(drain.emptied_at - drain.began_at)))
+
+
+def _timed_out(drain: Drain, node: Node, timeout: timedelta) -> Ending:
+    left = [
+        f"{t.key} ({t.fate})"
+        for t in drain.pods.values()
+        if t.work and not t.told and t.fate != "gone"
+    ]
+    why = f"{node.name} was not empty after {span(timeout)}, so the cordon was undone"
+    command = shell("nodemedic", "drain", node.name, "--dry-run")
+    return needs_person(
+        "drain-timed-out", f"{why}: {some(left) or 'pods are still stopping'}", command
+    )
+
+
+def _each(
+    work: Callable[[T], object], items: Sequence[T], at_once: int = CONNECTIONS
+) -> list[object]:
+    if len(items) <= 1:
+        return [work(item) for item in items]
+    with ThreadPoolExecutor(at_once) as pool:
+        return list(pool.map(work, items))

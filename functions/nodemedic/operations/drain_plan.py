@@ -1,0 +1,109 @@
+"""Which pod goes when: the drain's decisions, as pure functions."""
+
+import math
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Literal, NamedTuple
+
+from nodemedic.model.cluster import Pod, Taint
+
+# Kept back for the delete to reach the kubelet.
+MARGIN = timedelta(seconds=5)
+# After its grace a pod is killed, and the kubelet takes a moment to say so.
+STUCK_AFTER = timedelta(seconds=10)
+CORDON_TAINT = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
+_SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+_PROTECTIONS = {
+    "karpenter.sh/do-not-disrupt": "true",
+    "karpenter.sh/do-not-evict": "true",
+    _SAFE_TO_EVICT: "false",
+}
+
+
+@dataclass(frozen=True)
+class Terms:
+    reason: str
+    cordon_until: datetime
+    forced: bool = False
+    # When the notice came, for the metrics.
+    noticed_at: datetime | None = None
+    # The machine is gone by then; no pod gets more grace than is left.
+    deadline: datetime | None = None
+    override_budgets: bool = False
+    # Every pod's last chance has come, whatever the deadline leaves.
+    overdue: bool = False
+    max_shutdown: timedelta = timedelta(seconds=60)
+    # Chosen work only.
+    timeout: timedelta | None = None
+    destroy_unmanaged: bool = False
+    destroy_local_data: bool = False
+    ends_with_restart: bool = True
+    # A reason not to begin evicting yet.
+    not_yet: str | None = None
+
+
+class Move(NamedTuple):
+    kind: Literal["stay", "blocked", "wait", "evict", "shorten", "leaving", "stuck"]
+    why: str
+    grace: int | None = None
+    # If the eviction is refused, delete the pod.
+    last_chance: bool = False
+
+
+def last_chance(pod: Pod, terms: Terms) -> datetime | None:
+    if terms.deadline is None:
+        return None
+    return terms.deadline - min(timedelta(seconds=pod.grace), terms.max_shutdown) - MARGIN
+
+
+def decide(pod: Pod, terms: Terms, now: datetime, *, came_back: bool, others_left: bool) -> Move:
+    """`others_left`: a pod that is not system-critical has yet to leave."""
+    if pod.belongs_to_node:
+        return Move("stay", "stays: " + ("mirror pod" if pod.mirror else "DaemonSet pod"))
+    if pod.stops_at:
+        return _stopping(pod, pod.stops_at, terms, now)
+    if pod.finished:
+        return Move("stay", "stays: finished")
+    if came_back:
+        return Move("stay", "stays: it came back despite the cordon")
+    if terms.deadline is None and (why := obstacle(pod, terms)):
+        return Move("blocked", why)
+    chance = last_chance(pod, terms)
+    out_of_time = chance is not None and (terms.overdue or now >= chance)
+    if pod.critical and others_left and not out_of_time:
+        return Move("wait", "system-critical, so it goes after the others")
+    grace = None if terms.deadline is None else _grace(pod.grace, now, terms.deadline)
+    return Move("evict", "to be evicted", grace, out_of_time and terms.override_budgets)
+
+
+def obstacle(pod: Pod, terms: Terms) -> str | None:
+    """Why this pod may not be evicted while there is a choice."""
+    for key, value in _PROTECTIONS.items():
+        if pod.annotations.get(key, "").strip().lower() == value:
+            return f"is marked {key}={value}"
+    if terms.forced:
+        return None
+    if pod.owner is None and not terms.destroy_unmanaged:
+        return "has no controller to recreate it (--force destroys it)"
+    expendable = pod.annotations.get(f"{_SAFE_TO_EVICT}-local-volumes", "").replace(" ", "")
+    data = [volume for volume in pod.local_data if volume not in expendable.split(",")]
+    if data and not terms.destroy_local_data and pod.annotations.get(_SAFE_TO_EVICT) != "true":
+        return f"keeps data in emptyDir {', '.join(data)} (--delete-emptydir-data destroys it)"
+    return None
+
+
+def _stopping(pod: Pod, stops_at: datetime, terms: Terms, now: datetime) -> Move:
+    if now > stops_at + STUCK_AFTER:
+        return Move("stuck", "still there after its grace; its finalizers were left alone")
+    if terms.deadline and stops_at > terms.deadline:
+        # Grace counts from the first deletion, not from now.
+        told_at = stops_at - timedelta(seconds=pod.stop_grace)
+        grace = _grace(pod.stop_grace, told_at, terms.deadline)
+        if grace < pod.stop_grace:
+            return Move("shorten", "stopping, with its grace cut to the deadline", grace)
+    return Move("leaving", "stopping")
+
+
+def _grace(wanted: int, start: datetime, deadline: datetime) -> int:
+    # A grace of 0 would remove the object at once, with no wait for the containers.
+    return max(1, min(wanted, math.floor((deadline - start).total_seconds()) - 1))

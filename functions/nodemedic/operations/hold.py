@@ -1,0 +1,143 @@
+"""Holds: min sizes that expire. The undo is stored before the change, under the group's lease."""
+
+import uuid
+from collections.abc import Callable
+from datetime import timedelta
+
+from nodemedic.aws.table import Records
+from nodemedic.errands import Pending
+from nodemedic.model.clock import now, seconds
+from nodemedic.model.cloud import Group
+from nodemedic.model.errors import Displaced
+from nodemedic.model.gate import Write
+from nodemedic.model.incident import LeaseTerm
+from nodemedic.operations.hold_record import Hold, Holds
+from nodemedic.world import World
+
+_LEASE = seconds(15)
+
+
+class Unsettled(Pending):
+    """Another worker, or EKS, is in the middle of a change to this group."""
+
+    retry_after = seconds(1)
+
+
+def records(world: World) -> Records[Holds]:
+    # A record with something to undo never expires.
+    return world.records(
+        "holds", Holds, lambda record: timedelta(days=7) if record.original_min is None else None
+    )
+
+
+def place(world: World, group: Group, hold: Hold, *, one_more: bool = False) -> Hold | None:
+    """The hold as it stands, or None in a rehearsal. Raises Displaced once it has been ended.
+
+    With `one_more`, its size is one above desired as read under the lease, so that two
+    replacements in one group get a node each.
+    """
+    record = records(world).get(group.asg)
+    standing = record.hold(hold.id) if record else None
+    if (
+        record
+        and standing
+        and record.pending is None
+        and record.applied == group.min >= min(standing.min, group.max)
+    ):
+        return standing
+    world.gate.respect(f"group {group.name}", group.tags)
+    if not standing and not world.gate.allows(
+        f"hold {group.name} at min {hold.min} (now {group.min})"
+    ):
+        return None
+
+    def add(holds: Holds, live: Group) -> None:
+        if hold.id not in holds.ended and not holds.hold(hold.id):
+            size = live.desired + 1 if one_more else hold.min
+            holds.holds.append(hold.model_copy(update={"min": size}))
+            if holds.desired_before is None:
+                holds.desired_before = live.desired
+
+    record = _change(world, group.asg, group.name, add)
+    if placed := record.hold(hold.id):
+        return placed
+    raise Displaced(
+        f"the hold on {group.name} ended: {record.ended.get(hold.id, 'the group is gone')}"
+    )
+
+
+def release(
+    world: World, asg: str, which: Callable[[Hold], bool], why: str = "it was released"
+) -> Holds | None:
+    """End these holds, and any that have expired. None if the group has nothing to undo."""
+    record = records(world).get(asg)
+    if record is None or record.original_min is None:
+        return None
+    if not world.gate.allows(
+        f"release holds on {record.name} (min before: {record.original_min})", Write.UNDO
+    ):
+        return None
+
+    def remove(holds: Holds, _: Group) -> None:
+        for hold in filter(which, holds.holds):
+            holds.end(hold.id, why)
+
+    return _change(world, asg, record.name, remove)
+
+
+def _change(world: World, asg: str, name: str, edit: Callable[[Holds, Group], None]) -> Holds:
+    table, owner = records(world), uuid.uuid4().hex
+
+    def lease(record: Holds | None) -> Holds:
+        record = record or Holds(asg=asg, name=name)
+        if record.lease and record.lease.owner != owner and record.lease.until > now():
+            raise Unsettled(f"another change to {name} is under way")
+        record.lease = LeaseTerm(owner=owner, until=now() + _LEASE)
+        return record
+
+    def store(record: Holds) -> None:
+        def if_ours(stored: Holds | None) -> Holds:
+            if stored is None or stored.lease is None or stored.lease.owner != owner:
+                raise Unsettled(f"another change to {name} is under way")
+            return lease(record) if record.lease else record
+
+        table.update(asg, if_ours)
+
+    record = table.update(asg, lease).value
+    assert record
+    try:
+        _converge(world, record, edit, store)
+    finally:
+        record.lease = None
+        store(record)
+    return record
+
+
+def _converge(
+    world: World,
+    record: Holds,
+    edit: Callable[[Holds, Group], None],
+    store: Callable[[Holds], None],
+) -> None:
+    # The second round reads the group again, to see that the change took.
+    for first_round in (True, False):
+        group = world.groups.sizes(record.asg)
+        if group is None:
+            record.holds, record.pending, record.desired_before = [], None, None
+            record.settle()
+            return
+        if group.updating:
+            raise Unsettled(f"EKS is updating {group.name}")
+        if not first_round and group.min == record.applied:
+            raise Unsettled(f"the new min of {group.name} does not show yet")
+        record.observe(group.min, now())
+        edit(record, group)
+        target = record.target(group.max)
+        if target == group.min:
+            record.settle()
+            return
+        if first_round:
+            record.pending = target
+            store(record)
+            world.groups.set_min(group, target)
+    raise Unsettled(f"{record.name} is still changing")

@@ -1,0 +1,66 @@
+"""A group's holds, and the min size that follows from them. Pure."""
+
+from datetime import datetime
+
+from nodemedic.model.base import Stored
+from nodemedic.model.incident import LeaseTerm
+
+_REMEMBERED_ENDINGS = 30
+
+
+class Hold(Stored):
+    id: str
+    min: int
+    owner: str
+    reason: str
+    until: datetime
+    gpus: int = 0
+    manual: bool = False
+
+
+class Holds(Stored):
+    schema_version: int = 1
+    asg: str
+    name: str
+    holds: list[Hold] = []
+    # The undo: the min before the first hold. None while nothing is held.
+    original_min: int | None = None
+    # The min that we know to have set, and one that we may have set just before a crash.
+    applied: int | None = None
+    pending: int | None = None
+    # Why recent holds ended, so that a step that runs again does not bring one back.
+    ended: dict[str, str] = {}
+    # Kept after the last hold, until the nodes that it brought are gone.
+    desired_before: int | None = None
+    empty_since: datetime | None = None
+    lease: LeaseTerm | None = None
+
+    def hold(self, hold_id: str) -> Hold | None:
+        return next((hold for hold in self.holds if hold.id == hold_id), None)
+
+    def end(self, hold_id: str, why: str) -> None:
+        if self.hold(hold_id):
+            self.holds = [hold for hold in self.holds if hold.id != hold_id]
+            self.ended = dict([*self.ended.items(), (hold_id, why)][-_REMEMBERED_ENDINGS:])
+
+    def observe(self, live_min: int, now: datetime) -> None:
+        """Square the record with the group as it is. What somebody else set stands."""
+        if self.original_min is not None and live_min not in (self.applied, self.pending):
+            for hold in self.holds:
+                self.end(hold.id, f"somebody set the min to {live_min}")
+            self.original_min = None
+        if self.original_min is None:
+            self.original_min = live_min
+        self.applied, self.pending = live_min, None
+        for hold in self.holds:
+            if hold.until <= now:
+                self.end(hold.id, "it expired")
+
+    def target(self, max_size: int) -> int:
+        assert self.original_min is not None
+        return max([self.original_min, *(min(hold.min, max_size) for hold in self.holds)])
+
+    def settle(self) -> None:
+        """The group is at its target. With no hold left there is nothing to undo."""
+        if not self.holds:
+            self.original_min = self.applied = None

@@ -1,0 +1,1 @@
+"""One module or package per remedy. They do not import each other."""

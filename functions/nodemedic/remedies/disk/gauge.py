@@ -1,0 +1,87 @@
+"""Measures the filesystem that alarmed, the way the alarm did."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from nodemedic.model import requests
+from nodemedic.model.cluster import Node
+from nodemedic.model.incident import Incident
+from nodemedic.model.metrics import AGENT, CONTAINER_INSIGHTS, Point, Query, Series
+from nodemedic.model.signals import Alarm
+from nodemedic.remedies.disk.admit import ROOT_METRIC
+from nodemedic.world import World
+
+
+@dataclass(frozen=True)
+class Gauge:
+    path: str
+    # Other ways to the same figure, tried in turn.
+    sources: list[list[Query]]
+    threshold: float
+    # For an alarm on what is free.
+    falls: bool = False
+    is_percent: bool = True
+
+    def is_full(self, value: float) -> bool:
+        return value <= self.threshold if self.falls else value >= self.threshold
+
+    def show(self, value: float) -> str:
+        free = " free" if self.falls else ""
+        return f"{int(value)}%{free}" if self.is_percent else f"{value:,.4g}{free}"
+
+    def read(self, since: datetime, world: World) -> Point | None:
+        """The newest point from `since` on."""
+        for queries in self.sources:
+            if point := _newest(queries, since, world) or _newest(
+                _resolved(queries, world), since, world
+            ):
+                return point
+        return None
+
+
+def gauge_of(incident: Incident, node: Node, world: World) -> Gauge:
+    raised = [alarm for alarm in incident.signals_of(Alarm) if alarm.state == "ALARM"]
+    threshold = world.policy.disk.threshold
+    if raised:
+        alarm = raised[-1]
+        result = next((query for query in alarm.queries if query.is_result), alarm.queries[0])
+        by_name = result.series and result.series.name.endswith(("percent", "utilization"))
+        return Gauge(
+            path=alarm.dimensions.get("path", "/"),
+            sources=[alarm.queries],
+            threshold=threshold if alarm.threshold is None else alarm.threshold,
+            falls=alarm.alarms_below,
+            is_percent=bool(by_name or "100" in (result.expression or "")),
+        )
+    request = incident.request
+    path = request.path if isinstance(request, requests.CleanDisk) else "/"
+    machine = {"InstanceId": node.instance_id or ""}
+    insights = {"ClusterName": world.settings.cluster, "NodeName": node.name, **machine}
+    series = [Series(namespace=CONTAINER_INSIGHTS, name=ROOT_METRIC, dimensions=insights)] * (
+        path == "/"
+    )
+    series.append(
+        Series(namespace=AGENT, name="disk_used_percent", dimensions={**machine, "path": path})
+    )
+    return Gauge(
+        path, [[Query(id="m", series=one)] for one in series if node.instance_id], threshold
+    )
+
+
+def _newest(queries: list[Query], since: datetime, world: World) -> Point | None:
+    results = world.metrics.evaluate(queries, since) if queries else {}
+    return max((points[-1] for points in results.values() if points), default=None)
+
+
+def _resolved(queries: list[Query], world: World) -> list[Query]:
+    """A fleet-wide alarm names only some dimensions of its series; CloudWatch wants them all."""
+    resolved = []
+    for query in queries:
+        if series := query.series:
+            found = world.metrics.find(series.namespace, series.name, series.dimensions)
+            fullest = max(found, key=lambda one: len(one.dimensions), default=series)
+            query = query.model_copy(
+                update={"series": fullest.model_copy(update={"stat": series.stat})}
+            )
+        resolved.append(query)
+    return resolved if resolved != queries else []

@@ -1,0 +1,89 @@
+"""`nodemedic drain` and `nodemedic replace`: chosen work on one node."""
+
+from datetime import datetime, timedelta
+
+from nodemedic.model import requests
+from nodemedic.model.clock import clock_time, minutes, now
+from nodemedic.model.incident import Incident
+from nodemedic.model.outcome import Again, Outcome, done
+from nodemedic.model.signals import Asked
+from nodemedic.model.text import shell
+from nodemedic.operations import cordon, drain, replace
+from nodemedic.operations.drain_plan import Terms
+from nodemedic.operations.drain_record import Drain
+from nodemedic.operations.replace import Replace
+from nodemedic.remedy import Case, Remedy, asked_about_node
+from nodemedic.world import World
+
+Request = requests.Drain | requests.Replace
+
+
+def admit(asked: Asked, world: World) -> list[Case]:
+    request = asked.request
+    assert isinstance(request, Request)
+    return [
+        asked_about_node(asked, world.nodes.named(request.node), f"Manual {request.command}", world)
+    ]
+
+
+def _terms(request: Request, began: datetime | None, lasts: timedelta, world: World) -> Terms:
+    timeout = request.timeout or world.policy.evacuate.drain_timeout
+    return Terms(
+        reason=request.reason or f"manual {request.command}",
+        cordon_until=(began or now()) + lasts,
+        timeout=timeout,
+        destroy_unmanaged=request.force,
+        destroy_local_data=request.delete_emptydir_data,
+        ends_with_restart=False,
+    )
+
+
+def drain_step(incident: Incident, progress: Drain, world: World) -> Outcome:
+    request = incident.request_of(requests.Drain)
+    node = world.nodes.get(incident.about.node or "")
+    if node is None:
+        return done("The node has left the cluster")
+    terms = _terms(request, progress.began_at, request.lasts, world)
+    outcome = drain.advance(progress, node, terms, incident, world)
+    if isinstance(outcome, Again) or outcome.state != "done":
+        return outcome
+    reason = f"{outcome.reason}; cordoned until {clock_time(terms.cordon_until)}"
+    return done(reason, shell("nodemedic", "uncordon", node.name))
+
+
+def drain_finish(incident: Incident, progress: Drain, world: World) -> None:
+    if incident.dismissed or not progress.emptied_at:
+        cordon.lift(incident.about.node, incident, world)
+
+
+def replace_step(incident: Incident, progress: Replace, world: World) -> Outcome:
+    request, policy = incident.request_of(requests.Replace), world.policy.evacuate
+    lasts = 2 * policy.node_wait + (request.timeout or policy.drain_timeout) + minutes(5)
+    terms = _terms(request, progress.began_at, lasts, world)
+    return replace.advance(
+        progress, world.nodes.get(incident.about.node or ""), terms, incident, world
+    )
+
+
+def by_hand(incident: Incident, _: object) -> str:
+    return shell("nodemedic", incident.remedy, incident.about.node)
+
+
+DRAIN = Remedy(
+    name="drain",
+    takes=(requests.Drain,),
+    admit=admit,
+    progress=Drain,
+    step=drain_step,
+    finish=drain_finish,
+    by_hand=by_hand,
+)
+REPLACE = Remedy(
+    name="replace",
+    takes=(requests.Replace,),
+    admit=admit,
+    progress=Replace,
+    step=replace_step,
+    finish=lambda incident, progress, world: replace.finish(progress, incident, world),
+    by_hand=by_hand,
+)

@@ -1,0 +1,98 @@
+"""Is this instance ours, and is the news still true? Others' instances cause no write."""
+
+from nodemedic.model.cloud import NTH_TAG, Instance
+from nodemedic.model.incident import About
+from nodemedic.model.signals import (
+    CapacityBlockEnding,
+    Interruption,
+    LifecycleHook,
+    Maintenance,
+    Rebalance,
+    StateChange,
+)
+from nodemedic.remedies.evacuate import wording
+from nodemedic.remedies.evacuate.progress import glance, is_live
+from nodemedic.remedy import Case
+from nodemedic.world import World
+
+Leaving = Interruption | LifecycleHook | Maintenance | Rebalance | StateChange
+
+
+def admit(signal: Leaving | CapacityBlockEnding, world: World) -> list[Case]:
+    if isinstance(signal, CapacityBlockEnding):
+        warnings = [
+            Interruption(
+                at=signal.at,
+                instance_id=instance.id,
+                action="terminate",
+                deadline=signal.deadline,
+                cause="capacity block",
+            )
+            for instance in world.instances.in_reservation(signal.reservation_id)
+            if not instance.going_or_off
+        ]
+        return [case for warning in warnings for case in admit(warning, world)]
+    if not _concerns_us(signal, world):
+        return []
+    urgent = isinstance(signal, Interruption | LifecycleHook)
+    instance = (
+        glance(signal.instance_id, world) if urgent else world.instances.get(signal.instance_id)
+    )
+    case = _case(signal, instance or Instance(signal.instance_id, "unreachable"), world)
+    return [case] if case else []
+
+
+def _concerns_us(signal: Leaving, world: World) -> bool:
+    """What can be told without asking anybody."""
+    match signal:
+        case LifecycleHook():
+            return signal.transition == "terminate" and world.policy.evacuate.owns_hook(signal.hook)
+        case StateChange():
+            return signal.state not in ("pending", "running")
+        case Maintenance() if signal.region != world.settings.region or signal.closed:
+            return signal.region == world.settings.region
+    return is_live(signal, None, world.policy)
+
+
+def _case(signal: Leaving, instance: Instance, world: World) -> Case | None:
+    owned = world.owns(instance)
+    closing = isinstance(signal, Maintenance) and signal.closed
+    if owned is False or not (closing or is_live(signal, instance.started_at, world.policy)):
+        return None
+    urgent = isinstance(signal, Interruption | LifecycleHook)
+    if isinstance(signal, StateChange) and not (owned or NTH_TAG in instance.tags):
+        # Every instance of the account ends up here; a list of nodes for each would be too much.
+        return None
+    # For urgent work on our own instance, the step looks for the Node, under a watchdog.
+    node = None if owned and urgent else world.node_of(instance)
+    if not (owned or node or _ours_without_a_node(signal, instance, world)):
+        return None
+    passive = closing
+    if isinstance(signal, StateChange):
+        passive = not (instance.off and node)
+    elif not urgent and node is None and not closing:
+        return None
+    group = instance.group_name or (signal.group if isinstance(signal, LifecycleHook) else None)
+    about = About(
+        title=wording.title(signal),
+        node=node.name if node else None,
+        instance_id=instance.id,
+        group=group,
+        digest=_digest(signal, group),
+    )
+    forced = urgent or (isinstance(signal, StateChange) and not passive)
+    return Case(instance.id, signal, about, wording.entry(signal), forced=forced, passive=passive)
+
+
+def _ours_without_a_node(signal: Leaving, instance: Instance, world: World) -> bool:
+    if isinstance(signal, LifecycleHook):
+        group = world.groups.get(signal.group)
+        return group is not None and world.groups.owns(group)
+    # Whose it was can no longer be told; it gets one quiet record.
+    return isinstance(signal, Interruption) and instance.state == "unknown"
+
+
+def _digest(signal: Leaving, group: str | None) -> str | None:
+    if isinstance(signal, Rebalance):
+        return f"rebalance {group}"
+    return signal.event_arn if isinstance(signal, Maintenance) else None

@@ -1,0 +1,89 @@
+"""Has a spot node's replacement booting during the notice, instead of after the instance dies."""
+
+from datetime import datetime, timedelta
+
+from nodemedic.aws.table import Records
+from nodemedic.errands import Pending
+from nodemedic.model.base import Stored
+from nodemedic.model.clock import now, seconds, since
+from nodemedic.model.cloud import Instance
+from nodemedic.model.errors import Held, ServiceError
+from nodemedic.model.gate import IGNORE, Write
+from nodemedic.model.incident import Incident
+from nodemedic.model.signals import Interruption
+from nodemedic.remedies.evacuate.progress import Progress
+from nodemedic.world import World
+
+# How long an empty node's incident stays open for this.
+_WORTH_WAITING = seconds(15)
+
+
+class Detached(Stored):
+    """An instance outside any group: if AWS does not take it after all, nothing else will."""
+
+    schema_version: int = 1
+    instance_id: str
+    group: str
+    deadline: datetime
+
+
+def records(world: World) -> Records[Detached]:
+    return world.records("detached", Detached, lambda _: timedelta(days=30))
+
+
+def pursue(
+    incident: Incident,
+    progress: Progress,
+    warning: Interruption | None,
+    instance: Instance | None,
+    world: World,
+) -> bool:
+    """Works beside the drain and never waits. True while there is more to do."""
+    drain = progress.drain
+    if (
+        progress.early_replacement is not None
+        or not world.policy.evacuate.replace_first
+        or not (warning and warning.cause == "spot" and warning.action == "terminate")
+        or now() >= warning.deadline
+        or not drain.cordoned_at
+    ):
+        return False
+    has_work = any(tracked.work for tracked in drain.pods.values())
+    if drain.passes and not has_work:
+        return False
+    if instance and not (instance.spot and instance.asg):
+        return False
+    if instance and has_work:
+        try:
+            result = world.errands.result(
+                "replacement", lambda: _detach(instance, warning, world), wait=False
+            )
+        except Pending:
+            pass
+        except ServiceError as error:
+            incident.note(f"The replacement has not been started: {error}")
+        else:
+            progress.early_replacement = result
+            if result:
+                incident.note(result.capitalize())
+            return False
+    return since(drain.emptied_at or now()) < _WORTH_WAITING
+
+
+def _detach(instance: Instance, warning: Interruption, world: World) -> str:
+    group = world.groups.get(instance.asg or "")
+    # EKS and Capacity Rebalancing start a replacement themselves.
+    if not group or group.managed or group.capacity_rebalance or not world.groups.owns(group):
+        return ""
+    started = f"started a replacement in {group.name}"
+    if group.members.get(instance.id) != "InService":
+        return started if records(world).get(instance.id) else ""
+    if IGNORE in group.tags or IGNORE in instance.tags:
+        return ""
+    try:
+        if world.gate.allows(f"start a replacement in {group.name}", Write.EXTRA):
+            record = Detached(instance_id=instance.id, group=group.name, deadline=warning.deadline)
+            records(world).put(instance.id, record)
+        return started if world.groups.detach(group, instance.id) else ""
+    except Held as held:
+        return f"no early replacement: {held}"

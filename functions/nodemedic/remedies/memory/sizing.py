@@ -1,0 +1,61 @@
+"""What the new limit is. Pure."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from nodemedic.model.cluster import Container, Node, Workload
+from nodemedic.model.fit import placement_misfit
+from nodemedic.model.units import MIB
+
+
+class Step(NamedTuple):
+    limit: int
+    # What kept it lower than a full step, if anything did.
+    bound_by: str | None
+
+
+def new_request(container: Container, limit: int) -> int | None:
+    """A request that equals the limit follows it, or the pod would lose its Guaranteed class."""
+    return limit if container.requests.get("memory") == container.limits["memory"] else None
+
+
+def next_step(
+    workload: Workload,
+    container: Container,
+    factor: float,
+    ceiling: int,
+    nodes: Iterable[Node],
+    quota_room: Mapping[str, float],
+) -> Step:
+    """From the limit, never from observed use."""
+    limit = container.limits["memory"]
+    others = [c for c in workload.spec.containers if c.name != container.name and not c.runs_first]
+    # The taints that say a node is unwell pass, so they do not rule it out.
+    sizes = [
+        node.allocatable.get("memory", 0)
+        for node in nodes
+        if not placement_misfit(
+            workload.spec,
+            node.labels,
+            [t for t in node.taints if not t.key.startswith("node.kubernetes.io/")],
+        )
+    ]
+    bounds = {"the policy's ceiling": float(ceiling)}
+    if sizes:
+        beside = sum(c.requests.get("memory", c.limits.get("memory", 0)) for c in others)
+        bounds["the largest node that it can run on"] = max(sizes) - beside
+    follows = container.requests.get("memory", limit) == limit
+    for name in ("limits.memory", *(["requests.memory"] * follows)):
+        if name in quota_room:
+            room = limit + quota_room[name] / max(workload.replicas, 1)
+            if workload.surges:
+                # The new pod has to fit while the old one still counts.
+                room = min(room, quota_room[name] - sum(c.limits.get("memory", 0) for c in others))
+            bounds[f"the namespace's quota on {name}"] = room
+    tightest = min(bounds, key=lambda name: bounds[name])
+    full_step = math.ceil(limit * factor / MIB) * MIB
+    if full_step <= bounds[tightest]:
+        return Step(full_step, None)
+    exact = tightest == "the policy's ceiling"
+    return Step(ceiling if exact else int(bounds[tightest] // MIB) * MIB, tightest)
