@@ -1,0 +1,1 @@
+"""Runs remedies: leases, follow-ups, guards, dry run and notification."""

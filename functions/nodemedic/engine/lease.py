@@ -1,0 +1,154 @@
+"""One worker's hold on one incident.
+
+A thread claims the lease, renews it every two seconds, and stores what the runner has done,
+so a slow table never stalls a forced drain. Until the claim succeeds, forced work goes on
+without a lease.
+"""
+
+import threading
+import uuid
+from collections.abc import Callable
+from concurrent.futures import Future
+
+from nodemedic.aws.table import Row
+from nodemedic.engine.merging import take_signals
+from nodemedic.engine.store import Store
+from nodemedic.errands import in_background
+from nodemedic.model.clock import now
+from nodemedic.model.errors import LeaseLost, ServiceError
+from nodemedic.model.incident import Incident
+from nodemedic.telemetry import logger
+
+RENEW_EVERY = 2.0
+Claim = Callable[[str], Row[Incident]]
+
+
+class Lease:
+    def __init__(self, store: Store, claim: Claim, fallback: Incident | None) -> None:
+        """`fallback` is the incident to work on while `claim` has not succeeded."""
+        self.owner = uuid.uuid4().hex
+        self._store, self._claim = store, claim
+        self._row: Row[Incident] | None = None
+        self._pending: Incident | None = None
+        self._fallback = fallback and fallback.model_copy(deep=True)
+        self._lost = False
+        self._writing = threading.Lock()
+        self._over = threading.Event()
+        # Set when the table shows something that the runner has not seen.
+        self.news = threading.Event()
+        self.first_try: Future[None] = in_background(self._sync)
+        threading.Thread(target=self._keep, daemon=True).start()
+
+    @property
+    def stored(self) -> Incident | None:
+        """The record as last seen, whoever holds it."""
+        return self._row.value if self._row else None
+
+    @property
+    def held(self) -> bool:
+        return self._row is not None and not self._lost
+
+    def current(self, incident: Incident | None) -> Incident:
+        """The copy to work on, with whatever has been added to the record. Raises LeaseLost."""
+        self.news.clear()
+        stored = self.stored
+        if self._lost or not (stored or incident or self._fallback):
+            raise LeaseLost
+        if stored is None:
+            assert self._fallback
+            incident = incident or self._fallback
+            incident.unsaved = True
+            return incident
+        if incident is None or incident.id != stored.id or self._outdates(stored, incident):
+            return stored.model_copy(deep=True, update={"unsaved": False})
+        take_signals(incident, stored)
+        incident.close_request, incident.unsaved = stored.close_request, False
+        return incident
+
+    def check(self, *, forced: bool) -> None:
+        """Before a write. A worker that was paused finds out here that it has been replaced."""
+        stored = self.stored
+        if not self._lost and stored and stored.lease and stored.lease.until <= now():
+            renewal = in_background(self._sync)
+            try:
+                renewal.result(timeout=0.25 if forced else None)
+            except (ServiceError, TimeoutError):
+                if not forced:
+                    raise
+        if self._lost:
+            raise LeaseLost
+
+    def offer(self, incident: Incident) -> None:
+        """Have the next renewal store this."""
+        self._pending = incident.model_copy(deep=True)
+
+    def save(self, incident: Incident, *, release: bool = False) -> bool:
+        """Store it now. False if a release did not happen because there is news to look at."""
+        with self._writing:
+            if self._row is None:
+                self._take()
+            stored = self.stored
+            if self._lost or self._row is None or stored is None:
+                raise LeaseLost
+            if incident.id != stored.id or self._outdates(stored, incident):
+                return False
+            self._pending = None
+            self._write(incident, release=release)
+            return not release or self._over.is_set()
+
+    def end(self) -> None:
+        self._over.set()
+
+    def _outdates(self, stored: Incident, incident: Incident) -> bool:
+        """True when work began without the table, which turned out to know more."""
+        return (
+            incident.unsaved
+            and self._fallback is not None
+            and stored.opened_at != incident.opened_at
+        )
+
+    def _keep(self) -> None:
+        while not self._over.wait(RENEW_EVERY):
+            try:
+                self._sync()
+            except ServiceError as error:
+                logger.warning("the lease was not renewed", extra={"error": str(error)})
+
+    def _sync(self) -> None:
+        with self._writing:
+            if self._over.is_set():
+                return
+            if self._row is None:
+                self._take()
+                return
+            stored, pending = self._row.value, self._pending
+            assert stored
+            usable = pending and pending.id == stored.id and not self._outdates(stored, pending)
+            try:
+                self._write(pending if pending and usable else stored, release=False)
+            except LeaseLost:
+                return
+
+    def _take(self) -> None:
+        row = self._claim(self.owner)
+        lease = row.value.lease if row.value else None
+        self._lost = lease is None or lease.owner != self.owner
+        self._row = row
+        if self._lost:
+            self._over.set()
+
+    def _write(self, incident: Incident, *, release: bool) -> None:
+        assert self._row
+        try:
+            self._row = self._store.save(incident, self.owner, self._row, release=release)
+        except LeaseLost:
+            self._lost = True
+            self._over.set()
+            self.news.set()
+            raise
+        stored = self._row.value
+        assert stored
+        if stored.lease is None:
+            self._over.set()
+        elif stored.signals != incident.signals or stored.close_request != incident.close_request:
+            self.news.set()

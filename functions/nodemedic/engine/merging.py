@@ -1,0 +1,99 @@
+"""Decides whether a signal joins an incident, reopens one, starts one or is old news."""
+
+import hashlib
+from datetime import timedelta
+from typing import Any
+
+from nodemedic.model.clock import now, since
+from nodemedic.model.incident import Incident
+from nodemedic.model.signals import Asked, Detected, Interruption, Signal
+from nodemedic.remedy import Case, Remedy
+
+# Trouble that was reported and left is reported again after this long.
+REMIND_AFTER = timedelta(hours=24)
+_MOST_SIGNALS = 40
+
+
+def draft(remedy: Remedy[Any], case: Case, policy_hash: str) -> Incident:
+    """The incident that this case would start."""
+    signal, key = case.signal, f"{remedy.name}/{case.subject}"
+    # From the content, so that two workers that cannot reach the table still agree on it.
+    digest = hashlib.sha256(f"{key}{signal.model_dump_json()}".encode()).hexdigest()[:6]
+    incident_id = f"{signal.at:%y%m%d-%H%M%S}-{digest}"
+    drill = isinstance(signal, Interruption) and signal.drill
+    if drill or (isinstance(signal, Asked) and signal.request.dry_run):
+        # A rehearsal must not meet the subject's real incident.
+        key += f"/rehearsal-{drill or digest}"
+    incident = Incident(
+        id=incident_id,
+        key=key,
+        remedy=remedy.name,
+        subject=case.subject,
+        about=case.about.model_copy(deep=True),
+        signals=[signal],
+        policy_hash=policy_hash,
+        forced=case.forced,
+        opened_at=now(),
+        due_at=now(),
+    )
+    incident.note(case.entry)
+    if case.passive:
+        incident.state, incident.placeholder = "done", True
+        incident.closed_at, incident.due_at = now(), None
+    return incident
+
+
+def is_news(signal: Signal, latest: Incident | None, remedy: Remedy[Any], policy_hash: str) -> bool:
+    if latest is None:
+        return True
+    repeat = any(known.symptom == signal.symptom for known in latest.signals)
+    if latest.closed_at is None or _reopens(latest, remedy):
+        return not repeat
+    if isinstance(signal, Asked):
+        return not repeat
+    if isinstance(signal, Detected) and signal.at <= latest.closed_at:
+        return False
+    if not isinstance(signal, Detected) and not remedy.always(signal):
+        newest = max(known.at for known in latest.signals)
+        if signal.at < newest or signal in latest.signals:
+            return False
+    left_as_is = latest.dismissed or latest.state in ("notified", "needs_person")
+    silence = REMIND_AFTER if left_as_is else signal.echoes_for
+    return not (repeat and latest.policy_hash == policy_hash and since(latest.closed_at) < silence)
+
+
+def merged(latest: Incident | None, new: Incident, remedy: Remedy[Any]) -> Incident | None:
+    """What the subject's record should become, or None to leave it."""
+    if latest is None:
+        return new
+    if not any(is_news(signal, latest, remedy, new.policy_hash) for signal in new.signals):
+        return None
+    if not (latest.is_open or new.placeholder or _reopens(latest, remedy)):
+        return new
+    take_signals(latest, new)
+    if not latest.is_open and not new.placeholder:
+        if latest.placeholder:
+            latest.about, latest.placeholder = new.about, False
+        latest.state, latest.closed_at, latest.dismissed = "running", None, False
+    if latest.is_open:
+        latest.due_at = now()
+    return latest
+
+
+def take_signals(incident: Incident, other: Incident) -> bool:
+    """Add what `other` has heard and `incident` has not. True if there was any."""
+    known = {signal.symptom for signal in incident.signals}
+    fresh = [signal for signal in other.signals if signal.symptom not in known]
+    if fresh:
+        incident.signals += fresh
+        del incident.signals[1 : max(1, len(incident.signals) - _MOST_SIGNALS + 1)]
+        incident.forced |= other.forced
+        # What was decided without this news has to be decided again.
+        incident.ending = None
+        texts = {entry.text for entry in incident.timeline}
+        incident.timeline += [entry for entry in other.timeline if entry.text not in texts]
+    return bool(fresh)
+
+
+def _reopens(latest: Incident, remedy: Remedy[Any]) -> bool:
+    return latest.closed_at is not None and since(latest.closed_at) < remedy.reopens_for

@@ -1,0 +1,38 @@
+"""What the queue-fed functions share."""
+
+import json
+from typing import Any
+
+from nodemedic.aws.messaging import Queue
+from nodemedic.model.errors import ServiceError
+from nodemedic.telemetry import logger
+from nodemedic.world import services
+
+# Kept back from the function's timeout, to hand over in good order.
+_HANDOVER = 40
+
+
+def seconds_left(context: Any) -> float:
+    return float(context.get_remaining_time_in_millis() / 1000 - _HANDOVER)
+
+
+def retry_soon(queue_url: str, record: dict[str, Any], at_least: float = 0) -> None:
+    """Left alone, it would wait out a visibility timeout longer than a spot notice."""
+    tries = int(record.get("attributes", {}).get("ApproximateReceiveCount", 1))
+    try:
+        Queue(services().aws, queue_url).retry_in(
+            record["receiptHandle"], max(at_least, min(2 * tries, 30))
+        )
+    except ServiceError as error:
+        logger.warning("a retry will be late", extra={"error": str(error)})
+
+
+def dead_letter(queue_url: str, part: Any, error: Exception) -> None:
+    """Keep what can never succeed, with the cause, instead of trying it again."""
+    body = part.get("body") if isinstance(part, dict) and "receiptHandle" in part else None
+    text = body if isinstance(body, str) and body else json.dumps(part)
+    Queue(services().aws, queue_url).send(text, error=str(error))
+
+
+def failures(records: list[Any]) -> dict[str, Any]:
+    return {"batchItemFailures": [{"itemIdentifier": record["messageId"]} for record in records]}

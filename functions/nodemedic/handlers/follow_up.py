@@ -1,0 +1,33 @@
+"""Messages from the follow-up queue."""
+
+from typing import Any
+
+from aws_lambda_powertools.utilities.batch import (
+    BatchProcessor,
+    EventType,
+    process_partial_response,
+)
+from aws_lambda_powertools.utilities.data_classes.sqs_event import SQSRecord
+
+from nodemedic.engine.runner import Runner
+from nodemedic.handlers.batches import retry_soon, seconds_left
+from nodemedic.model.errors import MedicError
+from nodemedic.model.messages import FollowUp
+from nodemedic.telemetry import logger, report_error
+from nodemedic.world import services
+
+
+@logger.inject_lambda_context(clear_state=True)
+def handler(event: dict[str, Any], context: Any) -> Any:
+    def follow_up(record: SQSRecord) -> None:
+        try:
+            Runner(services(), seconds_left(context)).resume(
+                FollowUp.model_validate_json(record.body)
+            )
+        except Exception as error:
+            report_error("a follow-up failed", error, unexpected=not isinstance(error, MedicError))
+            retry_soon(services().settings.follow_up_queue, record.raw_event)
+            raise
+
+    processor = BatchProcessor(EventType.SQS, raise_on_entire_batch_failure=False)
+    return process_partial_response(event, follow_up, processor, context)

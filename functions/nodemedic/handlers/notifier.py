@@ -1,0 +1,98 @@
+"""Notices from Slack's queue, and the doctor's question whether Slack accepts us."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from pydantic import ValidationError
+
+from nodemedic.aws.messaging import read_secret
+from nodemedic.handlers.batches import dead_letter, failures, retry_soon
+from nodemedic.model.errors import PermanentError, ServiceError
+from nodemedic.model.messages import Notice
+from nodemedic.slack.channel import Channel, Wait
+from nodemedic.slack.notifier import Notifier
+from nodemedic.telemetry import logger, report_error
+from nodemedic.world import services
+
+# Enough for one more round of calls to Slack.
+_RESERVE_MS = 18_000
+
+
+@logger.inject_lambda_context(clear_state=True)
+def handler(event: dict[str, Any], context: Any) -> dict[str, Any]:
+    settings = services().settings
+    if "Records" not in event:
+        return _check()
+    # Not Powertools' batch processor: notices of one post are folded into one call to Slack.
+    left = list(event["Records"]) if settings.slack_secret else []
+    try:
+        if left:
+            _deliver(left, context)
+    except ServiceError as error:
+        logger.warning("Slack will be tried again", extra={"error": str(error)})
+        for record in left:
+            retry_soon(
+                settings.notice_queue, record, error.seconds if isinstance(error, Wait) else 0
+            )
+    return failures(left)
+
+
+def _channel() -> Channel:
+    return Channel(read_secret(services().aws, services().settings.slack_secret))
+
+
+def _check() -> dict[str, Any]:
+    configured = bool(services().settings.slack_secret)
+    try:
+        if configured:
+            _channel().check()
+    except ServiceError as error:
+        return {"configured": configured, "error": str(error)}
+    return {"configured": configured, "error": None}
+
+
+def _deliver(left: list[Any], context: Any) -> None:
+    """Takes each record out of `left` once Slack has it, or it is kept as a dead letter."""
+    settings = services().settings
+    notifier = Notifier(services().records, _channel(), settings.cluster, settings.slack_mention)
+    by_post: dict[str, list[Any]] = {}
+
+    def take(record: Any) -> None:
+        by_post.setdefault(notifier.take(Notice.model_validate_json(record["body"])), []).append(
+            record
+        )
+
+    def attempt(work: Callable[[], None], records: list[Any]) -> bool:
+        try:
+            _patiently(work, context)
+        except (ValidationError, PermanentError) as error:
+            # It would block every notice behind it.
+            cause = error if isinstance(error, PermanentError) else PermanentError("not a notice")
+            report_error("a notice cannot be delivered", cause)
+            for record in records:
+                dead_letter(settings.notice_dead_letters, record, cause)
+                left.remove(record)
+            return False
+        return True
+
+    for record in list(left):
+        attempt(partial(take, record), [record])
+    for post_id, records in by_post.items():
+        if attempt(partial(notifier.flush, post_id), records):
+            left[:] = [record for record in left if record not in records]
+
+
+def _patiently(work: Callable[[], None], context: Any) -> None:
+    """A Retry-After that fits into this invocation is waited out here."""
+    while True:
+        spare = (context.get_remaining_time_in_millis() - _RESERVE_MS) / 1000
+        if spare < 0:
+            raise Wait("out of time", 0)
+        try:
+            return work()
+        except Wait as wait:
+            if wait.seconds > spare:
+                raise
+            time.sleep(wait.seconds)

@@ -1,0 +1,12 @@
+"""The schedule, every minute."""
+
+from typing import Any
+
+from nodemedic.engine.sweep import sweep
+from nodemedic.telemetry import logger
+from nodemedic.world import services
+
+
+@logger.inject_lambda_context(clear_state=True)
+def handler(event: Any, context: Any) -> dict[str, int]:
+    return sweep(services())

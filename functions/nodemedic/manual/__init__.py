@@ -1,0 +1,1 @@
+"""What the manual function does with each request."""

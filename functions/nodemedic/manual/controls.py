@@ -1,0 +1,146 @@
+"""What happened, what is held, and the switch."""
+
+from typing import Any
+
+from nodemedic import __version__
+from nodemedic.engine.guards import EVERYTHING, Guards, Ledger, Pause
+from nodemedic.engine.outbox import Outbox, notice_of
+from nodemedic.engine.registry import REMEDIES
+from nodemedic.engine.store import Store
+from nodemedic.manual import audit
+from nodemedic.model import requests
+from nodemedic.model.clock import clock_time, now
+from nodemedic.model.errors import BadInput, ServiceError
+from nodemedic.model.incident import Incident
+from nodemedic.model.messages import FollowUp
+from nodemedic.model.text import clip, suggestion
+from nodemedic.operations import hold
+from nodemedic.world import Services, World
+
+
+def _find(incident_id: str, store: Store) -> Incident:
+    incident = store.find(incident_id)
+    if incident is None:
+        hint = suggestion(incident_id, [known.id for known in store.recent(100)])
+        raise BadInput(f'no incident "{clip(incident_id, 60)}"{hint}')
+    return incident
+
+
+def incidents(request: requests.Incidents, services: Services) -> list[dict[str, Any]]:
+    store = Store(services)
+    found = [_find(request.id, store)] if request.id else store.recent(request.limit)
+    return [incident.public() for incident in found if incident.is_open or not request.open]
+
+
+def status(world: World, services: Services) -> dict[str, Any]:
+    policy, pauses = services.policy, Guards(services).ledger().in_force()
+    try:
+        cordons, unreachable = world.nodes.cordoned(), None
+    except ServiceError as error:
+        cordons, unreachable = {}, str(error)
+    return {
+        "version": __version__,
+        "policy_hash": policy.hash,
+        "stack": services.settings.stack,
+        "cluster": services.settings.cluster,
+        "cluster_error": unreachable,
+        "dry_run": services.settings.dry_run,
+        "modes": {r.section: r.mode(policy) for r in REMEDIES.values() if r.section},
+        "paused": EVERYTHING in pauses,
+        "pauses": [
+            {"remedy": name, **pause.model_dump(mode="json")} for name, pause in pauses.items()
+        ],
+        "incidents": [
+            incident.public() for incident in Store(services).latest() if incident.is_open
+        ],
+        "holds": [
+            {"group": record.name, "original_min": record.original_min}
+            | held.model_dump(mode="json", include={"min", "owner", "reason", "until"})
+            for record in hold.records(world).all()
+            for held in record.holds
+        ],
+        "cordons": [
+            {
+                "node": name,
+                **cordon.model_dump(mode="json", include={"incident", "reason", "until"}),
+            }
+            for name, cordon in cordons.items()
+            if cordon
+        ],
+    }
+
+
+def switch(request: requests.Pause | requests.Resume, services: Services) -> dict[str, Any]:
+    name = request.remedy or EVERYTHING
+    if request.remedy and name not in REMEDIES:
+        raise BadInput(
+            "no remedy"
+            f' "{clip(name, 60)}"{suggestion(name, REMEDIES) or "; expected one of " + ", ".join(REMEDIES)}'
+        )
+    guards = Guards(services)
+
+    def flip(ledger: Ledger) -> None:
+        if isinstance(request, requests.Pause):
+            until = now() + request.lasts if request.lasts else None
+            ledger.pauses[name] = Pause(by=request.requested_by, reason=request.reason, until=until)
+        else:
+            ledger.pauses = {
+                key: p for key, p in ledger.pauses.items() if request.remedy and key != name
+            }
+
+    if request.dry_run:
+        flip(ledger := guards.ledger())
+    else:
+        ledger = guards.amend(flip)
+        for incident in Store(services).latest():
+            if incident.is_open and incident.held_by == "pause":
+                wake(incident, services)
+    paused = [
+        ("All chosen work" if key == EVERYTHING else key)
+        + " is paused"
+        + (f" until {clock_time(p.until)}" if p.until else "")
+        for key, p in ledger.in_force().items()
+    ]
+    reason = "; ".join([*paused, "forced drains and undo go on"]) if paused else "Nothing is paused"
+    return audit.record(request, services, reason).public()
+
+
+def close(request: requests.Close, services: Services) -> dict[str, Any]:
+    store = Store(services)
+    incident = _find(request.id, store)
+    why = f"Closed by {request.requested_by}" + (f": {request.reason}" if request.reason else "")
+    if request.dry_run:
+        return audit.record(
+            request, services, f"would close {incident.id}, which is {incident.state}"
+        ).public()
+    if incident.is_open:
+        return (wake(incident, services, why) or incident).public()
+    if incident.state == "needs_person":
+        incident.state, incident.dismissed, incident.command = "done", True, None
+        incident.reason, incident.closed_at = f"{why}. It was: {incident.reason}", now()
+        incident.note(why)
+        store.amend(
+            incident.key,
+            lambda latest: (
+                incident if latest and latest.id == incident.id and not latest.is_open else None
+            ),
+        )
+        store.archive(incident)
+        Outbox(services).tell(notice_of(incident))
+    return incident.public()
+
+
+def wake(
+    incident: Incident, services: Services, close_request: str | None = None
+) -> Incident | None:
+    """Have it take a step now: with a `close_request`, to undo what is unfinished and close."""
+
+    def change(latest: Incident | None) -> Incident | None:
+        if latest is None or latest.id != incident.id or not latest.is_open:
+            return None
+        latest.due_at, latest.close_request = now(), close_request or latest.close_request
+        return latest
+
+    changed = Store(services).amend(incident.key, change)
+    Outbox(services).follow_up(FollowUp(key=incident.key))
+    return changed

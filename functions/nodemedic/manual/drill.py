@@ -1,0 +1,80 @@
+"""`drill`: a marked rehearsal through the real rule, function, cluster and Slack."""
+
+import time
+import uuid
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any
+
+from nodemedic.aws.messaging import invoke, put_event
+from nodemedic.engine.store import Store
+from nodemedic.model import requests
+from nodemedic.model.clock import now
+from nodemedic.model.errors import BadInput
+from nodemedic.model.incident import Incident
+from nodemedic.signals.ec2 import DRILL_SOURCE, SPOT_WARNING
+from nodemedic.slack.notifier import Posts
+from nodemedic.world import Services, World
+
+_WAIT_PER_HOP = 25
+
+
+def ask_notifier(services: Services) -> dict[str, Any]:
+    """Only the notifier may read the Slack secret."""
+    return dict(invoke(services.aws, f"{services.settings.stack}-notifier", {"check": True}))
+
+
+def rehearse(request: requests.Drill, world: World, services: Services) -> dict[str, Any]:
+    node = world.nodes.named(request.node)
+    if node.instance_id is None:
+        raise BadInput(f"{node.name} is no EC2 instance, so it can get no spot warning")
+    has_slack = ask_notifier(services)["configured"]
+    mark, sent = uuid.uuid4().hex[:8], now()
+    detail = {"instance-id": node.instance_id, "instance-action": "terminate", "drill": mark}
+    put_event(services.aws, DRILL_SOURCE, SPOT_WARNING, detail)
+
+    def incident() -> Incident | None:
+        return Store(services).get(f"evacuate/{node.instance_id}/rehearsal-{mark}")
+
+    def rehearsed() -> datetime | None:
+        found = incident()
+        return found.closed_at if found and "would cordon" in found.reason else None
+
+    def posted() -> datetime | None:
+        post = Posts(services.records).of(found.id) if (found := incident()) else None
+        return post.posted_at if post else None
+
+    hops: dict[str, Callable[[], datetime | None]] = {
+        "EventBridge accepted the event": now,
+        "the rule delivered it to the function": lambda: (
+            found.opened_at if (found := incident()) else None
+        ),
+        "the cluster accepted the cordon and evictions (dry run)": rehearsed,
+    }
+    if has_slack:
+        hops["Slack accepted the message"] = posted
+    reached: datetime | None = now()
+    results = []
+    for name, look in hops.items():
+        reached = reached and _await(look)
+        results.append(
+            {
+                "hop": name,
+                "ok": bool(reached),
+                "seconds": reached and round((reached - sent).total_seconds(), 2),
+            }
+        )
+    record = incident()
+    return {
+        "ok": bool(reached),
+        "slack": has_slack,
+        "hops": results,
+        "incident": record and record.public(),
+    }
+
+
+def _await(look: Callable[[], datetime | None]) -> datetime | None:
+    give_up = time.monotonic() + _WAIT_PER_HOP
+    while (moment := look()) is None and time.monotonic() < give_up:
+        time.sleep(0.2)
+    return moment

@@ -1,0 +1,139 @@
+"""The channel, by bot token or by incoming webhook. No error from here holds the secret."""
+
+import logging
+from collections.abc import Callable
+from http.client import HTTPException
+from typing import Any, NamedTuple
+
+from pydantic import SecretStr, ValidationError
+from slack_sdk import WebClient, WebhookClient
+from slack_sdk.errors import SlackApiError, SlackClientError
+
+from nodemedic.model.base import Stored
+from nodemedic.model.documents import load_json
+from nodemedic.model.errors import BadInput, PermanentError, TemporaryError
+from nodemedic.model.text import clip, redact
+
+_TIMEOUT = 5
+# Slack will never take this message, however often it is sent.
+_BAD_MESSAGE = (
+    "invalid_blocks",
+    "invalid_payload",
+    "msg_too_long",
+    "no_text",
+    "msg_blocks_too_long",
+)
+MESSAGE_GONE = "message_not_found"
+# The SDK logs URLs and bodies when it fails.
+_SILENT = logging.Logger("slack", logging.CRITICAL + 1)
+
+
+class Wait(TemporaryError):
+    def __init__(self, why: str, seconds: float) -> None:
+        super().__init__(why)
+        self.seconds = seconds
+
+
+class Message(NamedTuple):
+    text: str
+    blocks: list[dict[str, Any]] | None = None
+
+
+class Address(Stored):
+    channel: str
+    ts: str
+
+
+class Secret(Stored):
+    token: SecretStr | None = None
+    channel: str = ""
+    webhook_url: SecretStr | None = None
+    api_url: str = WebClient.BASE_URL
+
+
+class Channel:
+    def __init__(self, secret: str) -> None:
+        text = secret.strip()
+        try:
+            found = Secret.model_validate(
+                {"webhook_url": text} if text.startswith("http") else load_json(text)
+            )
+        except (BadInput, ValidationError):
+            found = Secret()
+        self._name, self._api, self._webhook = found.channel, None, None
+        options: dict[str, Any] = {"timeout": _TIMEOUT, "retry_handlers": [], "logger": _SILENT}
+        if found.token and found.channel:
+            self._api = WebClient(found.token.get_secret_value(), base_url=found.api_url, **options)
+        elif found.webhook_url:
+            self._webhook = WebhookClient(found.webhook_url.get_secret_value(), **options)
+        else:
+            raise TemporaryError(
+                'the Slack secret must be a webhook URL, or {"token": ..., "channel": ...}'
+            )
+
+    @property
+    def can_update(self) -> bool:
+        return self._api is not None
+
+    def post(self, message: Message, thread: Address | None = None) -> Address | None:
+        body: dict[str, Any] = {**message._asdict(), "unfurl_links": False}
+        if self._api is None:
+            self._send_webhook({key: value for key, value in body.items() if value is not None})
+            return None
+        api, channel = self._api, thread.channel if thread else self._name
+        answer = _call(
+            lambda: api.chat_postMessage(
+                channel=channel, thread_ts=thread.ts if thread else None, parse="none", **body
+            )
+        )
+        return Address(channel=answer["channel"], ts=answer["ts"])
+
+    def update(self, address: Address, message: Message) -> None:
+        api = self._api
+        assert api
+        _call(
+            lambda: api.chat_update(
+                channel=address.channel, ts=address.ts, parse="none", **message._asdict()
+            )
+        )
+
+    def check(self) -> None:
+        """Raises unless Slack accepts the secret. Nothing is posted."""
+        try:
+            if self._api:
+                _call(self._api.auth_test)
+            else:
+                # A webhook has no test call, but only a live one complains of an empty message.
+                self._send_webhook({})
+        except PermanentError:
+            return
+
+    def _send_webhook(self, body: dict[str, Any]) -> None:
+        webhook = self._webhook
+        assert webhook
+        answer = _call(lambda: webhook.send_dict(body))
+        if answer.status_code != 200 or answer.body.strip() != "ok":
+            raise _failure(answer.status_code, answer.body.strip(), answer.headers)
+
+
+def _call(call: Callable[[], Any]) -> Any:
+    try:
+        return call()
+    except SlackApiError as error:
+        answer: Any = error.response
+        if isinstance(answer, dict):
+            raise _failure(answer.get("status", 0), "", answer.get("headers", {})) from None
+        raise _failure(answer.status_code, str(answer.get("error")), answer.headers) from None
+    except (SlackClientError, OSError, HTTPException, ValueError) as error:
+        raise TemporaryError(f"Slack did not answer: {type(error).__name__}") from None
+
+
+def _failure(status: int, code: str, headers: dict[str, Any]) -> TemporaryError | PermanentError:
+    if status == 429:
+        after = next(
+            (str(value) for name, value in headers.items() if name.lower() == "retry-after"), ""
+        )
+        return Wait("Slack is rate-limiting", int(after) if after.isdigit() else 5)
+    code = clip(redact(code), 80)
+    kind = PermanentError if code in _BAD_MESSAGE else TemporaryError
+    return kind(f"Slack refused: {code or status}", code)

@@ -1,0 +1,99 @@
+"""Which top-level message an incident belongs to, and what that message still lacks.
+
+The notice queue is FIFO with one group, so only one notifier touches these records at a time.
+"""
+
+from datetime import datetime, timedelta
+
+from nodemedic.model.base import Stored
+from nodemedic.model.clock import minutes, since
+from nodemedic.model.incident import State
+from nodemedic.model.messages import Notice
+from nodemedic.slack import render
+from nodemedic.slack.channel import Address
+
+STORM_WINDOW = minutes(1)
+DIGEST_WINDOW = minutes(15)
+# In a storm, this many incidents of a remedy still get a message of their own.
+OWN_MESSAGES = 2
+MOST_LINES = 300
+KEEP = timedelta(days=45)
+
+
+class Line(Stored):
+    as_of: datetime
+    state: State
+    title: str
+    text: str
+
+
+class Post(Stored):
+    """One top-level message. With one line it shows that incident in full."""
+
+    schema_version: int = 1
+    # The id of its first incident.
+    id: str
+    lines: dict[str, Line] = {}
+    only: Notice | None = None
+    address: Address | None = None
+    posted_at: datetime | None = None
+    # What Slack has been given: the message, the thread up to this entry, and these calls.
+    shown: str = ""
+    thread_until: datetime | None = None
+    called: list[str] = []
+    # Incidents that need a person, whose call has yet to be posted.
+    to_call: list[Notice] = []
+
+    def take(self, notice: Notice) -> None:
+        """A notice that arrives late never overwrites a newer one."""
+        known = self.lines.get(notice.id)
+        if known and known.as_of >= notice.as_of:
+            return
+        text = render.summary_line(notice)
+        self.lines[notice.id] = Line(
+            as_of=notice.as_of, state=notice.state, title=notice.about.title, text=text
+        )
+        self.only = notice if len(self.lines) == 1 else None
+        calls = [*self.called, *(call_key(waiting) for waiting in self.to_call)]
+        if notice.state == "needs_person" and call_key(notice) not in calls:
+            self.to_call.append(notice.model_copy(update={"timeline": []}))
+
+    @property
+    def is_open(self) -> bool:
+        return any(line.state in ("running", "held") for line in self.lines.values())
+
+
+def call_key(notice: Notice) -> str:
+    return f"{notice.id} {notice.runbook}"
+
+
+class Placement(Stored):
+    post: str
+
+
+class Stream(Stored):
+    """The recent incidents of one remedy, or of one digest."""
+
+    recent: dict[str, datetime] = {}
+    shared_post: str | None = None
+    shared_lines: int = 0
+
+    def place(self, notice: Notice) -> str:
+        """The id of the post that this new incident goes to."""
+        digest = notice.about.digest is not None
+        window = DIGEST_WINDOW if digest else STORM_WINDOW
+        # By when they began, so that a slow Slack does not break a storm up.
+        self.recent = {
+            key: at
+            for key, at in self.recent.items()
+            if abs(notice.opened_at - at) < window and since(at) < KEEP and key != notice.id
+        }
+        before = len(self.recent)
+        self.recent[notice.id] = notice.opened_at
+        if before < (0 if digest else OWN_MESSAGES):
+            self.shared_post = None
+            return notice.id
+        if not before or self.shared_post is None or self.shared_lines >= MOST_LINES:
+            self.shared_post, self.shared_lines = notice.id, 0
+        self.shared_lines += 1
+        return self.shared_post
