@@ -1,0 +1,58 @@
+PYTHON ?= python3
+BIN := .venv/bin
+SAM := .venv-sam/bin/sam
+# The policy that `sam build` packs. Each stack may have its own, outside the checkout.
+NODEMEDIC_POLICY ?= infra/policy.yaml
+export SAM_CLI_TELEMETRY := 0
+
+.PHONY: install demo test lint bench sam-build test-build template schema
+
+install: .venv/.installed
+
+.venv/.installed: requirements.txt requirements-dev.txt pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "nodemedic needs Python 3.11 or newer; try make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet -r requirements-dev.txt
+	$(BIN)/python -m pip install --quiet --no-deps --editable .
+	@touch $@
+
+$(SAM): requirements-sam.txt
+	$(PYTHON) -m venv .venv-sam
+	.venv-sam/bin/python -m pip install --quiet -r requirements-sam.txt
+	@touch $@
+
+demo: install
+	@$(BIN)/nodemedic demo $(SCENE)
+
+# Scenarios mostly wait, so more sandboxes than cores pay off.
+test: install
+	$(BIN)/python -m nodemedic_sandbox.binaries
+	$(BIN)/pytest -n 4 --dist worksteal tests/unit tests/sandbox tests/scenarios
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/cfn-lint template.yaml
+
+bench: install
+	$(BIN)/python -m tests.bench $(CASES)
+
+sam-build: install $(SAM)
+	$(SAM) validate --lint --region us-east-1
+	$(SAM) build
+
+# The built artifact, the wheel and a git install.
+test-build: sam-build
+	$(BIN)/pytest -n 2 tests/build
+
+template: install
+	$(BIN)/python infra/embed_script.py
+
+schema: install
+	$(BIN)/python infra/policy_reference.py
+
+# `sam build` calls one of these for each function.
+build-%Function: install
+	$(BIN)/python infra/build_lambda.py "$(NODEMEDIC_POLICY)" "$(ARTIFACTS_DIR)"

@@ -1,0 +1,3 @@
+from nodemedic.cli.main import main
+
+main()

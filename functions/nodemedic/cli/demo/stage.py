@@ -1,0 +1,98 @@
+"""What every scene does: narrate, wait, follow the incident, and show Slack."""
+
+import html
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from rich.panel import Panel
+from rich.text import Text
+
+from nodemedic.cli import output
+from nodemedic.cli.output import plain, say
+from nodemedic.model.errors import TemporaryError
+
+if TYPE_CHECKING:
+    from nodemedic_sandbox import Sandbox
+
+T = TypeVar("T")
+_PATIENCE = 90
+
+
+class Stage:
+    def __init__(self, sandbox: "Sandbox") -> None:
+        self.sandbox = sandbox
+        self._incident: dict[str, Any] = {}
+
+    def tell(self, text: str) -> None:
+        say()
+        output.console.print(plain(text, "bold"))
+
+    def ask(self, command: str, **fields: Any) -> Any:
+        answer = self.sandbox.invoke("ManualFunction", {"command": command, **fields})
+        if not answer["ok"]:
+            raise TemporaryError(answer["error"])
+        return answer["result"]
+
+    def until(self, what: str, look: Callable[[], T | None]) -> T:
+        give_up = time.monotonic() + _PATIENCE
+        while not (found := look()):
+            if time.monotonic() > give_up:
+                raise TemporaryError(f"the demo waited {_PATIENCE} s in vain for {what}")
+            time.sleep(0.2)
+        return found
+
+    def pods(self, namespace: str) -> list[dict[str, Any]]:
+        found = self.sandbox.kube("GET", f"/api/v1/namespaces/{namespace}/pods")["items"]
+        return [pod for pod in found if "deletionTimestamp" not in pod["metadata"]]
+
+    def await_running(self, namespace: str, count: int) -> None:
+        self.until(
+            "the pods to run",
+            lambda: sum(p["status"]["phase"] == "Running" for p in self.pods(namespace)) >= count,
+        )
+
+    def show_pods(self, namespace: str) -> None:
+        rows = [
+            [p["metadata"]["name"], p["status"]["phase"], p["spec"].get("nodeName", "-")]
+            for p in self.pods(namespace)
+        ]
+        output.table("Pod", "Phase", "Node", rows=rows)
+
+    def follow(self, remedy: str, *, sweeping: bool = False) -> None:
+        """Print the incident's timeline as it grows, then its Slack message."""
+        shown: set[str] = set()
+
+        def look() -> dict[str, Any] | None:
+            incident = next((i for i in self.ask("incidents") if i["remedy"] == remedy), None)
+            if incident is None and sweeping:
+                self.sandbox.sweep()
+            for entry in incident["timeline"] if incident else ():
+                if entry["text"] not in shown:
+                    shown.add(entry["text"])
+                    output.console.print(
+                        plain(f"{entry['at'][11:21]} ", "dim") + plain(entry["text"])
+                    )
+            return incident if incident and incident["closed_at"] else None
+
+        self._incident = self.until(f"the {remedy} incident to end", look)
+
+    def show_slack(self) -> None:
+        def final() -> dict[str, Any] | None:
+            ours = (m for m in self.sandbox.slack() if self._incident["id"] in m["text"])
+            return next((message for message in ours if "Took: " in message["text"]), None)
+
+        message, body = self.until("the Slack message", final), Text()
+        for block in message["blocks"]:
+            parts = [block["text"]] if "text" in block else block.get("fields") or block["elements"]
+            style = {"header": "bold", "context": "dim"}.get(block["type"], "")
+            for part in parts:
+                text = (
+                    part["text"].strip("`").replace("*", "")
+                    if part["type"] == "mrkdwn"
+                    else part["text"]
+                )
+                body += plain(html.unescape(text) + "\n", style)
+        body.rstrip()
+        self.tell("The on-call sees this in Slack:")
+        output.console.print(Panel(body, width=min(output.console.width, 80)))

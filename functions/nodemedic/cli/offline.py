@@ -1,0 +1,58 @@
+"""Commands that read a file and need no stack."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from nodemedic.cli import output
+from nodemedic.cli.stack import AsJson
+from nodemedic.model.documents import MAX_BYTES, decode, load_json
+from nodemedic.model.errors import BadInput
+from nodemedic.policy import Policy, read_policy
+from nodemedic.signals import parse_event
+
+app = typer.Typer()
+File = Annotated[str, typer.Argument(help="A file, or - for standard input.")]
+
+
+def _read(file: str) -> bytes:
+    """One byte past the limit is enough to refuse it."""
+    try:
+        with sys.stdin.buffer if file == "-" else Path(file).open("rb") as stream:
+            return stream.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise BadInput(f"{file}: {error.strerror}") from None
+
+
+@app.command(rich_help_panel="Without AWS")
+def parse(file: File, as_json: AsJson = False) -> None:
+    """Show the signals in an event."""
+    raw = _read(file)
+    try:
+        signals = [signal.model_dump(mode="json") for signal in parse_event(load_json(decode(raw)))]
+    except BadInput as error:
+        raise BadInput(f"{file}: {error}") from None
+    if as_json:
+        output.as_json(signals)
+        return
+    if not signals:
+        output.say("No signals: the event is none of nodemedic's business.")
+    for signal in signals:
+        output.say(signal.pop("kind").replace("_", " "), "bold")
+        for name, value in signal.items():
+            if value not in (None, "", [], {}):
+                output.say(f"  {name}: {value}")
+
+
+@app.command(rich_help_panel="Without AWS")
+def check_policy(file: File, as_json: AsJson = False) -> None:
+    """Show the faults in a policy, or its hash and modes."""
+    policy = read_policy(_read(file), file)
+    if as_json:
+        output.as_json({"ok": True, "hash": policy.hash, "policy": policy.model_dump(mode="json")})
+        return
+    sections = (name for name in Policy.model_fields if name != "guards")
+    output.say(f"The policy is valid; its hash is {policy.hash}.", "green")
+    output.say(", ".join(f"{name}: {getattr(policy, name).mode}" for name in sections))

@@ -1,0 +1,89 @@
+"""Build one function's package for `sam build`: build_lambda.py POLICY TARGET.
+
+SAM's own Python builder ships no bytecode, and Lambda's disk is read-only, so every cold
+start would compile every import again. All functions get the same package.
+"""
+
+import hashlib
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from nodemedic.model.errors import BadInput
+from nodemedic.policy import read_policy
+from nodemedic_sandbox.binaries import fetch
+
+ROOT = Path(__file__).resolve().parent.parent
+# As in template.yaml.
+RUNTIME = "3.13"
+PLATFORMS = ("manylinux_2_28_x86_64", "manylinux2014_x86_64")
+UNUSED = ("bin", "kubernetes/aio", "kubernetes/test", "kubernetes/e2e_test")
+# botocore's models of the 400 other services are a fifth of the package.
+SERVICES = {
+    *("autoscaling", "cloudwatch", "dynamodb", "ec2", "eks", "elbv2", "events", "lambda"),
+    *("secretsmanager", "service-quotas", "sns", "sqs", "ssm", "sts"),
+}
+
+
+def runtime_python() -> str:
+    """Bytecode is only good for the version that compiled it."""
+    name = f"python{RUNTIME}"
+    found = shutil.which(name)
+    if found and subprocess.run([found, "-c", ""], capture_output=True).returncode == 0:
+        return found
+    return str(fetch("python", [f"python {RUNTIME}.*"]) / name)
+
+
+def compile_in_place(folder: Path, within: Path) -> None:
+    # A zip does not keep exact times, so bytecode that is checked by time would count as stale.
+    options = [
+        "-q",
+        "-j0",
+        "--invalidation-mode=unchecked-hash",
+        "-s",
+        str(within),
+        "-p",
+        "/var/task",
+    ]
+    subprocess.run([runtime_python(), "-m", "compileall", *options, str(folder)], check=True)
+
+
+def dependencies() -> Path:
+    """Installed once for all functions, and kept until the pins or this script change."""
+    requirements = ROOT / "requirements.txt"
+    digest = hashlib.sha256(requirements.read_bytes() + Path(__file__).read_bytes()).hexdigest()
+    folder = ROOT / ".aws-sam" / f"dependencies-{digest[:12]}"
+    if folder.exists():
+        return folder
+    unfinished = folder.with_suffix(".unfinished")
+    shutil.rmtree(unfinished, ignore_errors=True)
+    target = ["--target", str(unfinished), "--python-version", RUNTIME, "--only-binary=:all:"]
+    target += [f"--platform={platform}" for platform in PLATFORMS]
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", "--no-deps"]
+    subprocess.run([*pip, *target, "-r", str(requirements)], check=True)
+    models = [path for path in (unfinished / "botocore/data").iterdir() if path.is_dir()]
+    for path in [
+        *(unfinished / name for name in UNUSED),
+        *(m for m in models if m.name not in SERVICES),
+    ]:
+        shutil.rmtree(path, ignore_errors=True)
+    compile_in_place(unfinished, unfinished)
+    return unfinished.rename(folder)
+
+
+def build(policy: Path, target: Path) -> None:
+    try:
+        text = policy.read_bytes()
+        read_policy(text, str(policy))
+    except (BadInput, OSError) as error:
+        sys.exit(str(error))
+    shutil.copytree(dependencies(), target, dirs_exist_ok=True)
+    package, left_out = target / "nodemedic", shutil.ignore_patterns("cli", "__pycache__")
+    shutil.copytree(ROOT / "functions/nodemedic", package, ignore=left_out, dirs_exist_ok=True)
+    compile_in_place(package, target)
+    (target / "policy.yaml").write_bytes(text)
+
+
+if __name__ == "__main__":
+    build(Path(sys.argv[1]), Path(sys.argv[2]))

@@ -1,0 +1,49 @@
+"""Write the policy's JSON Schema and the key tables of docs/policy.md (`make schema`)."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import get_args
+
+from pydantic import BaseModel
+
+from nodemedic.policy import Policy
+
+ROOT = Path(__file__).resolve().parent.parent
+MARK = "<!-- Below here, `make schema` writes the page. -->\n"
+
+
+def schema() -> str:
+    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    return json.dumps(dialect | Policy.model_json_schema(), indent=2) + "\n"
+
+
+def _rows(model: type[BaseModel], prefix: str = "") -> Iterator[str]:
+    for name, field in model.model_fields.items():
+        simple = isinstance(field.default, str | int) and field.default != ""
+        default = (
+            "required"
+            if field.is_required()
+            else f"`{str(field.default).lower()}`"
+            if simple
+            else ""
+        )
+        yield f"| `{prefix}{name}` | {default} | {field.description} |"
+        for inner in get_args(field.annotation):
+            if hasattr(inner, "model_fields"):
+                yield from _rows(inner, f"{prefix}{name}[].")
+
+
+def reference(page: str) -> str:
+    lines = []
+    for name in Policy.model_fields:
+        section = type(getattr(Policy(), name))
+        lines += ["", f"## {name}", "", str(section.__doc__), "", "| Key | Default | Meaning |"]
+        lines += ["|---|---|---|", *_rows(section)]
+    return page.partition(MARK)[0] + MARK + "\n".join(lines) + "\n"
+
+
+if __name__ == "__main__":
+    (ROOT / "infra/policy.schema.json").write_text(schema())
+    docs = ROOT / "docs/policy.md"
+    docs.write_text(reference(docs.read_text()))
