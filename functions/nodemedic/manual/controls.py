@@ -13,7 +13,7 @@ from nodemedic.model.clock import clock_time, now
 from nodemedic.model.errors import BadInput, ServiceError
 from nodemedic.model.incident import Incident
 from nodemedic.model.messages import FollowUp
-from nodemedic.model.text import clip, suggestion
+from nodemedic.model.text import choice, clip, suggestion
 from nodemedic.operations import hold
 from nodemedic.world import Services, World
 
@@ -73,10 +73,7 @@ def status(world: World, services: Services) -> dict[str, Any]:
 def switch(request: requests.Pause | requests.Resume, services: Services) -> dict[str, Any]:
     name = request.remedy or EVERYTHING
     if request.remedy and name not in REMEDIES:
-        raise BadInput(
-            "no remedy"
-            f' "{clip(name, 60)}"{suggestion(name, REMEDIES) or "; expected one of " + ", ".join(REMEDIES)}'
-        )
+        raise BadInput(f'no remedy "{clip(name, 60)}"{choice(name, REMEDIES)}')
     guards = Guards(services)
 
     def flip(ledger: Ledger) -> None:

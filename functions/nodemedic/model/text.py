@@ -3,7 +3,7 @@
 import difflib
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 _SECRETS = re.compile(
     r"xox[a-z]-[\w-]+|https?://hooks\.slack[\w.-]*/\S+|k8s-aws-v1\.[\w-]+|\bA[KS]IA[A-Z0-9]{16}\b"
@@ -36,6 +36,11 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     near = [name for name in by_lower if name.startswith(word + ".")]
     near = near or difflib.get_close_matches(word, by_lower, n=1, cutoff=0.5)
     return f'; did you mean "{by_lower[near[0]]}"?' if near else ""
+
+
+def choice(word: str, known: Collection[str]) -> str:
+    """As `suggestion`, where the names are few enough to list."""
+    return suggestion(word, known) or f"; expected one of {', '.join(known)}"
 
 
 def shell(*words: object) -> str:

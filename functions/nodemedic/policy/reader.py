@@ -12,7 +12,7 @@ from pydantic_core import ErrorDetails
 
 from nodemedic.model.documents import MAX_DEPTH, complaint, decode, field_path
 from nodemedic.model.errors import BadInput
-from nodemedic.model.text import clip, redact, suggestion
+from nodemedic.model.text import choice, clip, redact
 from nodemedic.policy.sections import Policy
 
 MAX_BYTES = 128 * 1024
@@ -107,7 +107,7 @@ class _Reader:
         )
         if fault["type"] == "extra_forbidden":
             key, known = clip(str(path[-1]), 60), _keys_at(path[:-1])
-            hint = suggestion(key, known) or f"; expected one of {', '.join(known)}"
+            hint = choice(key, known)
             return line, f'unknown key "{key}"{hint}'
         return line, f"{field_path(fault) or 'the policy'}: {complaint(fault)}"
 

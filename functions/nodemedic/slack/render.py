@@ -102,10 +102,12 @@ def incident_message(notice: Notice, cluster: str, whom: str) -> Message:
             )
         )
         blocks += [_code(notice.command)] if notice.command else []
-    elif notice.closed_at:
-        lines.append("Nothing to do")
     footer = f"{cluster} · nodemedic incidents {notice.id}"
-    idle = "Nothing to do · " if notice.closed_at and not (notice.command or call) else ""
+    idle = (
+        "Nothing to do · "
+        if notice.closed_at and not (notice.command or call or about.details)
+        else ""
+    )
     blocks.append({"type": "context", "elements": [_plain(idle + footer)]})
     on = f" on {about.node}" if about.node else f": {subject(notice)}" if subject(notice) else ""
     text = "\n".join(

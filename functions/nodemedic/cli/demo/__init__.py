@@ -14,7 +14,7 @@ from nodemedic.cli.demo.scenes import SCENES
 from nodemedic.cli.demo.stage import Stage
 from nodemedic.cli.stack import AsJson
 from nodemedic.model.errors import BadInput, PermanentError
-from nodemedic.model.text import suggestion
+from nodemedic.model.text import choice
 
 
 def demo(
@@ -23,9 +23,7 @@ def demo(
 ) -> None:
     """Watch an incident on a real Kubernetes control plane, with simulated nodes, AWS and Slack."""
     if scene not in SCENES:
-        raise BadInput(
-            f'no scene "{scene}"{suggestion(scene, SCENES) or "; expected one of " + ", ".join(SCENES)}'
-        )
+        raise BadInput(f'no scene "{scene}"{choice(scene, SCENES)}')
     for ending in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
         signal.signal(ending, signal.default_int_handler)
     try:

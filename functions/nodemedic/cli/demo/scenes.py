@@ -159,7 +159,8 @@ SCENES = {
     "monitors": Scene(monitors, "monitors: {unhealthy_for: 2s}"),
     "memory": Scene(
         memory,
-        "memory: {mode: auto, stable_for: 3s, workloads: [{namespace: ml, name: model-controller, ceiling: 2Gi}]}",
+        "memory: {mode: auto, stable_for: 3s,"
+        " workloads: [{namespace: ml, name: model-controller, ceiling: 2Gi}]}",
     ),
     "capacity": Scene(capacity, "capacity: {mode: auto, pending_for: 1s}"),
     "gpus": Scene(gpu_report),

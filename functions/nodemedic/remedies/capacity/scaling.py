@@ -158,10 +158,10 @@ def _from_zero(
         incident.quiet = True
         return done("A scale-up has begun, or the pods no longer wait")
     if tags := advice.missing_tags(prospect):
-        progress.fix = advice.tag_command(group.asg, tags)
+        fix = advice.tag_command(group.asg, tags)
         lasting = (
             "The lasting fix is to tag the group, so that cluster-autoscaler knows its nodes:"
-            f" {progress.fix}"
+            f" {fix}"
         )
         incident.about.details = [lasting, *advice.tag_yaml(prospect, tags)]
     outcome = _plan(prospect, pods, incident, progress, world)

@@ -55,7 +55,7 @@ def idle_time(points: list[Point], period: int, busy_from: float, at: datetime) 
         if point.value >= busy_from or first - point.at > longest_gap:
             break
         first = point.at
-    return points[-1].at - first + step if first < points[-1].at else timedelta(0)
+    return points[-1].at - first
 
 
 def detect(snapshot: Snapshot) -> Iterator[IdleGpus]:

@@ -1,0 +1,45 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from nodemedic_sandbox import Sandbox
+from tests.rig import Rig
+
+# No test can reach a real account or cluster, whatever the shell that runs it is set up for.
+for name in [name for name in os.environ if name.startswith(("AWS_", "NODEMEDIC_STACK"))]:
+    if name != "AWS_CA_BUNDLE":
+        del os.environ[name]
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_ACCESS_KEY_ID="dummy",
+    AWS_SECRET_ACCESS_KEY="dummy",
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    KUBECONFIG=os.devnull,
+    SAM_CLI_TELEMETRY="0",
+)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared_sandbox(tmp_path_factory):
+    sandbox = Sandbox.up(tmp_path_factory.mktemp("sandbox"), empty=True, schedules=False)
+    yield sandbox
+    sandbox.down()
+
+
+@pytest.fixture
+def rig(shared_sandbox):
+    """An empty cluster and account. Afterwards, nothing may have crashed or been denied."""
+    rig = Rig(shared_sandbox)
+    rig.deploy()
+    yield rig
+    shared_sandbox.clear_faults()
+    logs = shared_sandbox.logs()
+    print(logs[-6000:])
+    assert "Traceback" not in logs or rig.expects_errors
+    assert [call for call in shared_sandbox.aws_calls() if call["denied"]] == []
+    assert not any(secret in logs for secret in ("xoxb-", "k8s-aws-v1.", "/services/T"))

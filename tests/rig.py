@@ -1,0 +1,256 @@
+"""What scenarios do with a sandbox. They wait for conditions, never for a guessed time."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from datetime import datetime
+
+from nodemedic_sandbox import KubeError
+from tests import manifests
+from tests.samples import ago
+
+PATIENCE = 90
+
+
+def until(look, timeout=PATIENCE, every=0.2):
+    give_up = time.monotonic() + timeout
+    while not (found := look()):
+        assert time.monotonic() < give_up, f"not within {timeout} s; last seen: {found!r}"
+        time.sleep(every)
+    return found
+
+
+def moment(text):
+    return datetime.fromisoformat(text)
+
+
+def story(incident):
+    return "\n".join(entry["text"] for entry in incident["timeline"])
+
+
+def nodemedic(*arguments, env=None, **options):
+    command = [sys.executable, "-m", "nodemedic.cli", *map(str, arguments)]
+    environment = os.environ | (env or {})
+    return subprocess.run(command, env=environment, capture_output=True, text=True, **options)
+
+
+class Rig:
+    def __init__(self, sandbox):
+        self.sandbox = sandbox
+        self.expects_errors = False
+
+    def __getattr__(self, name):
+        return getattr(self.sandbox, name)
+
+    def deploy(self, policy="", **options):
+        self.sandbox.reset(policy, **options)
+        self.apply(manifests.namespace("ml"))
+
+    def group(self, name="gpu", size=1, type="g5.xlarge", **options):
+        return self.add_group(name, type=type, size=size, **options)
+
+    # The cluster
+
+    def node(self, node):
+        return self.kube("GET", f"/api/v1/nodes/{node.name}")
+
+    def patch_node(self, node, body, part=""):
+        return self.kube("PATCH", f"/api/v1/nodes/{node.name}{part}", body)
+
+    def cordoned(self, node):
+        return self.node(node)["spec"].get("unschedulable", False)
+
+    def untouched(self, node):
+        raw = self.node(node)
+        marks = [*raw["metadata"].get("annotations", {}), *raw["metadata"]["labels"]]
+        ours = [mark for mark in marks if "nodemedic/cordon" in mark or "exclude-from" in mark]
+        return not ours and not raw["spec"].get("unschedulable")
+
+    def pods(self, node=None, app=None, ns="ml"):
+        return [
+            pod
+            for pod in self.kube("GET", f"/api/v1/namespaces/{ns}/pods")["items"]
+            if (node is None or pod["spec"].get("nodeName") == node.name)
+            and app in (None, pod["metadata"]["labels"].get("app"))
+        ]
+
+    def pod(self, name, ns="ml"):
+        try:
+            return self.kube("GET", f"/api/v1/namespaces/{ns}/pods/{name}")
+        except KubeError as error:
+            if error.status != 404:
+                raise
+        return None
+
+    def annotate(self, pod, annotations):
+        meta = pod["metadata"]
+        path = f"/api/v1/namespaces/{meta['namespace']}/pods/{meta['name']}"
+        self.kube("PATCH", path, {"metadata": {"annotations": annotations}})
+
+    def ready(self, ns="ml", **which):
+        return [
+            pod
+            for pod in self.pods(ns=ns, **which)
+            if "deletionTimestamp" not in pod["metadata"]
+            and {"type": "Ready", "status": "True"}.items()
+            <= next(
+                (c for c in pod["status"].get("conditions", []) if c["type"] == "Ready"), {}
+            ).items()
+        ]
+
+    def run(self, *objects, ns="ml", pods=None):
+        """Apply them, and wait until their pods are Ready and their budgets have been counted."""
+        expected = len(self.ready(ns))
+        nodes = len(self.kube("GET", "/api/v1/nodes")["items"])
+        for one in objects:
+            each = {"Pod": 1, "Job": 1, "DaemonSet": nodes}
+            expected += each.get(one["kind"]) or one.get("spec", {}).get("replicas", 0)
+        self.apply(*objects)
+        until(lambda: len(self.ready(ns)) >= (expected if pods is None else pods))
+        for one in objects:
+            if one["kind"] == "PodDisruptionBudget":
+                self._await_budget(one)
+
+    def _await_budget(self, budget):
+        path = f"/apis/policy/v1/namespaces/ml/poddisruptionbudgets/{budget['metadata']['name']}"
+        healthy = len(self.ready(app=budget["spec"]["selector"]["matchLabels"]["app"]))
+        until(lambda: self.kube("GET", path)["status"].get("currentHealthy") == healthy)
+
+    def delete_budget(self, name):
+        self.kube("DELETE", f"/apis/policy/v1/namespaces/ml/poddisruptionbudgets/{name}")
+
+    def writes(self, suffix=""):
+        """The functions' accepted, real writes to the cluster."""
+        return [
+            call
+            for call in self.kube_calls()
+            if call["who"] != "admin"
+            and call["verb"] not in ("get", "list", "watch")
+            and call["status"] < 300
+            and "dryRun" not in str(call["query"])
+            and "authorization.k8s.io" not in call["path"]
+            and call["path"].endswith(suffix)
+        ]
+
+    # AWS
+
+    def asg(self, name="gpu"):
+        groups = self.aws("autoscaling").describe_auto_scaling_groups()["AutoScalingGroups"]
+        [group] = [
+            g for g in groups if name in (g["AutoScalingGroupName"], _tag(g, "eks:nodegroup-name"))
+        ]
+        return group
+
+    def sizes(self, name="gpu"):
+        group = self.asg(name)
+        return group["MinSize"], group["DesiredCapacity"], group["MaxSize"]
+
+    def resize(self, name="gpu", **sizes):
+        self.aws("autoscaling").update_auto_scaling_group(AutoScalingGroupName=name, **sizes)
+
+    def scale_in(self, node):
+        self.aws("autoscaling").terminate_instance_in_auto_scaling_group(
+            InstanceId=node.instance_id, ShouldDecrementDesiredCapacity=True
+        )
+
+    def hook_result(self, node):
+        return next((r for r in self.hook_results() if r["instance"] == node.instance_id), {})
+
+    def instance_state(self, node):
+        found = self.aws("ec2").describe_instances(InstanceIds=[node.instance_id])
+        return found["Reservations"][0]["Instances"][0]["State"]["Name"]
+
+    def called(self, operation):
+        return [call for call in self.aws_calls() if call["operation"] == operation]
+
+    def queued(self, logical_id):
+        answer = self.aws("sqs").receive_message(
+            QueueUrl=self.resources()[logical_id],
+            MaxNumberOfMessages=10,
+            VisibilityTimeout=0,
+            MessageAttributeNames=["All"],
+        )
+        return answer.get("Messages", [])
+
+    def put_metric(self, name, dimensions, values, namespace="ContainerInsights"):
+        """`values` maps seconds ago to a value."""
+        named = [{"Name": key, "Value": value} for key, value in dimensions.items()]
+        data = [
+            {"MetricName": name, "Dimensions": named, "Value": value, "Timestamp": ago(age)}
+            for age, value in values.items()
+        ]
+        self.aws("cloudwatch").put_metric_data(Namespace=namespace, MetricData=data)
+
+    # nodemedic
+
+    def request(self, command, **fields):
+        fields = {key.rstrip("_"): value for key, value in fields.items()}
+        return self.invoke(
+            "ManualFunction", {"command": command, "requested_by": "tester", **fields}
+        )
+
+    def ask(self, command, **fields):
+        answer = self.request(command, **fields)
+        assert answer["ok"], answer
+        return answer["result"]
+
+    def do(self, command, **fields):
+        """Ask for a change, and wait until it has ended or is held."""
+        begun = self.ask(command, **fields)
+        return until(
+            lambda: next(
+                (i for i in self.ask("incidents", id=begun["id"]) if i["state"] != "running"), None
+            )
+        )
+
+    def cli(self, *arguments):
+        return nodemedic(*arguments, env=self.env())
+
+    def incidents(self, remedy=None, **fields):
+        return [
+            incident
+            for incident in self.ask("incidents")
+            if remedy in (None, incident["remedy"]) and fields.items() <= incident.items()
+        ]
+
+    def incident(self, remedy=None, timeout=PATIENCE, **fields):
+        return until(lambda: self.incidents(remedy, **fields), timeout, every=0.4)[0]
+
+    def ended(self, remedy=None, count=1, timeout=PATIENCE, **fields):
+        """Wait for `count` incidents to have ended; the newest if one, otherwise all."""
+
+        def look():
+            found = [one for one in self.incidents(remedy, **fields) if one["closed_at"]]
+            return found if len(found) >= count else None
+
+        found = until(look, timeout, every=0.4)
+        return found[0] if count == 1 else found
+
+    def told(self, words, remedy=None):
+        """Wait for an incident whose timeline has these words."""
+        return until(
+            lambda: next((i for i in self.incidents(remedy) if words in story(i)), None), every=0.4
+        )
+
+    def sweep_until(self, look):
+        return until(lambda: self.sweep() and look(), every=0.5)
+
+    def swept(self, remedy, **fields):
+        """Sweep until such an incident exists, and wait for its end."""
+        self.sweep_until(lambda: self.incidents(remedy, **fields))
+        return self.ended(remedy, **fields)
+
+    def settle(self):
+        until(self.idle)
+
+    def posted(self, words):
+        return until(lambda: next((m for m in self.slack() if words in m["text"]), None))
+
+    def all_of_slack(self):
+        return json.dumps(self.slack(), ensure_ascii=False)
+
+
+def _tag(group, key):
+    return next((tag["Value"] for tag in group["Tags"] if tag["Key"] == key), None)

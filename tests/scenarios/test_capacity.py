@@ -1,0 +1,219 @@
+import json
+import shlex
+
+import pytest
+
+from tests.manifests import GPU, daemonset, deployment, pod
+from tests.rig import story, until
+
+ENABLED = {"k8s.io/cluster-autoscaler/enabled": "true"}
+TEMPLATE = "k8s.io/cluster-autoscaler/node-template/"
+AUTO = "capacity: {mode: auto, pending_for: 0s%s}\n"
+
+
+def empty_group(rig, name="gpu", type="p2.xlarge", **options):
+    rig.group(name, size=0, type=type, **{"max": 3, "tags": ENABLED, **options})
+
+
+def pending(rig, *objects):
+    rig.apply(*objects or [pod("trainer", limits={GPU: "1"})])
+    expected = sum(one["spec"].get("replicas", 1) for one in objects) or 1
+    until(lambda: str(rig.pods()).count("'Unschedulable'") >= expected)
+
+
+def row(rig, group="gpu", name="ml/trainer"):
+    return next(r for r in rig.ask("why-pending", pod=name)["groups"] if r["group"] == group)
+
+
+def test_group_at_zero_is_held_until_the_pod_runs_and_the_tag_is_named(rig):
+    rig.deploy(AUTO % "" + "monitors: {unhealthy_for: 1s}")
+    empty_group(rig, gpu_after=5)
+    empty_group(rig, "big", "p3.8xlarge")
+    rig.apply(daemonset("nvidia-device-plugin-daemonset", "kube-system"))
+    pending(rig)
+    # Sweeps go on while the node is Ready without its GPU.
+    [incident] = rig.sweep_until(lambda: rig.incidents("capacity", state="done"))
+    assert "Holding gpu at min 1" in story(incident)
+    assert rig.ready(app="trainer")
+    assert (rig.sizes(), rig.sizes("big")) == ((0, 1, 3), (0, 0, 3))
+    assert rig.writes("/eviction") == []
+    text = rig.posted("Done")["text"]
+    assert f"{TEMPLATE}resources/{GPU}" in text
+    assert all(part in text for part in ("create-or-update-tags", "nodeGroups:"))
+
+
+def test_group_is_held_at_the_size_that_the_pods_need_within_the_gpu_cap(rig):
+    rig.deploy(AUTO % ", max_held_gpus: 2")
+    empty_group(rig, max=5)
+    pending(rig, deployment("trainer", 3, limits={GPU: "1"}))
+    assert "at min 2" in rig.swept("capacity")["reason"]
+    assert rig.sizes() == (0, 2, 5)
+
+
+def test_node_with_more_gpus_than_the_cap_is_held_back(rig):
+    rig.deploy(AUTO % ", max_held_gpus: 2")
+    empty_group(rig, type="p3.8xlarge")
+    pending(rig)
+    rig.sweep()
+    rig.incident("capacity", held_by="max_held_gpus")
+    assert rig.sizes() == (0, 0, 3)
+
+
+@pytest.mark.parametrize(
+    ("group", "wants", "cause", "says"),
+    [
+        ({}, {"limits": {GPU: "8"}}, "size", "wants 8 nvidia.com/gpu"),
+        ({"taints": ["dedicated=ml:NoSchedule"]}, {}, "taint", "dedicated=ml:NoSchedule"),
+        ({"taints": ["dedicated=ml:NoSchedule"], "managed": True}, {}, "taint", "dedicated=ml"),
+        ({}, {"nodeSelector": {"team": "vision"}}, "label", "team=vision"),
+        (
+            {"zones": ["us-east-1a"]},
+            {"nodeSelector": {"topology.kubernetes.io/zone": "us-east-1c"}},
+            "zone",
+            "us-east-1a",
+        ),
+    ],
+)
+def test_nothing_is_raised_for_a_pod_that_would_not_fit_and_the_reason_is_given(
+    rig, group, wants, cause, says
+):
+    rig.deploy(AUTO % "")
+    empty_group(rig, **group)
+    pending(rig, pod("trainer", **{"limits": {GPU: "1"}, **wants}))
+    assert says in rig.swept("capacity")["reason"]
+    assert rig.sizes() == (0, 0, 3)
+    assert (row(rig)["cause"], row(rig)["real"]) == (cause, "unknown")
+    assert rig.sweep()["signals"] == 0
+
+
+def test_daemonsets_and_the_zone_of_a_volume_count(rig):
+    empty_group(rig, zones=["us-east-1a"])
+    zone = {
+        "matchExpressions": [
+            {"key": "topology.ebs.csi.aws.com/zone", "operator": "In", "values": ["us-east-1b"]}
+        ]
+    }
+    size = {"accessModes": ["ReadWriteOnce"], "storageClassName": ""}
+    volume = {
+        "capacity": {"storage": "1Gi"},
+        "csi": {"driver": "ebs.csi.aws.com", "volumeHandle": "v"},
+        "nodeAffinity": {"required": {"nodeSelectorTerms": [zone]}},
+    }
+    claim = {"volumeName": "home", "resources": {"requests": {"storage": "1Gi"}}}
+    rig.apply(
+        {
+            "apiVersion": "v1",
+            "kind": "PersistentVolume",
+            "metadata": {"name": "home"},
+            "spec": size | volume,
+        },
+        {
+            "apiVersion": "v1",
+            "kind": "PersistentVolumeClaim",
+            "metadata": {"name": "home", "namespace": "ml"},
+            "spec": size | claim,
+        },
+        daemonset("agent", limits={"cpu": "1"}),
+    )
+    pending(
+        rig,
+        pod("trainer", volumes=[{"name": "home", "persistentVolumeClaim": {"claimName": "home"}}]),
+        pod("big", limits={"cpu": "3"}),
+    )
+    assert "its volume is in us-east-1b" in row(rig)["reason"]
+    assert row(rig, name="ml/big")["cause"] == "size"
+
+
+def test_by_default_and_for_unlisted_groups_it_only_gives_the_command(rig):
+    for policy, tags in [("capacity: {pending_for: 0s}", ENABLED), (AUTO % "", {})]:
+        rig.deploy(policy)
+        empty_group(rig, tags=tags)
+        pending(rig)
+        incident = rig.swept("capacity")
+        assert (incident["state"], incident["command"]) == (
+            "notified",
+            "nodemedic hold gpu --min 1 --for 30m",
+        )
+        assert "create-or-update-tags" in incident["details"][0]
+        assert rig.sizes() == (0, 0, 3)
+
+
+def test_nothing_is_done_while_a_scale_up_is_under_way(rig):
+    rig.deploy(AUTO % "")
+    empty_group(rig, boot_time=600)
+    empty_group(rig, "other")
+    rig.resize(DesiredCapacity=1)
+    pending(rig)
+    assert rig.sweep()["signals"] == 0
+
+
+def test_hold_ends_and_a_person_is_asked_when_the_pod_does_not_start_in_time(rig):
+    rig.deploy(AUTO % ", hold_for: 3s")
+    empty_group(rig, gpu_after=600)
+    pending(rig)
+    assert rig.swept("capacity")["runbook"] == "still-pending"
+    assert rig.sizes()[0] == 0
+
+
+def test_why_pending_remembers_the_last_real_node_and_its_fix_works(rig):
+    [node] = rig.group(type="p2.xlarge", max=3, tags=ENABLED)
+    rig.patch_node(node, {"metadata": {"labels": {"team": "vision"}}})
+    rig.sweep()
+    rig.resize(DesiredCapacity=0)
+    until(lambda: not rig.kube("GET", "/api/v1/nodes")["items"])
+    pending(rig, pod("trainer", limits={GPU: "1"}, nodeSelector={"team": "vision"}))
+    said = "pod didn't trigger scale-up: 1 node(s) didn't match"
+    involved = {"kind": "Pod", "namespace": "ml", "name": "trainer"}
+    event = {
+        "metadata": {"name": "e"},
+        "involvedObject": involved,
+        "reason": "NotTriggerScaleUp",
+        "message": said,
+    }
+    rig.kube("POST", "/api/v1/namespaces/ml/events", event)
+    shown = rig.cli("why-pending", "ml/trainer").stdout
+    assert all(
+        words in shown for words in (said, "Last real node", "team=vision", "tag: a tag is missing")
+    )
+    rig.aws("autoscaling").create_or_update_tags(Tags=json.loads(shlex.split(row(rig)["fix"])[-1]))
+    assert row(rig)["cause"] is None
+    rig.set_quota("L-417A185B", 0)
+    assert "L-417A185B" in row(rig)["reason"]
+    rig.resize(MaxSize=0)
+    assert row(rig)["cause"] == "max"
+
+
+@pytest.mark.parametrize(
+    ("code", "says"),
+    [
+        ("VcpuLimitExceeded", "L-417A185B, on-demand P instances: 2 vCPUs"),
+        ("MaxSpotInstanceCountExceeded", "L-7212CCBC"),
+        ("InsufficientInstanceCapacity", "no capacity"),
+        ("SpotMaxPriceTooLow", "price limit is too low"),
+        ("Unsupported", "not offered in that zone"),
+        ("InsufficientFreeAddressesInSubnet", "subnet is full"),
+    ],
+)
+def test_launch_failures_are_told_apart(rig, code, says):
+    empty_group(rig, launch_error=code)
+    rig.set_quota("L-417A185B", 2)
+    rig.resize(DesiredCapacity=1)
+    assert says in rig.ended("capacity")["reason"]
+
+
+def test_failing_spot_group_is_let_go_and_its_fallback_raised_once(rig):
+    rig.deploy(AUTO % ", fallbacks: {gpu-spot: [gpu-on-demand]}")
+    empty_group(rig, "gpu-spot", spot=True, launch_error="InsufficientInstanceCapacity")
+    empty_group(rig, "gpu-on-demand", tags={}, boot_time=2)
+    pending(rig)
+    incident = rig.swept("capacity")
+    assert "Undid the hold on gpu-spot" in story(incident)
+    assert incident["reason"].startswith("Fell back")
+    assert rig.ready(app="trainer")
+    failures = sum(i["function"] == "EventsFunction" for i in rig.invocations())
+    rig.sweep_until(
+        lambda: sum(i["function"] == "EventsFunction" for i in rig.invocations()) > failures
+    )
+    rig.settle()
+    assert (rig.sizes("gpu-spot")[0], rig.sizes("gpu-on-demand")) == (0, (0, 1, 3))
+    assert len(rig.incidents("capacity")) == 1, "repeats are one incident"

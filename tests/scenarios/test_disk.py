@@ -1,0 +1,226 @@
+import json
+
+import pytest
+
+from tests import samples
+from tests.manifests import daemonset, deployment, pod, sandboxed
+from tests.rig import story, until
+
+CLEANER = "cleaners: [{namespace: ml, daemonset: volume-monitor, period: %s}]"
+QUICK = "settle: 1s, " + CLEANER % "2s"
+AGENT = {"path": "/", "device": "nvme0n1p1", "fstype": "xfs"}
+
+
+def cluster(rig, policy=QUICK, size=1, more=""):
+    rig.deploy(f"disk: {{{policy}}}\n{more}")
+    nodes = rig.group(size=size, type="m5.xlarge")
+    rig.run(daemonset("volume-monitor"))
+    return nodes[0]
+
+
+def report(rig, node, **values):
+    for name, value in values.items():
+        rig.put_metric(name, {"InstanceId": node.instance_id, **AGENT}, {0: value}, "CWAgent")
+
+
+@pytest.mark.parametrize("path", ["/", "/mnt"])
+def test_healthy_looking_cleaner_is_restarted_on_that_node_alone(rig, path):
+    needs = (
+        "settle: 1s, cleaners:"
+        " [{namespace: ml, daemonset: volume-monitor, needs: [{verb: list, resource: pods}]}]"
+    )
+    node = cluster(rig, needs, size=3)
+    [suspect] = rig.pods(node)
+    rig.disk(node, 91, "restart", path)
+    incident = rig.ended("disk")
+    assert incident["reason"] == "91% to 43% after restarting volume-monitor"
+    assert "may not list pods" in story(incident)
+    assert [call["path"].split("/")[-2] for call in rig.writes("/eviction")] == [
+        suspect["metadata"]["name"]
+    ]
+    rig.posted("91% to 43%")
+    rig.settle()
+    assert len(rig.incidents()) == 1
+
+
+def test_no_success_is_claimed_when_the_disk_stays_full_and_it_is_not_forgotten(rig):
+    node = cluster(
+        rig, QUICK + ", clean_host: auto, remind_after: 1s", more="guards: {cooldown: 0s}"
+    )
+    rig.disk(node, 92, "never")
+    incident = rig.ended("disk")
+    assert (incident["state"], incident["reason"]) == (
+        "needs_person",
+        "Still at 92% after cleaning the host",
+    )
+    assert incident["command"] == f"nodemedic replace {node.name}"
+    assert len(rig.writes("/eviction")) == len(rig.ssm_commands()) == 1
+    rig.sweep_until(lambda: len(rig.incidents("disk")) == 2)
+
+
+def test_by_default_the_host_clean_up_is_only_suggested_and_the_command_does_it(rig):
+    node = cluster(rig, QUICK + ", roots: [/mnt/amlMount]")
+    mounts = [{"name": "model", "hostPath": {"path": "/mnt/amlMount/in-use"}}]
+    rig.run(pod("server", node.name, volumes=mounts))
+    rig.disk(node, 91, "host", "/mnt")
+    suggested = rig.ended("disk")["command"]
+    assert suggested == f"nodemedic clean-disk {node.name} --path /mnt"
+    assert rig.ssm_commands() == []
+    result = rig.cli(*suggested.split()[1:])
+    assert result.returncode == 0
+    assert "91% to 43% after cleaning the host" in result.stdout
+    assert "freed" in result.stdout
+    [sent] = rig.ssm_commands()
+    assert {"/mnt", "/mnt/amlMount", "/mnt/amlMount/in-use"} <= set(
+        json.dumps(sent["parameters"]).split('"')
+    )
+
+
+def test_missing_cleaner_and_missing_ssm_are_named_and_the_node_is_replaced(rig):
+    rig.deploy(f"disk: {{{QUICK}, clean_host: auto, replace: auto}}")
+    [node] = rig.group()
+    rig.run(deployment("server"))
+    rig.set_ssm(node, False)
+    rig.disk(node, 91, "never")
+    incident = rig.ended("disk")
+    assert all(
+        words in story(incident)
+        for words in ("does not exist", "SSM agent is not online", "Replaced by")
+    )
+    until(lambda: rig.instance_state(node) == "terminated")
+
+
+def test_cleaner_that_does_not_come_back_is_not_restarted_in_a_loop(rig):
+    node = cluster(rig, QUICK + ", clean_host: auto")
+    broken = daemonset("volume-monitor", annotations=sandboxed(crash="true"))
+    broken["spec"]["updateStrategy"] = {"type": "OnDelete", "rollingUpdate": None}
+    rig.kube(
+        "PATCH", "/apis/apps/v1/namespaces/ml/daemonsets/volume-monitor", {"spec": broken["spec"]}
+    )
+    rig.disk(node, 91, "host")
+    incident = rig.ended("disk")
+    assert incident["reason"] == "91% to 43% after cleaning the host"
+    assert "the new pod is crash-looping" in story(incident)
+    assert len(rig.writes("/eviction")) == 1
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_alarm_that_clears_restarts_nothing_in_either_order(rig, order):
+    node = cluster(rig, "settle: 5s, " + CLEANER % "2s")
+    for event in [
+        samples.disk_alarm(node.instance_id, age=60),
+        samples.disk_alarm(node.instance_id, "OK"),
+    ][::order]:
+        rig.send(event)
+        until(lambda: rig.called("PutItem"))
+    rig.settle()
+    assert [incident["state"] for incident in rig.incidents()] == (
+        ["notified"] if order == 1 else []
+    )
+    assert rig.writes() == []
+
+
+def test_disk_that_the_kubelet_clears_is_left_alone(rig):
+    node = cluster(rig, CLEANER % "20m")
+    rig.send(samples.disk_alarm(node.instance_id, age=5))
+    rig.incident("disk")
+    report(rig, node, disk_used_percent=60)
+    assert rig.ended("disk")["reason"] == "91% to 60% by itself"
+    assert rig.writes() == []
+
+
+def test_missing_and_old_data_are_never_success(rig):
+    node = cluster(rig, QUICK + ", replace: auto")
+    rig.put_metric(
+        "disk_used_percent", {"InstanceId": node.instance_id, **AGENT}, {120: 20}, "CWAgent"
+    )
+    rig.send(samples.disk_alarm(node.instance_id))
+    incident = rig.ended("disk")
+    assert incident["state"] == "needs_person"
+    assert "No reading" in incident["reason"]
+    assert rig.called("UpdateAutoScalingGroup") == []
+
+
+def test_disk_about_to_fill_skips_the_waits(rig):
+    node = cluster(rig, "settle: 1h, clean_host: auto, " + CLEANER % "1h")
+    rig.disk(node, 98, "host")
+    assert rig.ended("disk")["reason"] == "98% to 43% after cleaning the host"
+
+
+def test_inode_alarm_is_measured_by_its_own_math(rig):
+    node = cluster(rig, "settle: 0s, " + CLEANER % "1m")
+    rig.send(samples.disk_alarm(node.instance_id, number=24))
+    rig.told("Restarted")
+
+    def reported_and_ended():
+        report(rig, node, disk_inodes_total=1000, disk_inodes_used=300)
+        return rig.incidents("disk", state="done")
+
+    assert (
+        until(reported_and_ended, every=0.5)[0]["reason"]
+        == "91% to 30% after restarting volume-monitor"
+    )
+
+
+@pytest.mark.parametrize("number", [26, 28, 29, 30])
+def test_alarm_starts_the_ladder_by_every_route(rig, number):
+    node = cluster(rig, "settle: 0s, " + CLEANER % "1m")
+    text = json.dumps(samples.sample(number)).replace(
+        "2026-03-10T14:00:00", samples.stamp(samples.ago())[:-1]
+    )
+    for old in ("i-0a1b2c3d4e5f00014", "i-0a1b2c3d4e5f00015"):
+        text = text.replace(old, node.instance_id)
+    rig.send(
+        json.loads(
+            text.replace("'demo'", "'sandbox'")
+            .replace('"demo"', '"sandbox"')
+            .replace('"demo\\"', '"sandbox\\"')
+        )
+    )
+    assert rig.told("Restarted")["node"] == node.name
+
+
+def test_disk_pressure_starts_the_ladder(rig):
+    node = cluster(rig, "settle: 0s, " + CLEANER % "1m")
+
+    def pressure(status):
+        conditions = [
+            c for c in rig.node(node)["status"]["conditions"] if c["type"] != "DiskPressure"
+        ]
+        rig.patch_node(
+            node,
+            {"status": {"conditions": [*conditions, {"type": "DiskPressure", "status": status}]}},
+            "/status",
+        )
+
+    pressure("True")
+    rig.sweep()
+    until(lambda: "waiting after restarting" in rig.incident("disk")["reason"])
+    pressure("False")
+    assert rig.ended("disk")["reason"] == "DiskPressure cleared after restarting volume-monitor"
+
+
+def test_alarms_that_name_no_node_of_ours_are_dropped_or_say_what_is_missing(rig):
+    [other] = rig.group("other", cluster="other")
+    fleet = json.loads(json.dumps(samples.event(25)).replace("'demo'", "'sandbox'"))
+    rig.send(samples.disk_alarm(other.instance_id), samples.event(26), samples.event(27), fleet)
+    rig.settle()
+    assert rig.incidents() == []
+    vague = samples.disk_alarm("")
+    vague["detail"]["configuration"]["metrics"][0]["metricStat"]["metric"]["dimensions"] = {
+        "ClusterName": "sandbox"
+    }
+    rig.send(vague)
+    assert "InstanceId or NodeName is missing" in rig.ended("disk")["reason"]
+
+
+def test_notify_mode_diagnoses_and_gives_the_command(rig):
+    node = cluster(rig, "mode: notify, " + QUICK)
+    rig.disk(node, 91, "restart")
+    incident = rig.ended("disk")
+    assert (incident["state"], incident["command"]) == (
+        "notified",
+        f"nodemedic clean-disk {node.name}",
+    )
+    assert "Running and Ready" in story(incident)
+    assert rig.writes() == []

@@ -1,0 +1,117 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests import samples
+from tests.manifests import budget, deployment, sandboxed
+from tests.rig import until
+
+
+def test_cap_holds_when_twenty_invocations_race_and_counts_every_cordon(rig):
+    rig.deploy("guards: {max_nodes: 3, max_per_hour: 100}")
+    by_hand, *nodes = rig.group(size=21)
+    rig.patch_node(by_hand, {"spec": {"unschedulable": True}})
+    rig.warm("ManualFunction", 20, {"command": "status"})
+    with ThreadPoolExecutor(20) as pool:
+        results = list(pool.map(lambda node: rig.do("drain", node=node.name), nodes))
+    assert (
+        sorted(result["held_by"] or result["state"] for result in results)
+        == ["done"] * 2 + ["max_nodes"] * 18
+    )
+    assert sum(rig.cordoned(node) for node in nodes) == 2
+
+    rig.patch_node(by_hand, {"spec": {"unschedulable": False}})
+    rig.ended("drain", count=3)
+    assert sum(rig.cordoned(node) for node in nodes) == 3
+
+
+@pytest.mark.parametrize(("size", "broken", "repaired"), [(10, 8, 1), (3, 1, 1)])
+def test_repairs_stop_at_the_cap_and_a_small_pool_is_still_repaired(rig, size, broken, repaired):
+    nodes = rig.group(size=size)
+    rig.send(samples.health([node.instance_id for node in nodes[:broken]], 600))
+    until(lambda: len(rig.incidents(held_by="max_nodes")) == broken - repaired)
+    until(lambda: sum(rig.cordoned(node) for node in nodes) == repaired)
+
+
+def test_hourly_cap_holds_manual_work_too(rig):
+    rig.deploy("guards: {max_per_hour: 1, max_nodes: 100%}")
+    first, second = rig.group(size=2)
+    assert rig.do("drain", node=first.name)["state"] == "done"
+    held = rig.cli("drain", second.name)
+    assert held.returncode == 3
+    assert "held by max_per_hour" in held.stdout
+    assert rig.untouched(second)
+
+
+def test_cooldown_holds_automatic_work_until_it_ends_but_not_a_person(rig):
+    rig.deploy("evacuate: {on_rebalance: cordon}\nguards: {cooldown: 8s}")
+    [node] = rig.group()
+    for _ in range(2):
+        assert rig.do("drain", node=node.name)["state"] == "done"
+        rig.do("uncordon", node=node.name)
+    rig.send(samples.rebalance(node.instance_id))
+    rig.incident("evacuate", held_by="cooldown")
+    assert rig.untouched(node)
+    assert rig.ended("evacuate")["state"] == "done"
+
+
+def test_pause_stops_a_running_drain_but_not_a_spot_warning_or_an_undo(rig):
+    [node] = rig.group()
+    rig.run(
+        deployment("server", 3, annotations=sandboxed(ready_after=2)),
+        budget("server", maxUnavailable=1),
+    )
+    [doomed, _] = rig.group("spare", size=2)
+    rig.ask("drain", node=node.name)
+    until(lambda: rig.writes("/eviction"), every=0.05)
+    rig.ask("pause", reason="upgrade")
+    assert "paused by tester (upgrade)" in rig.incident("drain", held_by="pause")["reason"]
+    left = len(rig.pods(node))
+    assert left >= 1
+    rig.send(samples.spot(doomed.instance_id))
+    rig.ended("evacuate")
+    assert rig.do("uncordon", node=doomed.name)["state"] == "done"
+    assert len(rig.pods(node)) == left
+    assert rig.ask("status")["paused"]
+    rig.ask("resume")
+    assert rig.ended("drain")["state"] == "done"
+
+
+def test_pause_can_expire_and_can_name_one_remedy(rig):
+    [node] = rig.group()
+    rig.ask("pause", remedy="disk")
+    rig.ask("pause", remedy="drain", for_="4s")
+    assert rig.do("drain", node=node.name)["held_by"] == "pause"
+    assert rig.ended("drain")["state"] == "done"
+    assert [pause["remedy"] for pause in rig.ask("status")["pauses"]] == ["disk"]
+
+
+def test_ignored_and_control_plane_nodes_are_left_alone(rig):
+    [tagged] = rig.group("tagged", tags={"nodemedic/ignore": "true"})
+    [master] = rig.group("masters", labels={"node-role.kubernetes.io/control-plane": ""})
+    [annotated] = rig.group()
+    rig.patch_node(annotated, {"metadata": {"annotations": {"nodemedic/ignore": "true"}}})
+    guards = [rig.do("drain", node=node.name)["held_by"] for node in (tagged, annotated, master)]
+    assert guards == ["ignore", "ignore", "control-plane"]
+    assert rig.writes() == []
+
+
+def test_forced_work_takes_the_cordon_and_the_chosen_drain_ends_superseded(rig):
+    [node] = rig.group()
+    rig.run(deployment("server"), budget("server"))
+    rig.ask("drain", node=node.name)
+    rig.told("Waiting for")
+    rig.send(samples.spot(node.instance_id, age=80))
+    assert rig.ended("drain")["state"] == "superseded"
+    assert rig.ended("evacuate")["state"] == "done"
+    assert rig.cordoned(node)
+
+
+def test_uncordon_by_a_person_stands(rig):
+    [node] = rig.group()
+    rig.run(deployment("server"), budget("server"))
+    rig.ask("drain", node=node.name)
+    rig.told("Waiting for")
+    rig.kubectl("uncordon", node.name)
+    assert rig.ended("drain")["state"] == "superseded"
+    assert rig.untouched(node)

@@ -1,0 +1,317 @@
+import json
+import random
+
+import pytest
+
+from tests import samples
+from tests.manifests import budget, deployment, pod, sandboxed, statefulset
+from tests.rig import story, until
+
+
+def released(rig, node):
+    result = until(lambda: (r := rig.hook_result(node)).get("time") and r)
+    assert (result["result"], result["timed_out"]) == ("CONTINUE", False)
+    return result
+
+
+def test_hook_is_not_completed_until_a_slow_pod_is_gone(rig):
+    [node] = rig.group()
+    rig.run(pod("slow", node.name, annotations=sandboxed(exit_after=4)))
+    rig.scale_in(node)
+    result = released(rig, node)
+    assert result["time"] - rig.writes("/eviction")[0]["time"] >= 3.9
+    assert rig.ended()["state"] == "done"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_shuffled_events_of_one_instance_are_one_incident_with_the_earliest_deadline(rig, seed):
+    [node] = rig.group()
+    rig.run(pod("server", node.name, grace=5), budget("server"))
+    rig.drop_events()
+    rig.scale_in(node)
+    token = until(lambda: rig.hook_result(node))["token"]
+    events = [
+        samples.rebalance(node.instance_id),
+        samples.spot(node.instance_id),
+        samples.spot(node.instance_id, age=104),
+        samples.hook(node.instance_id, "gpu", LifecycleActionToken=token),
+        samples.state(node.instance_id, "shutting-down"),
+    ] * 2
+    random.Random(seed).shuffle(events)
+    for event in events:
+        rig.send(event)
+    released(rig, node)
+    until(lambda: rig.writes("/pods/server"), timeout=30)
+    rig.posted("overrode")
+    assert len(rig.incidents()) == len(rig.slack()) == 1
+
+
+def test_instance_that_never_joined_is_released_at_once(rig):
+    [machine] = rig.group(join=False)
+    rig.scale_in(machine)
+    assert released(rig, machine)["heartbeats"] == 0
+    assert "no Node" in rig.ended()["reason"]
+
+
+def test_api_outage_during_a_hook_is_never_taken_for_no_node(rig):
+    [node] = rig.group()
+    rig.run(pod("work", node.name))
+    rig.fault("kubernetes", "fail", 600, status=503)
+    rig.scale_in(node)
+    until(lambda: rig.hook_result(node).get("heartbeats"))
+    assert not rig.hook_result(node)["result"]
+    rig.clear_faults()
+    released(rig, node)
+    assert len(rig.writes("/eviction")) == 1
+
+
+def test_long_drain_goes_on_across_invocations_with_heartbeats(rig):
+    [node] = rig.group(hook_timeout=30)
+    rig.run(
+        deployment("server", 10, annotations=sandboxed(ready_after=3.5)),
+        budget("server", maxUnavailable=1),
+    )
+    rig.group("spare")
+    rig.scale_in(node)
+    until(lambda: len(rig.writes("/eviction")) >= 2)
+    rig.kill_workers()
+    assert released(rig, node)["heartbeats"] >= 2
+    assert len(rig.writes("/eviction")) == 10
+    assert rig.writes("/status") == []
+
+
+def test_hook_that_is_no_longer_active_counts_as_done_and_launch_hooks_wait_for_nothing(rig):
+    [node] = rig.group()
+    rig.send(samples.hook(node.instance_id, "gpu", 13), samples.hook(node.instance_id, "gpu", 11))
+    assert rig.ended()["state"] == "done"
+    rig.settle()
+    assert len(rig.incidents()) == 1
+    assert '"ERROR"' not in rig.logs()
+
+
+def test_stale_hook_event_disturbs_nothing(rig):
+    [node] = rig.group()
+    rig.run(pod("work", node.name))
+    rig.send(samples.hook(node.instance_id, "gpu", age=600))
+    assert "no longer waits" in rig.ended()["reason"]
+    assert rig.writes() == []
+
+
+def test_parked_instance_is_uncordoned_when_it_leaves_the_warm_pool(rig):
+    [node] = rig.group(warm_pool=True)
+    rig.resize(DesiredCapacity=0)
+    released(rig, node)
+    rig.told("out of service")
+    rig.resize(DesiredCapacity=1)
+    until(lambda: rig.untouched(node))
+    assert "out-of-service" not in json.dumps(rig.node(node)["spec"])
+
+
+def test_node_is_uncordoned_after_a_root_volume_swap(rig):
+    [node] = rig.group()
+    rig.send(samples.hook(node.instance_id, "gpu", 12))
+    rig.ended()
+    rig.sweep()
+    rig.settle()
+    assert rig.cordoned(node)
+    rig.reboot(node)
+    rig.sweep_until(lambda: rig.untouched(node))
+
+
+def test_eviction_waits_for_the_only_other_node_to_boot(rig):
+    [old] = rig.group(boot_time=5)
+    rig.run(deployment("server"))
+    rig.resize(DesiredCapacity=2)
+    until(lambda: len(rig.asg()["Instances"]) == 2)
+    rig.scale_in(old)
+    until(lambda: rig.writes("/eviction"), every=0.05)
+    assert len(rig.kube("GET", "/api/v1/nodes")["items"]) == 2
+    assert "to be ready before evicting" in story(rig.ended()).lower()
+
+
+def test_hook_waits_for_a_draining_load_balancer_target(rig):
+    [node] = rig.group(target_group_delay=5)
+    rig.scale_in(node)
+    result = released(rig, node)
+    assert result["time"] - result["started"] >= 4.9
+
+
+@pytest.mark.parametrize("detaches", [True, False])
+def test_hook_waits_for_volumes_within_a_limit(rig, detaches):
+    rig.deploy("" if detaches else "evacuate: {volume_wait: 3s}")
+    [node] = rig.group()
+    spec = {
+        "attacher": "ebs.csi.aws.com",
+        "nodeName": node.name,
+        "source": {"persistentVolumeName": "data"},
+    }
+    meta = {"name": "data", "finalizers": ["external-attacher/ebs-csi-aws-com"]}
+    rig.apply(
+        {
+            "apiVersion": "storage.k8s.io/v1",
+            "kind": "VolumeAttachment",
+            "metadata": meta,
+            "spec": spec,
+        }
+    )
+    rig.scale_in(node)
+    rig.told("Waiting for volumes to detach: data")
+    if detaches:
+        assert not rig.hook_result(node)["result"]
+        rig.kube(
+            "PATCH",
+            "/apis/storage.k8s.io/v1/volumeattachments/data",
+            {"metadata": {"finalizers": None}},
+        )
+        rig.kubectl("delete", "volumeattachment", "data", "--ignore-not-found")
+    released(rig, node)
+    assert ("Stopped waiting" in story(rig.ended())) != detaches
+
+
+def test_twenty_hooks_at_once_move_no_pod_twice_but_the_first_nodes(rig):
+    doomed = rig.group(size=20)
+    rig.run(deployment("server", 40))
+    rig.group("spare", size=2)
+    rig.warm("EventsFunction", 20)
+    rig.scale_in(doomed[0])
+    until(lambda: rig.writes(f"/nodes/{doomed[0].name}"), every=0.02)
+    rig.resize(DesiredCapacity=0)
+    for node in doomed:
+        released(rig, node)
+    assert len(rig.writes("/eviction")) <= 40 + 2
+
+
+@pytest.mark.parametrize("override", [True, False])
+def test_budget_and_protection_hold_until_the_hook_limit(rig, override):
+    rig.deploy(f"evacuate: {{hook_limit: 5s, override_budgets: {override}}}")
+    [node] = rig.group()
+    protected = pod("trainer", node.name, annotations={"karpenter.sh/do-not-disrupt": "true"})
+    rig.run(pod("server", node.name), protected, budget("server"))
+    rig.scale_in(node)
+    result = released(rig, node)
+    stops = rig.writes("/pods/server") + rig.writes("/eviction")
+    assert len(stops) == (2 if override else 0)
+    assert all(call["time"] - result["started"] >= 4 for call in stops)
+    assert rig.ended()["state"] == ("done" if override else "needs_person")
+
+
+def test_only_our_hooks_and_those_that_the_policy_names_are_completed(rig):
+    rig.deploy("evacuate: {hooks: ['*-NTHLifecycleHook']}")
+    [node] = rig.group()
+    for name in ("gpu-NTHLifecycleHook", "Terminate-LC-Hook"):
+        rig.aws("autoscaling").put_lifecycle_hook(
+            AutoScalingGroupName="gpu",
+            LifecycleHookName=name,
+            LifecycleTransition="autoscaling:EC2_INSTANCE_TERMINATING",
+        )
+    rig.scale_in(node)
+    until(lambda: sum(bool(r["result"]) for r in rig.hook_results()) == 2)
+    rig.sweep()
+    rig.settle()
+    assert [r["hook"] for r in rig.hook_results() if not r["result"]] == ["Terminate-LC-Hook"]
+
+
+@pytest.mark.parametrize("route", ["queue", "topic", "lost"])
+def test_hook_is_answered_however_it_comes_and_even_if_it_does_not(rig, route):
+    [node] = rig.group()
+    rig.run(pod("work", node.name))
+    rig.drop_events()
+    rig.scale_in(node)
+    token = until(lambda: rig.hook_result(node))["token"]
+    event = samples.hook(node.instance_id, "gpu", LifecycleActionToken=token)
+    flat = json.dumps(event["detail"] | {"Time": event["time"]})
+    if route == "queue":
+        rig.aws("sqs").send_message(QueueUrl=rig.resources()["InboxQueue"], MessageBody=flat)
+    elif route == "topic":
+        rig.aws("sns").publish(TopicArn=rig.resources()["InboxTopic"], Message=flat)
+    else:
+        rig.sweep()
+    released(rig, node)
+    assert len(rig.writes("/eviction")) == 1
+
+
+@pytest.mark.parametrize(
+    "how",
+    [
+        {"parameters": {"DryRun": "true"}},
+        {"policy": "evacuate: {mode: off}"},
+        {"policy": "evacuate: {mode: notify}"},
+    ],
+)
+def test_hook_is_answered_when_nothing_may_be_changed(rig, how):
+    rig.deploy(**how)
+    [node] = rig.group()
+    rig.run(pod("work", node.name))
+    rig.scale_in(node)
+    released(rig, node)
+    incident = rig.ended()
+    rig.settle()
+    assert incident["state"] == "notified"
+    assert rig.writes() == []
+    assert bool(rig.slack()) != ("off" in str(how))
+
+
+def test_termination_handlers_tag_counts_as_ownership_only_with_a_node(rig):
+    tag = {"aws-node-termination-handler/managed": ""}
+    [ours], [stranger] = rig.group(tags=tag), rig.group("stranger", tags=tag, join=False)
+    owner = "kubernetes.io/cluster/sandbox"
+    for group, node in (("gpu", ours), ("stranger", stranger)):
+        rig.aws("ec2").delete_tags(Resources=[node.instance_id], Tags=[{"Key": owner}])
+        rig.aws("autoscaling").delete_tags(
+            Tags=[{"ResourceId": group, "ResourceType": "auto-scaling-group", "Key": owner}]
+        )
+        rig.scale_in(node)
+    released(rig, ours)
+    rig.sweep()
+    rig.settle()
+    assert not rig.hook_result(stranger)["result"]
+
+
+def test_install_hooks_adds_the_hook_to_our_self_managed_groups_only(rig):
+    for name, options in {
+        "ours": {},
+        "managed": {"managed": True},
+        "other": {"cluster": "other"},
+    }.items():
+        rig.group(name, size=0, hook=False, **options)
+
+    def hooks(name):
+        asg = rig.asg(name)["AutoScalingGroupName"]
+        found = rig.aws("autoscaling").describe_lifecycle_hooks(AutoScalingGroupName=asg)[
+            "LifecycleHooks"
+        ]
+        return [
+            (h["HeartbeatTimeout"], h["DefaultResult"])
+            for h in found
+            if h["LifecycleHookName"] == "nodemedic-drain"
+        ]
+
+    assert "would add nodemedic-drain to 1 group" in rig.cli("install-hooks", "--dry-run").stdout
+    assert hooks("ours") == []
+    assert rig.cli("install-hooks").returncode == 0
+    assert [hooks(name) for name in ("ours", "managed", "other")] == [[(300, "CONTINUE")], [], []]
+    assert "to 0 groups" in rig.ask("install-hooks")["reason"]
+
+
+def test_machine_that_is_off_is_tainted_and_freed_when_it_returns(rig):
+    [node] = rig.group()
+    rig.run(statefulset("notebook"))
+    rig.group("spare")
+    rig.send(samples.state(node.instance_id, "stopped"))
+    rig.settle()
+    assert rig.writes() == [], "EC2 says that it is running"
+    rig.aws("ec2").stop_instances(InstanceIds=[node.instance_id])
+    until(lambda: "out-of-service" in json.dumps(rig.node(node)["spec"]))
+    until(lambda: rig.ready(app="notebook") and not rig.pods(node))
+    rig.aws("ec2").start_instances(InstanceIds=[node.instance_id])
+    until(lambda: rig.untouched(node))
+    assert "out-of-service" not in json.dumps(rig.node(node)["spec"])
+
+
+def test_termination_closes_what_is_open(rig):
+    [node] = rig.group()
+    rig.run(pod("server", node.name), budget("server"))
+    rig.send(samples.spot(node.instance_id))
+    rig.told("Waiting for")
+    rig.aws("ec2").terminate_instances(InstanceIds=[node.instance_id])
+    assert "before 1 pod could be evicted" in rig.ended(timeout=30)["reason"]

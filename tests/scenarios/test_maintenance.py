@@ -1,0 +1,105 @@
+import pytest
+
+from tests import samples
+from tests.manifests import budget, deployment
+from tests.rig import until
+
+
+def test_rebalance_of_a_whole_group_evicts_nothing_and_is_one_message(rig):
+    nodes = rig.group(size=5)
+    rig.run(deployment("server", 5))
+    rig.send(*(samples.rebalance(node.instance_id) for node in nodes))
+    assert {incident["state"] for incident in rig.ended(count=5)} == {"notified"}
+    rig.posted("5 incidents")
+    assert len(rig.slack()) == 1
+    assert rig.writes() == []
+
+
+@pytest.mark.parametrize("cordoned_before", [False, True])
+def test_node_that_survives_is_released_when_the_cordon_expires(rig, cordoned_before):
+    rig.deploy("evacuate: {on_rebalance: cordon, rebalance_for: 6s}")
+    [node] = rig.group()
+    rig.run(deployment("server"))
+    rig.patch_node(node, {"spec": {"unschedulable": cordoned_before}})
+    rig.send(samples.rebalance(node.instance_id))
+    assert "Cordoned until" in rig.ended()["reason"]
+    assert rig.cordoned(node)
+    assert rig.swept("uncordon")["state"] == "done"
+    assert rig.cordoned(node) == cordoned_before, "what a person set before stands"
+    assert "nodemedic/cordon" not in rig.node(node)["metadata"].get("annotations", {})
+    assert rig.writes("/eviction") == []
+
+
+def test_rebalance_can_replace_the_node(rig):
+    rig.deploy("evacuate: {on_rebalance: replace}")
+    [node] = rig.group(min=1)
+    rig.run(deployment("server"))
+    before = rig.sizes()
+    rig.send(samples.rebalance(node.instance_id))
+    until(lambda: rig.instance_state(node) == "terminated")
+    assert "Replaced by" in rig.ended()["reason"]
+    assert rig.sizes() == before
+    assert rig.ready(app="server")
+
+
+def test_maintenance_is_announced_drained_ahead_and_uncordoned_after_the_reboot(rig):
+    rig.deploy("evacuate: {maintenance_lead: 1h}\nguards: {max_nodes: 2}")
+    nodes = rig.group(size=2)
+    rig.run(deployment("server", 2))
+    rig.group("spare")
+    rig.send(samples.health([node.instance_id for node in nodes] + ["i-0a1b2c3d4e5f09999"], 3608))
+    rig.posted("the drain begins at")
+    assert rig.writes() == []
+    until(lambda: all(rig.cordoned(node) and not rig.pods(node) for node in nodes))
+    until(lambda: sum("drained" in i["reason"] for i in rig.incidents()) == 2)
+    for node in nodes:
+        rig.reboot(node)
+    assert all("back after" in incident["reason"] for incident in rig.ended(count=2))
+    assert all(rig.untouched(node) for node in nodes)
+
+
+def test_event_that_aws_closes_is_dropped_and_its_cordon_undone(rig):
+    [node] = rig.group()
+    announced = samples.health([node.instance_id], 600)
+    rig.send(announced)
+    until(lambda: rig.cordoned(node))
+    rig.send(samples.health([node.instance_id], 600, statusCode="closed"))
+    assert "AWS closed" in rig.ended()["reason"]
+    assert rig.untouched(node)
+
+
+def test_closing_that_overtakes_its_announcement_still_counts(rig):
+    [node] = rig.group()
+    rig.send(samples.health([node.instance_id], 600, statusCode="closed"))
+    rig.settle()
+    rig.send(samples.health([node.instance_id], 600))
+    rig.settle()
+    assert (rig.writes(), rig.slack()) == ([], [])
+
+
+def test_backup_copy_for_another_region_is_dropped(rig):
+    [node] = rig.group()
+    rig.send(samples.health([node.instance_id], 600, eventRegion="us-west-2", backupEvent="true"))
+    rig.settle()
+    assert rig.incidents() == []
+
+
+def test_retiring_node_is_replaced(rig):
+    [node] = rig.group()
+    rig.run(deployment("server"))
+    before = rig.sizes()
+    rig.send(samples.health([node.instance_id], 600, "INSTANCE_RETIREMENT"))
+    until(lambda: rig.instance_state(node) == "terminated")
+    assert "Replaced by" in rig.ended()["reason"]
+    assert rig.sizes() == before
+
+
+def test_spot_warning_overtakes_a_maintenance_drain_in_the_same_incident(rig):
+    [node] = rig.group()
+    rig.run(deployment("server"), budget("server"))
+    rig.send(samples.health([node.instance_id], 600))
+    rig.told("Waiting for disruption budget")
+    rig.send(samples.spot(node.instance_id, age=90))
+    assert "overrode" in rig.ended()["reason"]
+    assert rig.cordoned(node)
+    assert len(rig.incidents()) == 1

@@ -1,0 +1,140 @@
+import json
+
+import pytest
+
+from tests import samples
+from tests.manifests import budget, daemonset, deployment, pod, statefulset
+from tests.rig import until
+
+SCRATCH = {"volumes": [{"name": "scratch", "emptyDir": {}}]}
+
+
+def test_drain_and_uncordon_say_who_asked_and_why(rig):
+    [node] = rig.group()
+    rig.run(deployment("server"))
+    rig.group("spare")
+    drained = rig.cli("drain", node.instance_id, "--reason", "kernel upgrade", "--json")
+    incident = json.loads(drained.stdout)
+    assert drained.returncode == 0
+    assert {"id", "remedy", "subject", "state", "reason", "timeline"} <= set(incident)
+    assert incident["requested_because"] == "kernel upgrade"
+    assert f"{incident['requested_by']} (kernel upgrade)" in rig.posted("Done")["text"]
+    assert rig.cordoned(node)
+    assert node.name in rig.cli("status").stdout
+    assert "Evicting ml/server" in rig.cli("incidents", incident["id"]).stdout
+    assert incident["id"] in rig.cli("incidents").stdout
+    assert rig.cli("uncordon", node.name).returncode == 0
+    assert rig.untouched(node)
+
+
+def test_dry_run_lists_every_pod_and_every_blocker_and_changes_nothing(rig):
+    [node] = rig.group()
+    rig.run(
+        deployment("free"), deployment("server"), budget("server"), statefulset((
+"scratch"
+), **SCRATCH),
+        pod("bare", node.name), daemonset("logs"),
+    )  # fmt: skip
+    result = rig.cli("drain", node.name, "--dry-run")
+    lines = {
+        line.split()[0].split("-")[0]: line
+        for line in result.stdout.splitlines()
+        if line.startswith("ml/")
+    }
+    assert result.returncode == 0
+    assert "evicted" in lines["ml/free"]
+    assert "disruption budget server" in lines["ml/server"]
+    assert "emptyDir scratch" in lines["ml/scratch"]
+    assert "no controller" in lines["ml/bare"]
+    assert "DaemonSet" in lines["ml/logs"]
+    forced = rig.do("drain", node=node.name, dry_run=True, force=True, delete_emptydir_data=True)
+    assert "would cordon" in forced["reason"]
+    rig.settle()
+    assert (rig.writes(), rig.slack(), rig.published()) == ([], [], [])
+    assert len(rig.ready()) == 5
+
+
+def test_drain_refuses_to_destroy_data_unless_told(rig):
+    [node] = rig.group()
+    notebook = [
+        {"name": "dshm", "emptyDir": {"medium": "Memory"}},
+        {"name": "istio-data", "emptyDir": {}},
+    ]
+    rig.run(
+        statefulset("notebook", volumes=notebook),
+        statefulset("scratch", **SCRATCH),
+        pod("bare", node.name),
+    )
+    refused = rig.cli("drain", node.name)
+    assert refused.returncode == 1
+    assert all(name in refused.stdout for name in ("ml/bare", "ml/scratch-0"))
+    assert "notebook" not in refused.stdout
+    assert rig.untouched(node)
+    assert rig.cli("drain", node.name, "--force", "--delete-emptydir-data").returncode == 0
+    assert rig.pods(node) == []
+
+
+def test_chosen_drain_never_breaks_a_budget_and_is_undone_on_timeout(rig):
+    [node] = rig.group()
+    rig.run(deployment("server"), budget("server"))
+    incident = rig.do("drain", node=node.name, timeout="3s")
+    assert (incident["state"], incident["runbook"]) == ("needs_person", "drain-timed-out")
+    assert "disruption budget server" in incident["reason"]
+    assert rig.untouched(node)
+    assert rig.ready(node=node)
+    assert rig.ask("close", id=incident["id"], reason="known")["state"] == "done"
+
+
+def test_close_stops_a_drain_and_undoes_it(rig):
+    [node] = rig.group()
+    rig.run(deployment("server"), budget("server"))
+    begun = json.loads(rig.cli("drain", node.name, "--no-wait", "--json").stdout)
+    until(lambda: rig.cordoned(node))
+    closed = rig.cli("close", begun["id"], "--reason", "wrong node")
+    assert closed.returncode == 0
+    assert "wrong node" in closed.stdout
+    assert rig.untouched(node)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "says"),
+    [
+        (["drain", "ip-10-0-1-1.ec2.internl"], 'did you mean "ip-10-0-'),
+        (["drian", "x"], "drain"),
+        (["drain", "x", "--timeout", "5"], "give it a unit"),
+        (["incidents", "nothing"], 'no incident "nothing"'),
+        (["pause", "--remedy", "dsik"], 'did you mean "disk"'),
+        (["hold", "gpus", "--min", "1", "--for", "1h"], 'did you mean "gpu"'),
+        (["status", "--stack", "other"], 'no stack "other"'),
+        (["drain", "../../secrets"], "no node"),
+    ],
+)
+def test_mistake_gets_one_line_and_exit_2(rig, arguments, says):
+    rig.group()
+    result = rig.cli(*arguments)
+    assert result.returncode == 2
+    [line] = result.stderr.splitlines()
+    assert says in line
+
+
+def test_request_by_lambda_invoke_is_validated(rig):
+    answer = rig.request("drain", nod="x")
+    assert answer == {
+        "ok": False,
+        "kind": "bad_request",
+        "error": 'drain: unknown key "nod"; did you mean "node"?',
+    }
+    assert not rig.invoke("ManualFunction", [])["ok"]
+
+
+def test_stack_dry_run_reports_a_spot_drain_and_a_manual_one_and_changes_nothing(rig):
+    rig.deploy(parameters={"DryRun": "true"})
+    [node] = rig.group(spot=True)
+    rig.run(deployment("server", 2))
+    rig.send(samples.spot(node.instance_id))
+    assert "would cordon" in rig.posted("Dry run")["text"]
+    assert rig.do("drain", node=node.name)["state"] == "notified"
+    assert rig.do("hold", group="gpu", min=2, for_="1h")["state"] == "notified"
+    assert (
+        rig.writes() == rig.called("DetachInstances") == rig.called("UpdateAutoScalingGroup") == []
+    )

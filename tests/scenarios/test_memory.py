@@ -1,0 +1,164 @@
+import shlex
+
+import pytest
+
+from tests import samples
+from tests.manifests import deployment, namespace, pod, sandboxed, statefulset
+from tests.rig import story, until
+
+
+def cluster(
+    rig,
+    kind=deployment,
+    needs="400Mi",
+    limit="128Mi",
+    mode="auto",
+    listed="ceiling: 2Gi",
+    meta=None,
+    more="",
+):
+    workloads = f"workloads: [{{namespace: ml, name: controller, {listed}}}]"
+    rig.deploy(
+        f"memory: {{mode: {mode}, stable_for: 2s, schedule_wait: 2s, {workloads}{more}}}\nguards:"
+        f" {{cooldown: 0s}}"
+    )
+    [node] = rig.group(type="m5.large")
+    manifest = kind(
+        "controller", limits={"memory": limit}, annotations=sandboxed(needs_memory=needs)
+    )
+    manifest["metadata"] |= meta or {}
+    rig.apply(manifest)
+    until(lambda: "OOMKilled" in str(rig.pods()))
+    return node
+
+
+def limit(rig, kind="deployments"):
+    spec = rig.kube("GET", f"/apis/apps/v1/namespaces/ml/{kind}/controller")["spec"]
+    return spec["template"]["spec"]["containers"][0]["resources"]["limits"]["memory"]
+
+
+@pytest.mark.parametrize("kind", [deployment, statefulset])
+def test_limit_is_raised_in_steps_from_the_limit_until_the_pod_stays_up(rig, kind):
+    cluster(rig, kind)
+    incident = rig.swept("memory")
+    assert incident["state"] == "done"
+    assert all(step in story(incident) for step in ("from 128Mi to 256Mi", "from 256Mi to 512Mi"))
+    assert limit(rig, f"{kind.__name__}s") == "512Mi"
+    assert rig.ready()
+    assert "raised from 128Mi to 512Mi" in str(rig.ask("uninstall", dry_run=True)["details"])
+
+
+def test_limit_stops_at_the_ceiling(rig):
+    cluster(rig, listed="ceiling: 300Mi")
+    incident = rig.swept("memory")
+    assert (incident["state"], limit(rig)) == ("needs_person", "300Mi")
+    assert "ceiling" in incident["reason"]
+
+
+def test_limit_stops_at_the_quota(rig):
+    cluster(rig)
+    quota = {
+        "apiVersion": "v1",
+        "kind": "ResourceQuota",
+        "metadata": {"name": "q", "namespace": "ml"},
+    }
+    rig.apply(quota | {"spec": {"hard": {"limits.memory": "200Mi"}}})
+    until(
+        lambda: "128Mi" in str(rig.kube("GET", "/api/v1/namespaces/ml/resourcequotas/q")["status"])
+    )
+    assert "quota" in rig.swept("memory")["reason"]
+    assert limit(rig) == "128Mi"
+
+
+def test_limit_is_put_back_when_the_new_pod_cannot_be_scheduled(rig):
+    node = cluster(rig, needs="2Gi", limit="1Gi")
+    rig.run(pod("filler", node.name, limits={"memory": "5Gi"}))
+    incident = rig.swept("memory")
+    assert (incident["state"], limit(rig)) == ("needs_person", "1Gi")
+    assert "Insufficient memory" in incident["reason"]
+
+
+@pytest.mark.parametrize(
+    ("meta", "owner"),
+    [
+        (
+            {
+                "annotations": {
+                    "argocd.argoproj.io/tracking-id": "models:apps/Deployment:ml/controller"
+                }
+            },
+            "Argo CD application models",
+        ),
+        ({"labels": {"kustomize.toolkit.fluxcd.io/name": "ml"}}, "Flux Kustomization ml"),
+        (
+            {
+                "ownerReferences": [
+                    {
+                        "apiVersion": "example.com/v1",
+                        "kind": "ModelHub",
+                        "name": "hub",
+                        "uid": "1",
+                        "controller": True,
+                    }
+                ]
+            },
+            "ModelHub hub",
+        ),
+    ],
+)
+def test_owned_workload_is_left_alone_and_the_patch_given_works(rig, meta, owner):
+    cluster(rig, meta=meta)
+    incident = rig.swept("memory")
+    assert owner in incident["reason"]
+    assert limit(rig) == "128Mi"
+    rig.kubectl(*shlex.split(incident["command"])[1:])
+    assert limit(rig) == "256Mi"
+
+
+def test_revert_is_not_fought(rig):
+    cluster(
+        rig,
+        needs="200Mi",
+        listed="ceiling: 2Gi, change_owned: true",
+        meta={"labels": {"kustomize.toolkit.fluxcd.io/name": "ml"}},
+    )
+    assert rig.swept("memory")["state"] == "done"
+    rig.kubectl("-n", "ml", "set", "resources", "deployment/controller", "--limits", "memory=128Mi")
+    assert "will not fight" in rig.swept("memory", state="needs_person")["reason"]
+    assert limit(rig) == "128Mi"
+
+
+def test_by_default_it_only_gives_the_command_and_the_command_raises_it(rig):
+    cluster(rig, mode="notify")
+    incident = rig.swept("memory")
+    assert (incident["state"], limit(rig)) == ("notified", "128Mi")
+    assert rig.sweep()["signals"] == 0
+    assert rig.cli(*incident["command"].split()[1:]).returncode == 0
+    assert limit(rig) == "512Mi"
+
+
+def test_unlisted_workloads_are_only_reported_and_only_in_named_namespaces(rig):
+    cluster(rig, needs="129Mi", more=", report_namespaces: [team]")
+    rig.kubectl("-n", "ml", "delete", "deployment", "controller")
+    hungry = {"limits": {"memory": "64Mi"}, "annotations": sandboxed(needs_memory="1Gi")}
+    rig.apply(
+        namespace("team"),
+        deployment("notebook", **hungry),
+        deployment("indexer", ns="team", **hungry),
+    )
+    assert rig.swept("memory")["subject"] == "team/indexer"
+    assert rig.sweep()["signals"] == 0
+    assert rig.writes() == []
+    assert "not among" in rig.request("raise-memory", workload="team/indexer")["error"]
+
+
+def test_alarm_leads_to_a_look_at_the_containers(rig):
+    cluster(rig)
+    alarm = samples.disk_alarm("")
+    alarm["detail"]["configuration"]["metrics"][0]["metricStat"]["metric"] = {
+        "namespace": "ContainerInsights",
+        "name": "pod_number_of_container_restarts",
+        "dimensions": {"ClusterName": "sandbox", "Namespace": "ml", "PodName": "controller"},
+    }
+    rig.send(alarm)
+    assert rig.ended("memory")["state"] == "done"

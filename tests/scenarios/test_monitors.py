@@ -1,0 +1,117 @@
+from tests.manifests import GPU, daemonset, sandboxed
+from tests.rig import moment, story, until
+
+POLICY = "monitors: {unhealthy_for: 2s}"
+PLUGIN = "nvidia-device-plugin-daemonset"
+CRASH = sandboxed(crash="true")
+
+
+def cluster(rig, policy=POLICY, size=3):
+    rig.deploy(policy)
+    nodes = rig.group(size=size)
+    rig.run(daemonset(PLUGIN, "kube-system"), ns="kube-system")
+    rig.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "amazon-cloudwatch"}})
+    rig.run(daemonset("dcgm-exporter", "amazon-cloudwatch"), ns="amazon-cloudwatch")
+    return nodes
+
+
+def evicted(rig):
+    return [call["path"].split("/")[-2] for call in rig.writes("/eviction")]
+
+
+def send_gpu_metrics(rig, nodes):
+    for node in nodes:
+        names = {"ClusterName": "sandbox", "InstanceId": node.instance_id, "NodeName": node.name}
+        rig.put_metric("node_gpu_utilization", names, {0: 50})
+
+
+def test_only_the_silent_exporter_is_restarted_and_data_is_seen_again(rig):
+    silent, *talking = cluster(rig)
+    [suspect] = rig.pods(silent, ns="amazon-cloudwatch")
+    send_gpu_metrics(rig, talking)
+    rig.sweep_until(lambda: evicted(rig))
+    until(lambda: rig.incidents("monitors", reason="confirming that the symptom has gone"))
+
+    def talks_again():
+        send_gpu_metrics(rig, [silent])
+        return rig.incidents("monitors", state="done")
+
+    assert "metrics have stopped" in until(talks_again, every=0.5)[0]["reason"]
+    assert evicted(rig) == [suspect["metadata"]["name"]]
+
+
+def test_cluster_without_metrics_has_no_silent_pods(rig):
+    cluster(rig, "monitors: {unhealthy_for: 0s}")
+    assert rig.sweep() == {"overdue": 0, "signals": 0, "failed_detectors": 0}
+
+
+def test_two_broken_monitors_on_one_node_are_restarted_one_at_a_time(rig):
+    node, *_ = cluster(rig)
+    for ns in ("kube-system", "amazon-cloudwatch"):
+        rig.annotate(rig.pods(node, ns=ns)[0], CRASH)
+    rig.sweep_until(lambda: len(rig.incidents("monitors")) == 2)
+    first, second = sorted(
+        rig.ended("monitors", count=2), key=lambda incident: incident["closed_at"]
+    )
+    assert first["state"] == second["state"] == "done"
+    [earlier, later] = rig.writes("/eviction")
+    # The first had to stay Ready for unhealthy_for, counted from a whole second.
+    assert later["time"] - earlier["time"] >= 1
+    assert moment(first["closed_at"]).timestamp() < later["time"] + 1
+
+
+def test_plugin_is_restarted_for_a_lost_gpu(rig):
+    node, *_ = cluster(rig)
+    rig.set_gpus(node, 0)
+    assert rig.swept("monitors")["state"] == "done"
+    assert rig.node(node)["status"]["allocatable"][GPU] == "1"
+    assert len(evicted(rig)) == 1
+
+
+def test_pod_that_stays_broken_gets_three_tries_and_then_a_person_with_its_log(rig):
+    node, *_ = cluster(rig)
+    stays_broken = {
+        "updateStrategy": {"type": "OnDelete", "rollingUpdate": None},
+        "template": {"metadata": {"annotations": CRASH}},
+    }
+    rig.kube(
+        "PATCH", f"/apis/apps/v1/namespaces/kube-system/daemonsets/{PLUGIN}", {"spec": stays_broken}
+    )
+    rig.annotate(rig.pods(node, ns="kube-system")[0], CRASH)
+    rig.sweep_until(lambda: rig.incidents("monitors"))
+
+    def logged_and_ended():
+        for pod in rig.pods(node, ns="kube-system"):
+            rig.set_pod_log(
+                "kube-system", pod["metadata"]["name"], "token=hunter2\nNVML not found <!channel>\n"
+            )
+        return rig.incidents("monitors", state="needs_person")
+
+    [incident] = until(logged_and_ended, every=0.5)
+    assert len(evicted(rig)) == 3
+    assert "exited with" in incident["details"][0]
+    assert "NVML not found &lt;!channel&gt;" in rig.posted("Needs a person")["text"]
+    assert "hunter2" not in rig.all_of_slack()
+    assert rig.sweep()["signals"] == 0
+
+
+def test_bad_rollout_is_reported_once_and_nothing_is_restarted(rig):
+    nodes = cluster(rig)
+    for node in nodes[:2]:
+        rig.annotate(rig.pods(node, ns="kube-system")[0], CRASH)
+    incident = rig.swept("monitors")
+    assert "2 of 3 pods" in incident["reason"]
+    assert "rollout undo" in incident["command"]
+    assert rig.sweep()["signals"] == 0
+    assert evicted(rig) == []
+
+
+def test_restart_monitor_takes_one_node_or_all_in_turn(rig):
+    nodes = cluster(rig, "")
+    key = f"kube-system/{PLUGIN}"
+    assert rig.cli("restart-monitor", key, "--node", nodes[0].name).returncode == 0
+    assert len(evicted(rig)) == 1
+    everywhere = rig.do("restart-monitor", daemonset=key)
+    assert "3 nodes in turn" in everywhere["reason"]
+    assert story(everywhere).count("Restarted kube-system/") == 3
+    assert f'did you mean "{key}"' in rig.request("restart-monitor", daemonset=key[:-2])["error"]

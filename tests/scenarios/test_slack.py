@@ -1,0 +1,113 @@
+import json
+
+from tests import samples
+from tests.manifests import budget, deployment, pod, sandboxed
+from tests.rig import until
+
+
+def drainable(rig, **options):
+    [node] = rig.group(**options)
+    rig.run(pod("work", node.name, annotations=sandboxed(exit_after=1)))
+    return node
+
+
+def test_webhook_gets_start_and_outcome_although_slack_hangs_then_throttles(rig):
+    rig.deploy(slack="webhook")
+    node = drainable(rig)
+    rig.fault("slack", "hang", 600)
+    rig.send(samples.spot(node.instance_id))
+    assert rig.ended()["state"] == "done"
+    assert rig.slack() == []
+    until(lambda: "Slack did not answer" in rig.logs())
+    rig.clear_faults()
+    rig.fault("slack", "throttle", 5)
+    rig.posted("Done")
+    assert [message["text"].split(":")[0] for message in rig.slack()][-2:] == [
+        "⏳ In progress",
+        "✅ Done",
+    ]
+
+
+def test_ok_false_is_a_failure_and_the_notice_is_tried_again(rig):
+    node = drainable(rig)
+    rig.fault("slack", "fail", 600)
+    rig.send(samples.spot(node.instance_id))
+    until(lambda: "Slack refused" in rig.logs())
+    rig.clear_faults()
+    rig.posted("Done")
+    assert len(rig.slack()) == 1
+
+
+def test_late_notice_never_overwrites_a_newer_one(rig):
+    node = drainable(rig)
+    rig.send(samples.spot(node.instance_id))
+    incident = rig.ended()
+    before = rig.posted("Done")["text"]
+    late = {key: incident[key] for key in ("id", "remedy", "subject", "opened_at")}
+    late |= {
+        "as_of": incident["opened_at"],
+        "state": "running",
+        "reason": "old news",
+        "about": {"title": "Old"},
+    }
+    assert rig.invoke("NotifierFunction", samples.sqs_batch(late)) == {"batchItemFailures": []}
+    assert [message["text"] for message in rig.slack()] == [before]
+
+
+def test_unreadable_notice_is_kept_and_blocks_no_other(rig):
+    rig.aws("sqs").send_message(
+        QueueUrl=rig.resources()["NoticeQueue"],
+        MessageBody="{}",
+        MessageGroupId="all",
+        MessageDeduplicationId="1",
+    )
+    rig.ask("pause")
+    rig.posted("paused")
+    assert [message["Body"] for message in rig.queued("NoticeDeadLetters")] == ["{}"]
+
+
+def test_outside_text_stays_text(rig):
+    attack = "<!channel> <@U123> <http://example.invalid|click> ``` & more"
+    [node] = rig.group()
+    rig.do("drain", node=node.name, reason=attack, requested_by="<!everyone> xoxb-123-abc")
+    message = rig.posted("Done")
+    assert "&lt;!channel&gt;" in message["text"]
+    assert "<" not in rig.all_of_slack()
+    assert "xoxb-123" not in rig.all_of_slack() + json.dumps(rig.incidents())
+
+
+def test_only_needs_a_person_calls_the_on_call_and_it_notifies(rig):
+    rig.deploy(parameters={"SlackMention": "S012ONCALL"})
+    [node] = rig.group()
+    rig.run(pod("server", node.name), budget("server"))
+    rig.ask("drain", node=node.name, force=True, timeout="4s")
+    assert "<!" not in rig.posted("In progress")["text"]
+    # Slack notifies nobody of an edit, so the mention must also come in a new message.
+    until(lambda: any("<!subteam^S012ONCALL>" in r["text"] for r in rig.slack()[0]["replies"]))
+    assert "nodemedic drain" in rig.posted("Needs a person")["text"]
+    assert len(rig.published()) == 1
+
+
+def test_without_slack_drains_work_and_nothing_piles_up(rig):
+    rig.deploy(slack="off")
+    rig.send(samples.spot(drainable(rig).instance_id))
+    assert rig.ended()["state"] == "done"
+    rig.settle()
+    assert rig.queued("NoticeQueue") == rig.queued("NoticeDeadLetters") == []
+
+
+def test_storm_shares_one_summary_and_no_pod_lands_on_a_doomed_node(rig):
+
+    doomed = rig.group(size=10)
+    rig.run(deployment("server", 30))
+    rig.group("spare", size=2)
+    rig.warm("EventsFunction", 10)
+    first = len(rig.pods(doomed[0]))
+    rig.send(samples.spot(doomed[0].instance_id))
+    until(lambda: rig.cordoned(doomed[0]), every=0.02)
+    rig.send(*(samples.spot(node.instance_id) for node in doomed[1:]))
+    rig.ended(count=10)
+    # Only the first node's pods can have been moved twice: nothing had warned of the others yet.
+    assert len(rig.writes("/eviction")) <= 30 + first
+    rig.posted("8 done")
+    assert len(rig.slack()) == 3
