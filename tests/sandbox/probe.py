@@ -9,6 +9,7 @@ import boto3
 import urllib3
 from botocore.auth import SigV4QueryAuth
 from botocore.awsrequest import AWSRequest
+from botocore.config import Config
 
 
 def kubernetes(method, path, body=None, cluster="sandbox"):
@@ -28,8 +29,14 @@ def handler(event, context):
     time.sleep(event.get("sleep", 0))
     if "aws" in event:
         service, operation, parameters = event["aws"]
-        getattr(boto3.client(service), operation)(**parameters)
+        once = Config(read_timeout=event.get("patience", 30), retries={"total_max_attempts": 1})
+        result = getattr(boto3.client(service, config=once), operation)(**parameters)
+        return json.loads(json.dumps(result, default=str))
     if "kubernetes" in event:
         return kubernetes(*event["kubernetes"])
+    for record in event.get("Records", []):
+        if record.get("body") == "again":
+            queue = os.environ["NODEMEDIC_FOLLOW_UP_QUEUE"]
+            boto3.client("sqs").send_message(QueueUrl=queue, MessageBody="again")
     failed = [one["messageId"] for one in event.get("Records", []) if one.get("body") == "fail"]
     return {"batchItemFailures": [{"itemIdentifier": one} for one in failed], "pid": os.getpid()}

@@ -3,47 +3,17 @@
 import os
 import re
 import signal
-import time
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 import pytest
 from botocore.exceptions import ClientError
 
 from nodemedic_sandbox import FunctionError, KubeError, Sandbox, SandboxError, lifecycle
-from nodemedic_sandbox.home import Home, shipped
+from nodemedic_sandbox.home import Home
+from tests.sandbox.waiting import eventually
 
 EVENTS = "EventsFunction"
 LIST_NODES = {"kubernetes": ["GET", "/api/v1/nodes"]}
-
-
-@pytest.fixture(scope="module")
-def running(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("sandbox")
-    template = re.sub(
-        r"Handler: \S+", "Handler: probe.handler", shipped("template.yaml").read_text()
-    )
-    (folder / "template.yaml").write_text(template)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PYTHONPATH", str(Path(__file__).parent))
-        sandbox = Sandbox.up(folder, empty=True, template=folder / "template.yaml")
-    yield sandbox
-    sandbox.down()
-
-
-@pytest.fixture
-def sandbox(running):
-    running.reset()
-    yield running
-    assert "Traceback" not in (Home(running.directory) / "daemon.log").read_text()
-
-
-def eventually(check):
-    give_up = time.monotonic() + 30
-    while not (result := check()):
-        assert time.monotonic() < give_up, "it never happened"
-        time.sleep(0.05)
-    return result
 
 
 def pods(sandbox, query=""):

@@ -35,6 +35,7 @@ async def _start(settings: Json, home: Home, processes: Processes) -> None:
 
     # These take a second to import, which the API server can use for starting.
     from nodemedic_sandbox.aws import instance_types, wire
+    from nodemedic_sandbox.aws.moto import MotoProcess
     from nodemedic_sandbox.commands import Commands
     from nodemedic_sandbox.server import Server
     from nodemedic_sandbox.simulation import Fixtures
@@ -46,7 +47,9 @@ async def _start(settings: Json, home: Home, processes: Processes) -> None:
         flags = mmap.mmap(file.fileno(), 0)
     runtime = Runtime(home, processes, port, settings["artifact"], settings["python"])
     template, kubelet_port = Path(settings["template"]), kubelet.getsockname()[1]
-    commands = Commands(Fixtures(home, plane, runtime, template, endpoint, kubelet_port, flags))
+    moto = MotoProcess(home, processes)
+    fixtures = Fixtures(home, plane, runtime, template, endpoint, kubelet_port, flags, moto)
+    commands = Commands(fixtures)
     await Server(commands, secret).listen(home, main, kubelet)
     instance_types.catalogue()
     wire.load_models()

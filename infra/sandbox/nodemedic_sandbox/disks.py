@@ -89,7 +89,7 @@ class Disks:
             if match := re.search(watched, query.get("Expression", ""), re.DOTALL):
                 state = "ALARM" if disk.used > alarm["Threshold"] else "OK"
                 if state != disk.state:
-                    disk.state = alarm["StateValue"] = state
+                    disk.state = state
                     self._announce(disk, alarm, query, re.findall(r"\w+", match[1]))
                 return
 
@@ -102,12 +102,20 @@ class Disks:
             f"threshold: [{disk.used} ({moment():%d/%m/%y %H:%M:%S})]."
         )
         at = timestamp(precision="milliseconds").replace("Z", "+0000")
+        name = hashlib.sha256(repr(attributes).encode()).hexdigest()[:16]
+        contributors = self._cloudwatch.contributors[alarm["AlarmName"]]
+        contributors.pop(name, None)
+        if disk.state == "ALARM":
+            contributors[name] = {
+                "ContributorId": name,
+                "ContributorAttributes": attributes,
+                "StateReason": reason,
+                "StateTransitionedTimestamp": moment(),
+            }
+        alarm["StateValue"] = "ALARM" if contributors else "OK"
         detail = {
             "alarmName": alarm["AlarmName"],
-            "alarmContributor": {
-                "id": hashlib.sha256(repr(attributes).encode()).hexdigest()[:16],
-                "attributes": attributes,
-            },
+            "alarmContributor": {"id": name, "attributes": attributes},
             "state": {"value": disk.state, "reason": reason, "timestamp": at},
             "configuration": {
                 "metrics": [{key[0].lower() + key[1:]: value for key, value in query.items()}],

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from nodemedic_sandbox import slack
 from nodemedic_sandbox.account import CLUSTER, Json
+from nodemedic_sandbox.aws.alarms import Alarms
 from nodemedic_sandbox.aws.autoscaling import AutoScaling
 from nodemedic_sandbox.aws.cloudwatch import CloudWatch
 from nodemedic_sandbox.aws.dynamodb import DynamoDb
@@ -16,9 +17,15 @@ from nodemedic_sandbox.aws.eks import Eks
 from nodemedic_sandbox.aws.elbv2 import LoadBalancing
 from nodemedic_sandbox.aws.fleet import Fleet
 from nodemedic_sandbox.aws.gateway import Gateway
+from nodemedic_sandbox.aws.group_setup import GroupSetup
 from nodemedic_sandbox.aws.hooks import Hooks
+from nodemedic_sandbox.aws.launch_templates import LaunchTemplates
 from nodemedic_sandbox.aws.machines import Machines
-from nodemedic_sandbox.aws.settings import SLACK_SECRET, Quotas, Secrets, Sts
+from nodemedic_sandbox.aws.moto import Moto, MotoProcess
+from nodemedic_sandbox.aws.run_instances import RunInstances
+from nodemedic_sandbox.aws.secrets import SLACK_SECRET, Secrets
+from nodemedic_sandbox.aws.service import Joined, Service
+from nodemedic_sandbox.aws.settings import Quotas, Sts
 from nodemedic_sandbox.aws.sns import Sns
 from nodemedic_sandbox.aws.sqs import Sqs
 from nodemedic_sandbox.aws.ssm import Ssm
@@ -32,9 +39,10 @@ from nodemedic_sandbox.faults import Faults
 from nodemedic_sandbox.home import Home, shipped
 from nodemedic_sandbox.specs import Deployment
 from nodemedic_sandbox.stack.functions import Functions
+from nodemedic_sandbox.stack.inspection import FunctionSettings, Rules, Stacks
 from nodemedic_sandbox.stack.resources import Function, read_functions
 from nodemedic_sandbox.stack.template import Template
-from nodemedic_sandbox.stack.triggers import Bus, Poller, keep_schedule
+from nodemedic_sandbox.stack.triggers import Bus, Poller
 from nodemedic_sandbox.stack.workers import Runtime
 from nodemedic_sandbox.tasks import Tasks
 
@@ -50,6 +58,7 @@ class Fixtures:
     endpoint: str
     kubelet_port: int
     flags: mmap.mmap
+    moto: MotoProcess
 
 
 class Simulation:
@@ -72,19 +81,29 @@ class Simulation:
         self.hooks = Hooks(self.bus, self.sqs, self.sns)
         self.fleet = Fleet(tasks, self.bus, self.machines, self.hooks)
         self.cloudwatch, self.dynamodb = CloudWatch(), DynamoDb()
-        self.secrets, self.quotas = Secrets(), Quotas()
+        self._moto = moto = Moto(fixtures.moto)
+        self.secrets, self.quotas = Secrets(moto), Quotas()
+        self._stacks, self._rules = Stacks(moto), Rules(self.bus, moto)
         self.disks = Disks(tasks, self.bus, self.cloudwatch)
         self.kubelets.on_replaced.append(self.disks.daemon_replaced)
         self.ssm = Ssm(tasks, self.machines, self.disks.clean_host)
-        services = {
-            "autoscaling": AutoScaling(self.fleet, self.hooks),
-            "cloudwatch": self.cloudwatch,
+        self.gateway = Gateway(self._services(), self.functions, self.faults, moto)
+
+    def _services(self) -> dict[str, Service]:
+        tasks, plane, moto = self._tasks, self._fixtures.plane, self._moto
+        fleet, machines = self.fleet, self.machines
+        scaling, templates = AutoScaling(fleet, self.hooks), LaunchTemplates(fleet, moto)
+        alarms = Alarms(self.cloudwatch, self.bus, self.sns, self.functions)
+        return {
+            "autoscaling": Joined(scaling, GroupSetup(tasks, fleet, scaling, templates, moto)),
+            "cloudformation": self._stacks,
+            "cloudwatch": Joined(self.cloudwatch, alarms),
             "dynamodb": self.dynamodb,
-            "ec2": Ec2(self.machines, self.fleet),
-            "eks": Eks(tasks, self.fleet, plane.url, plane.authority),
-            "elbv2": LoadBalancing(self.fleet),
-            "events": self.bus,
-            "lambda": self.functions,
+            "ec2": Joined(Ec2(machines, moto), templates, RunInstances(machines, templates, moto)),
+            "eks": Eks(tasks, fleet, moto, plane.url, plane.authority),
+            "elbv2": LoadBalancing(fleet, machines, moto),
+            "events": Joined(self.bus, self._rules),
+            "lambda": Joined(self.functions, FunctionSettings(self.functions, moto)),
             "secretsmanager": self.secrets,
             "service-quotas": self.quotas,
             "sns": self.sns,
@@ -92,7 +111,6 @@ class Simulation:
             "ssm": self.ssm,
             "sts": Sts(),
         }
-        self.gateway = Gateway(services, self.functions, self.faults)
 
     async def deploy(self, deployment: Deployment) -> None:
         """Create or update the stack. Tables, queues and what they hold are kept."""
@@ -169,6 +187,15 @@ class Simulation:
             self.sqs.ensure_queue(template.name(name), properties)
         for name, properties in template.of_type("AWS::SSM::Document").items():
             self.ssm.documents[template.name(name)] = properties["Content"]
+            document = {"Name": template.name(name), "Content": json.dumps(properties["Content"])}
+            self._moto.copy("ssm", "CreateDocument", document | {"DocumentType": "Command"})
+        for name, properties in template.of_type("AWS::CloudWatch::Dashboard").items():
+            body = {
+                "DashboardName": template.name(name),
+                "DashboardBody": properties["DashboardBody"],
+            }
+            self._moto.copy("cloudwatch", "PutDashboard", body)
+        self._stacks.show(template)
         for name, properties in template.of_type("AWS::CloudWatch::Alarm").items():
             self.cloudwatch.put_metric_alarm(properties | {"AlarmName": template.name(name)})
         self.sns.topics |= set(map(template.arn, template.of_type("AWS::SNS::Topic")))
@@ -184,9 +211,10 @@ class Simulation:
         self.functions.deployed = functions
         self._schedules = Tasks()
         for function in functions.values():
+            self._rules.show(function)
             for trigger in function.queues:
                 queue = self.sqs.find(trigger.arn)
                 queue.consumer = Poller(self._tasks, self.functions, function, trigger).wake
                 queue.changed()
             for schedule in function.schedules if self.deployment.schedules else []:
-                self._schedules.spawn(keep_schedule(self.functions, function, schedule))
+                self._schedules.spawn(self.bus.keep_schedule(function, schedule))

@@ -4,8 +4,9 @@ from nodemedic_sandbox.account import Json, moment
 from nodemedic_sandbox.aws.fleet import Fleet
 from nodemedic_sandbox.aws.groups import Group, Instance
 from nodemedic_sandbox.aws.hooks import Hooks
-from nodemedic_sandbox.aws.service import AwsError, Service, operation, page, tag_context
+from nodemedic_sandbox.aws.service import AwsError, Service, is_read, operation, page, tag_context
 from nodemedic_sandbox.stack.iam import Access
+from nodemedic_sandbox.stack.template import as_text
 
 
 def _invalid(message: str) -> AwsError:
@@ -21,8 +22,10 @@ class AutoScaling(Service):
     def access(self, action: str, request: Json) -> list[Access]:
         if ":Describe" in action:
             return [Access(action)]
-        if "Tags" in request:
+        if action.endswith("Tags"):
             groups = [self._fleet.find(tag["ResourceId"]) for tag in request["Tags"]]
+        elif ":Create" in action or "LaunchConfiguration" in action:
+            return [Access(action)]
         elif "AutoScalingGroupName" in request:
             groups = [self._group(request)]
         else:
@@ -30,6 +33,10 @@ class AutoScaling(Service):
         return [
             Access(action, one.arn, tag_context(one.tags, "aws", self.prefix)) for one in groups
         ]
+
+    def shares(self, name: str, request: Json) -> bool:
+        # moto has no group, so it rightly lists no policies or scheduled actions.
+        return not is_read(name) and bool({"AutoScalingGroupName", "InstanceId"} & request.keys())
 
     @operation
     def describe_auto_scaling_groups(self, request: Json) -> Json:
@@ -48,21 +55,32 @@ class AutoScaling(Service):
         ids = request.get("InstanceIds")
         members = [one for one in self._members() if not ids or one.id in ids]
         found, more = page(members, request, request.get("MaxRecords", 50))
-        return {"AutoScalingInstances": [_describe_member(one) for one in found], **more}
+        return {"AutoScalingInstances": [describe_member(one) for one in found], **more}
 
     @operation
-    def describe_launch_configurations(self, request: Json) -> Json:
-        return {"LaunchConfigurations": []}
+    def describe_tags(self, request: Json) -> Json:
+        fields = {"auto-scaling-group": "ResourceId", "key": "Key", "value": "Value"}
+        fields["propagate-at-launch"] = "PropagateAtLaunch"
+        tags = [tag for group in self._fleet.groups.values() for tag in _tags(group)]
+        for rule in request.get("Filters", []):
+            if not (field := fields.get(rule["Name"])):
+                raise _invalid(f"Filter name {rule['Name']} is not valid")
+            tags = [tag for tag in tags if as_text(tag[field]) in rule["Values"]]
+        return {"Tags": tags}
 
     @operation
     def describe_scaling_activities(self, request: Json) -> Json:
-        activities = self._group(request).activities
+        named = "AutoScalingGroupName" in request
+        groups = [self._group(request)] if named else list(self._fleet.groups.values())
+        activities = [one for group in groups for one in group.activities]
         found, more = page(activities, request, request.get("MaxRecords", 100))
         return {"Activities": found, **more}
 
     @operation
     def update_auto_scaling_group(self, request: Json) -> None:
         group = self._group(request)
+        if request.keys() & {"LaunchTemplate", "LaunchConfigurationName", "MixedInstancesPolicy"}:
+            raise _invalid("the sandbox cannot change what a group launches; create another group")
         self._fleet.resize(group, *map(request.get, ("MinSize", "DesiredCapacity", "MaxSize")))
         group.rebalances = request.get("CapacityRebalance", group.rebalances)
 
@@ -97,9 +115,20 @@ class AutoScaling(Service):
         return {"Activity": activity}
 
     @operation
+    def set_instance_health(self, request: Json) -> None:
+        instance = self._member(request["InstanceId"])
+        if request["HealthStatus"] == "Unhealthy" and instance in instance.origin.active:
+            self._fleet.retire(instance, "a user health-check")
+            self._fleet.reconcile(instance.origin)
+
+    @operation
     def create_or_update_tags(self, request: Json) -> None:
         for tag in request["Tags"]:
-            self._fleet.find(tag["ResourceId"]).tags[tag["Key"]] = tag.get("Value", "")
+            group, key = self._fleet.find(tag["ResourceId"]), tag["Key"]
+            group.tags[key] = tag.get("Value", "")
+            group.kept_tags.discard(key)
+            if not tag.get("PropagateAtLaunch", True):
+                group.kept_tags.add(key)
 
     @operation
     def delete_tags(self, request: Json) -> None:
@@ -114,6 +143,8 @@ class AutoScaling(Service):
         hook = hooks.get(name, {"HeartbeatTimeout": 3600, "DefaultResult": "ABANDON"}) | request
         if "LifecycleTransition" not in hook:
             raise _invalid("LifecycleTransition is required for a new lifecycle hook")
+        if target := request.get("NotificationTargetARN"):
+            self._hooks.send_test(self._group(request), target)
         hooks[name] = hook
 
     @operation
@@ -179,12 +210,20 @@ def _passes(group: Group, rule: Json) -> bool:
     return not wanted.isdisjoint(group.tags if name == "tag-key" else group.tags.values())
 
 
-def _launch_template(group: Group) -> Json:
+def _source(group: Group) -> Json:
     names = {"LaunchTemplateId": group.launch_template, "LaunchTemplateName": group.name}
-    return names | {"Version": "1"}
+    return group.source or {"LaunchTemplate": names | {"Version": "1"}}
 
 
-def _describe_member(instance: Instance) -> Json:
+def _tags(group: Group) -> list[Json]:
+    owner = {"ResourceId": group.name, "ResourceType": "auto-scaling-group"}
+    return [
+        {**owner, "Key": key, "Value": value, "PropagateAtLaunch": key not in group.kept_tags}
+        for key, value in group.tags.items()
+    ]
+
+
+def describe_member(instance: Instance) -> Json:
     return {
         "InstanceId": instance.id,
         "InstanceType": instance.origin.spec.type,
@@ -192,32 +231,28 @@ def _describe_member(instance: Instance) -> Json:
         "AvailabilityZone": instance.zone,
         "LifecycleState": instance.lifecycle,
         "HealthStatus": "Healthy",
-        "LaunchTemplate": _launch_template(instance.origin),
+        **_source(instance.origin),
         "ProtectedFromScaleIn": False,
     }
 
 
 def _describe(group: Group) -> Json:
-    owner = {"ResourceId": group.name, "ResourceType": "auto-scaling-group"}
     return {
         "AutoScalingGroupName": group.name,
         "AutoScalingGroupARN": group.arn,
-        "LaunchTemplate": _launch_template(group),
+        **_source(group),
         "MinSize": group.min,
         "MaxSize": group.max,
         "DesiredCapacity": group.desired,
         "DefaultCooldown": 300,
         "AvailabilityZones": list(group.spec.zones),
         "LoadBalancerNames": [],
-        "TargetGroupARNs": [] if group.spec.target_group_delay is None else [group.target_group],
+        "TargetGroupARNs": [one.arn for one in group.target_groups],
         "HealthCheckType": "EC2",
-        "Instances": [_describe_member(one) for one in group.members],
+        "Instances": [describe_member(one) for one in group.members],
         "CreatedTime": moment(group.created),
         "SuspendedProcesses": [],
         "CapacityRebalance": group.rebalances,
         "WarmPoolConfiguration": {"PoolState": "Stopped"} if group.spec.warm_pool else None,
-        "Tags": [
-            {**owner, "Key": key, "Value": value, "PropagateAtLaunch": True}
-            for key, value in group.tags.items()
-        ],
+        "Tags": _tags(group),
     }

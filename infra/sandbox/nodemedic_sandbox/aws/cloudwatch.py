@@ -3,22 +3,50 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from statistics import fmean
+from datetime import UTC, datetime
+from typing import NamedTuple
 
-from nodemedic_sandbox.account import Json, arn
+from nodemedic_sandbox.account import Json, arn, moment
 from nodemedic_sandbox.aws import metric_math
 from nodemedic_sandbox.aws.metric_math import Series
 from nodemedic_sandbox.aws.service import AwsError, Service, operation, page
 from nodemedic_sandbox.stack.iam import Access
 
 _Key = tuple[str, str, frozenset[tuple[str, str]]]
-_STATISTICS: dict[str, Callable[[list[float]], float]] = {
-    "Average": fmean,
-    "Maximum": max,
-    "Minimum": min,
-    "Sum": sum,
-    "SampleCount": len,
+
+
+class _Point(NamedTuple):
+    at: float
+    samples: float
+    total: float
+    low: float
+    high: float
+
+
+_STATISTICS: dict[str, Callable[[list[_Point]], float]] = {
+    "Average": lambda points: sum(p.total for p in points) / sum(p.samples for p in points),
+    "Maximum": lambda points: max(p.high for p in points),
+    "Minimum": lambda points: min(p.low for p in points),
+    "Sum": lambda points: sum(p.total for p in points),
+    "SampleCount": lambda points: sum(p.samples for p in points),
 }
+
+
+def _seconds(at: float | datetime) -> float:
+    """JSON gives a number, and the query protocol a time in UTC that may lack its zone."""
+    return at.replace(tzinfo=at.tzinfo or UTC).timestamp() if isinstance(at, datetime) else at
+
+
+def _points(datum: Json) -> list[_Point]:
+    at = _seconds(datum.get("Timestamp", time.time()))
+    if summary := datum.get("StatisticValues"):
+        return [_Point(at, *(summary[key] for key in ("SampleCount", "Sum", "Minimum", "Maximum")))]
+    values = datum.get("Values") or ([datum["Value"]] if "Value" in datum else [])
+    counts = datum.get("Counts") or [1] * len(values)
+    if not values or len(counts) != len(values):
+        message = "Give Value, StatisticValues, or Values with as many Counts."
+        raise AwsError("InvalidParameterCombination", message)
+    return [_Point(at, n, n * one, one, one) for one, n in zip(values, counts, strict=True)]
 
 
 def _dimensions(metric: Json) -> dict[str, str]:
@@ -29,13 +57,16 @@ class CloudWatch(Service):
     prefix = "cloudwatch"
 
     def __init__(self) -> None:
-        self._points: defaultdict[_Key, list[tuple[float, float]]] = defaultdict(list)
+        self._points: defaultdict[_Key, list[_Point]] = defaultdict(list)
         self.alarms: dict[str, Json] = {}
+        # By alarm, then by id: those that are in alarm now.
+        self.contributors: defaultdict[str, dict[str, Json]] = defaultdict(dict)
 
     def record(
         self, namespace: str, name: str, dimensions: Mapping[str, str], value: float, at: float
     ) -> None:
-        self._points[namespace, name, frozenset(dimensions.items())].append((at, value))
+        point = _Point(at, 1, value, value, value)
+        self._points[namespace, name, frozenset(dimensions.items())].append(point)
 
     def access(self, action: str, request: Json) -> list[Access]:
         names = request.get("AlarmNames", ["*"]) if "Alarm" in action else []
@@ -47,9 +78,8 @@ class CloudWatch(Service):
         if len(request["MetricData"]) > 1000:
             raise AwsError("InvalidParameterValue", "MetricData holds at most 1000 items.")
         for datum in request["MetricData"]:
-            name, at = datum["MetricName"], datum.get("Timestamp", time.time())
-            for value in datum.get("Values") or [datum["Value"]]:
-                self.record(request["Namespace"], name, _dimensions(datum), value, at)
+            key = request["Namespace"], datum["MetricName"], frozenset(_dimensions(datum).items())
+            self._points[key] += [point for point in _points(datum) if point.samples > 0]
 
     @operation
     def list_metrics(self, request: Json) -> Json:
@@ -65,7 +95,7 @@ class CloudWatch(Service):
                 )
                 for rule in request.get("Dimensions", [])
             )
-            and any(at > since for at, _ in reversed(points))
+            and any(point.at > since for point in reversed(points))
         ]
         found, more = page(keys, request, 500)
         metrics = [
@@ -77,7 +107,8 @@ class CloudWatch(Service):
 
     @operation
     def get_metric_data(self, request: Json) -> Json:
-        queries, start, end = request["MetricDataQueries"], request["StartTime"], request["EndTime"]
+        queries = request["MetricDataQueries"]
+        start, end = _seconds(request["StartTime"]), _seconds(request["EndTime"])
         if not 0 < len(queries) <= 500 or len({one["Id"] for one in queries}) < len(queries):
             raise AwsError("ValidationError", "There must be 1 to 500 queries with distinct ids.")
         if start >= end:
@@ -96,14 +127,28 @@ class CloudWatch(Service):
                 times = sorted(series[name], reverse=request.get("ScanBy") != "TimestampAscending")
                 results.append(
                     {"Id": name, "Label": query.get("Label", name), "StatusCode": "Complete"}
-                    | {"Timestamps": times, "Values": [series[name][at] for at in times]}
+                    | {
+                        "Timestamps": list(map(moment, times)),
+                        "Values": [series[name][at] for at in times],
+                    }
                 )
         return {"MetricDataResults": results, "Messages": []}
 
     @operation
+    def get_metric_statistics(self, request: Json) -> Json:
+        start, end = _seconds(request["StartTime"]), _seconds(request["EndTime"])
+        rows: defaultdict[float, Json] = defaultdict(dict)
+        for name in request.get("Statistics", []) + request.get("ExtendedStatistics", []):
+            stat = {"Metric": request, "Period": request["Period"], "Stat": name}
+            for at, value in self._aggregate(stat, start, end).items():
+                rows[at] |= {"Timestamp": moment(at), name: value}
+        return {"Label": request["MetricName"], "Datapoints": [rows[at] for at in sorted(rows)]}
+
+    @operation
     def put_metric_alarm(self, request: Json) -> None:
         name = request["AlarmName"]
-        state = {"AlarmArn": arn("cloudwatch", f"alarm:{name}"), "StateValue": "OK"}
+        value = self.alarms.get(name, {}).get("StateValue", "OK")
+        state = {"AlarmArn": arn("cloudwatch", f"alarm:{name}"), "StateValue": value}
         self.alarms[name] = request | state
 
     @operation
@@ -130,7 +175,7 @@ class CloudWatch(Service):
         start -= start % min(period, 60)
         key = metric["Namespace"], metric["MetricName"], frozenset(_dimensions(metric).items())
         buckets = defaultdict(list)
-        for at, value in self._points.get(key, []):
-            if start <= at < end:
-                buckets[start + (at - start) // period * period].append(value)
+        for point in self._points.get(key, []):
+            if start <= point.at < end:
+                buckets[start + (point.at - start) // period * period].append(point)
         return {at: float(_STATISTICS[stat["Stat"]](values)) for at, values in buckets.items()}

@@ -15,8 +15,6 @@ from nodemedic_sandbox.account import ACCOUNT, REGION, Json, arn
 from nodemedic_sandbox.aws.service import AwsError, Service
 from nodemedic_sandbox.stack.iam import Access
 
-_OPERATIONS = ("GetItem", "PutItem", "UpdateItem", "DeleteItem", "Query", "Scan")
-_OPERATIONS_ON_TABLES = ("DescribeTable", "ListTables")
 _SCHEMA = ("AttributeDefinitions", "KeySchema", "BillingMode", "GlobalSecondaryIndexes")
 
 
@@ -33,17 +31,29 @@ class DynamoDb(Service):
             _call("CreateTable", {"TableName": name, **schema})
 
     def handler(self, name: str) -> Callable[[Json], Any] | None:
-        return partial(_call, name) if name in _OPERATIONS + _OPERATIONS_ON_TABLES else None
+        return partial(_call, name) if hasattr(DynamoHandler, xform_name(name)) else None
 
     def access(self, action: str, request: Json) -> list[Access]:
         index = f"/index/{request['IndexName']}" if "IndexName" in request else ""
         return [Access(action, arn("dynamodb", f"table/{request.get('TableName', '*')}{index}"))]
 
 
+def _decode_binaries(node: Any) -> None:
+    """As moto's HTTP layer would have."""
+    if isinstance(node, list):
+        for item in node:
+            _decode_binaries(item)
+    elif isinstance(node, dict):
+        if node.keys() == {"B"} and isinstance(node["B"], str):
+            node["B"] = base64.b64decode(node["B"])
+        elif node.keys() == {"BS"} and isinstance(node["BS"], list):
+            node["BS"] = [base64.b64decode(one) for one in node["BS"]]
+        else:
+            _decode_binaries(list(node.values()))
+
+
 def _call(name: str, request: Json) -> Any:
-    for attribute in request.get("Item", {}).values():
-        if "B" in attribute:
-            attribute["B"] = base64.b64decode(attribute["B"])
+    _decode_binaries(request)
     handler = DynamoHandler()
     handler.body = handler.params = request
     handler.current_account, handler.region, handler.uri_match = ACCOUNT, REGION, {}
@@ -53,5 +63,5 @@ def _call(name: str, request: Json) -> Any:
         raise AwsError(error.code, error.message) from error
     except JsonRESTError as error:
         body = json.loads(error.description or "{}")
-        item = {"Item": body["Item"]} if "Item" in body else {}
+        item = {key: body[key] for key in ("Item", "CancellationReasons") if key in body}
         raise AwsError(error.error_type.rpartition("#")[2], error.message, **item) from error

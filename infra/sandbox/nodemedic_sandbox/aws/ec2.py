@@ -1,14 +1,13 @@
-"""EC2's API for instances, their types and their launch templates."""
+"""EC2's API for instances, their tags and their types."""
 
-import base64
 from collections.abc import Callable
 from fnmatch import fnmatchcase
 
 from nodemedic_sandbox.account import ACCOUNT, Json, moment
 from nodemedic_sandbox.aws import instance_types
-from nodemedic_sandbox.aws.fleet import Fleet
-from nodemedic_sandbox.aws.groups import Group, Instance
+from nodemedic_sandbox.aws.groups import Instance
 from nodemedic_sandbox.aws.machines import Machines
+from nodemedic_sandbox.aws.moto import Moto
 from nodemedic_sandbox.aws.service import AwsError, Service, operation, page, tag_context
 from nodemedic_sandbox.stack.iam import Access
 
@@ -19,53 +18,77 @@ _STATE_CODES |= {"stopping": 64, "stopped": 80}
 class Ec2(Service):
     prefix = "ec2"
 
-    def __init__(self, machines: Machines, fleet: Fleet) -> None:
-        self._machines, self._fleet = machines, fleet
+    def __init__(self, machines: Machines, moto: Moto) -> None:
+        self._machines, self._moto = machines, moto
 
     def access(self, action: str, request: Json) -> list[Access]:
         if ":Describe" in action:
             return [Access(action)]
-        instances = self._named(request.get("InstanceIds") or request["Resources"])
-        return [Access(action, one.arn, tag_context(one.tags, "aws")) for one in instances]
+        instances = self._named(request.get("InstanceIds") or request.get("Resources", []))
+        needs = [Access(action, one.arn, tag_context(one.tags, "aws")) for one in instances]
+        return needs or [Access(action)]
+
+    def names(self) -> set[str]:
+        return set(self._machines.instances)
 
     @operation
     def describe_instances(self, request: Json) -> Json:
-        instances = [
-            instance
-            for instance in self._named(request.get("InstanceIds") or [*self._machines.instances])
-            if all(_passes(instance, rule) for rule in request.get("Filters", []))
-        ]
-        found, more = page(instances, request, request.get("MaxResults", 1000))
+        found, more = page(self._chosen(request), request, request.get("MaxResults", 1000))
         reservations = [
-            {"ReservationId": f"r{one.id[1:]}", "OwnerId": ACCOUNT, "Instances": [_describe(one)]}
+            {"ReservationId": f"r{one.id[1:]}", "OwnerId": ACCOUNT, "Instances": [describe(one)]}
             for one in found
         ]
         return {"Reservations": reservations, **more}
 
     @operation
-    def describe_instance_types(self, request: Json) -> Json:
+    def describe_instance_status(self, request: Json) -> Json:
+        statuses = [
+            {"InstanceId": one.id, "AvailabilityZone": one.zone, "InstanceState": _state(one)}
+            | {
+                check: {"Status": "ok" if one.state == "running" else "not-applicable"}
+                for check in ("InstanceStatus", "SystemStatus")
+            }
+            for one in self._chosen(request)
+            if one.state == "running" or request.get("IncludeAllInstances")
+        ]
+        return {"InstanceStatuses": statuses}
+
+    @operation
+    async def describe_instance_types(self, request: Json) -> Json:
+        if request.get("Filters"):
+            return await self._moto.call("ec2", "DescribeInstanceTypes", request)
         names = request.get("InstanceTypes") or [*instance_types.catalogue()]
         found, more = page(names, request, 100)
         return {"InstanceTypes": [instance_types.describe(name) for name in found], **more}
 
     @operation
-    def describe_launch_template_versions(self, request: Json) -> Json:
-        wanted = request.get("LaunchTemplateId") or request.get("LaunchTemplateName")
-        for group in self._fleet.groups.values():
-            if wanted in (group.launch_template, group.name):
-                return {"LaunchTemplateVersions": [_launch_template(group)]}
-        raise AwsError("InvalidLaunchTemplateId.NotFound", f"{wanted} does not exist.")
+    async def describe_tags(self, request: Json) -> Json:
+        tags = [
+            {"ResourceId": one.id, "ResourceType": "instance", "Key": key, "Value": value}
+            for one in self._machines.instances.values()
+            for key, value in one.tags.items()
+        ]
+        tags += await self._moto.listed("ec2", "DescribeTags", {}, "Tags")
+        rules = request.get("Filters", [])
+        return {"Tags": [one for one in tags if all(_passes(_tag_facts(one), r) for r in rules)]}
 
     @operation
-    def create_tags(self, request: Json) -> None:
-        for instance in self._named(request["Resources"]):
+    async def create_tags(self, request: Json) -> None:
+        for instance in await self._tagged("CreateTags", request):
             instance.tags |= {tag["Key"]: tag.get("Value", "") for tag in request["Tags"]}
 
     @operation
-    def delete_tags(self, request: Json) -> None:
-        for instance in self._named(request["Resources"]):
-            for tag in request.get("Tags", []):
-                instance.tags.pop(tag["Key"], None)
+    async def delete_tags(self, request: Json) -> None:
+        for instance in await self._tagged("DeleteTags", request):
+            everything = [{"Key": key} for key in instance.tags if not key.startswith("aws:")]
+            for tag in request.get("Tags") or everything:
+                if tag.get("Value") in (None, instance.tags.get(tag["Key"])):
+                    instance.tags.pop(tag["Key"], None)
+
+    @operation
+    async def reboot_instances(self, request: Json) -> None:
+        for instance in self._named(request["InstanceIds"]):
+            await self._machines.reboot(instance)
 
     @operation
     def start_instances(self, request: Json) -> Json:
@@ -82,6 +105,20 @@ class Ec2(Service):
     @operation
     def terminate_instances(self, request: Json) -> Json:
         return {"TerminatingInstances": self._change(request, self._machines.terminate)}
+
+    async def _tagged(self, name: str, request: Json) -> list[Instance]:
+        """The instances among the resources. moto sees to the others."""
+        instances = self._named([one for one in request["Resources"] if one.startswith("i-")])
+        if others := [one for one in request["Resources"] if not one.startswith("i-")]:
+            await self._moto.call("ec2", name, request | {"Resources": others})
+        return instances
+
+    def _chosen(self, request: Json) -> list[Instance]:
+        return [
+            instance
+            for instance in self._named(request.get("InstanceIds") or [*self._machines.instances])
+            if all(_passes(_facts(instance), rule) for rule in request.get("Filters", []))
+        ]
 
     def _change(self, request: Json, change: Callable[[Instance], None]) -> list[Json]:
         changes = []
@@ -102,24 +139,47 @@ def _state(instance: Instance) -> Json:
     return {"Name": instance.state, "Code": _STATE_CODES[instance.state]}
 
 
-def _passes(instance: Instance, rule: Json) -> bool:
-    name = rule["Name"]
-    facts = {f"tag:{key}": [value] for key, value in instance.tags.items()} | {
-        "tag-key": list(instance.tags),
-        "instance-id": [instance.id],
-        "instance-state-name": [instance.state],
-        "private-dns-name": [instance.dns_name],
-        "private-ip-address": [instance.address],
-        "capacity-reservation-id": [instance.origin.spec.capacity_reservation or ""],
+def _facts(instance: Instance) -> dict[str, list[str]]:
+    spec, details = instance.origin.spec, instance.details
+    single = {f"tag:{key}": value for key, value in instance.tags.items()} | {
+        "instance-id": instance.id,
+        "instance-type": spec.type,
+        "instance-state-name": instance.state,
+        "instance-state-code": str(_STATE_CODES[instance.state]),
+        "instance-lifecycle": "spot" if spec.spot else None,
+        "availability-zone": instance.zone,
+        "private-dns-name": instance.dns_name,
+        "private-ip-address": instance.address,
+        "network-interface.private-dns-name": instance.dns_name,
+        "network-interface.addresses.private-ip-address": instance.address,
+        "capacity-reservation-id": spec.capacity_reservation,
+        "owner-id": ACCOUNT,
+        "image-id": details.get("ImageId"),
+        "key-name": details.get("KeyName"),
+        "subnet-id": details.get("SubnetId"),
+        "vpc-id": details.get("VpcId"),
     }
+    tags = {"tag-key": list(instance.tags), "tag-value": list(instance.tags.values())}
+    return tags | {name: [] if value is None else [value] for name, value in single.items()}
+
+
+def _tag_facts(tag: Json) -> dict[str, list[str]]:
+    fields = {"resource-id": "ResourceId", "resource-type": "ResourceType", "key": "Key"}
+    fields |= {"value": "Value", f"tag:{tag['Key']}": "Value"}
+    return {name: [tag.get(field, "")] for name, field in fields.items()}
+
+
+def _passes(facts: dict[str, list[str]], rule: Json) -> bool:
+    name = rule["Name"]
     if name not in facts and not name.startswith("tag:"):
         raise AwsError("InvalidParameterValue", f"the sandbox does not simulate the filter {name}")
     return any(fnmatchcase(fact, one) for fact in facts.get(name, []) for one in rule["Values"])
 
 
-def _describe(instance: Instance) -> Json:
+def describe(instance: Instance) -> Json:
     spec, gone = instance.origin.spec, instance.state == "terminated"
     return {
+        **instance.details,
         "InstanceId": instance.id,
         "InstanceType": spec.type,
         "State": _state(instance),
@@ -130,24 +190,4 @@ def _describe(instance: Instance) -> Json:
         "InstanceLifecycle": "spot" if spec.spot else None,
         "CapacityReservationId": spec.capacity_reservation,
         "Tags": [{"Key": key, "Value": value} for key, value in instance.tags.items()],
-    }
-
-
-def _launch_template(group: Group) -> Json:
-    flags = {
-        "--node-labels": ",".join(f"{key}={value}" for key, value in group.labels.items()),
-        "--register-with-taints": ",".join(group.spec.taints),
-    }
-    extra = " ".join(f"{flag}={value}" for flag, value in flags.items() if value)
-    command = f"/etc/eks/bootstrap.sh {group.spec.cluster} --kubelet-extra-args '{extra}'"
-    return {
-        "LaunchTemplateId": group.launch_template,
-        "LaunchTemplateName": group.name,
-        "VersionNumber": 1,
-        "DefaultVersion": True,
-        "LaunchTemplateData": {
-            "InstanceType": group.spec.type,
-            "InstanceMarketOptions": {"MarketType": "spot"} if group.spec.spot else None,
-            "UserData": base64.b64encode(f"#!/bin/bash\nset -ex\n{command}\n".encode()).decode(),
-        },
     }

@@ -5,7 +5,9 @@ import time
 from nodemedic_sandbox.account import CLUSTER, Json, arn, new_id
 from nodemedic_sandbox.aws.fleet import Fleet
 from nodemedic_sandbox.aws.groups import Group
-from nodemedic_sandbox.aws.service import AwsError, Service, operation
+from nodemedic_sandbox.aws.moto import Moto
+from nodemedic_sandbox.aws.service import AwsError, NotHereError, Service, operation
+from nodemedic_sandbox.specs import GroupSpec
 from nodemedic_sandbox.stack.iam import Access
 from nodemedic_sandbox.tasks import Tasks
 
@@ -20,7 +22,13 @@ _EFFECTS = {
 def _arn(request: Json) -> str:
     if "nodegroupName" in request:
         return arn("eks", f"nodegroup/{request['clusterName']}/{request['nodegroupName']}/0")
-    return arn("eks", f"cluster/{request['clusterName']}")
+    return arn("eks", f"cluster/{request.get('clusterName', '*')}")
+
+
+def _check_cluster(request: Json) -> None:
+    if request["clusterName"] != CLUSTER:
+        message = f"No cluster found for name: {request['clusterName']}."
+        raise NotHereError("ResourceNotFoundException", message, 404)
 
 
 def _sizes(group: Group) -> dict[str, int]:
@@ -30,25 +38,60 @@ def _sizes(group: Group) -> dict[str, int]:
 class Eks(Service):
     prefix = "eks"
 
-    def __init__(self, tasks: Tasks, fleet: Fleet, endpoint: str, authority: str) -> None:
-        self._tasks, self._fleet = tasks, fleet
+    def __init__(
+        self, tasks: Tasks, fleet: Fleet, moto: Moto, endpoint: str, authority: str
+    ) -> None:
+        self._tasks, self._fleet, self._moto = tasks, fleet, moto
+        self._updates: dict[str, tuple[str, float]] = {}
         self._connection = {"endpoint": endpoint, "certificateAuthority": {"data": authority}}
 
     def access(self, action: str, request: Json) -> list[Access]:
         return [Access(action, _arn(request))]
 
+    def names(self) -> set[str]:
+        return {CLUSTER}
+
+    @operation
+    async def list_clusters(self, request: Json) -> Json:
+        others = await self._moto.listed("eks", "ListClusters", {}, "clusters")
+        return {"clusters": [CLUSTER, *others]}
+
     @operation
     def describe_cluster(self, request: Json) -> Json:
-        if request["clusterName"] != CLUSTER:
-            message = f"No cluster found for name: {request['clusterName']}."
-            raise AwsError("ResourceNotFoundException", message, 404)
+        _check_cluster(request)
         cluster = {"name": CLUSTER, "arn": _arn(request), "status": "ACTIVE", "version": "1.34"}
         access = {"accessConfig": {"authenticationMode": "API"}}
         return {"cluster": cluster | access | self._connection}
 
     @operation
     def list_nodegroups(self, request: Json) -> Json:
-        return {"nodegroups": list(self._managed(request))}
+        if not (groups := self._managed(request)):
+            _check_cluster(request)
+        return {"nodegroups": list(groups)}
+
+    @operation
+    async def create_nodegroup(self, request: Json) -> Json:
+        _check_cluster(request)
+        if (name := request["nodegroupName"]) in self._managed(request):
+            raise AwsError("ResourceInUseException", f"NodeGroup {name} already exists", 409)
+        sizes, effects = request.get("scalingConfig", {}), {v: k for k, v in _EFFECTS.items()}
+        spec = GroupSpec(
+            name,
+            type=(request.get("instanceTypes") or ["t3.medium"])[0],
+            size=sizes.get("desiredSize", 2),
+            min=sizes.get("minSize", 1),
+            max=sizes.get("maxSize", 2),
+            spot=request.get("capacityType") == "SPOT",
+            managed=True,
+            labels=request.get("labels", {}),
+            taints=[
+                f"{one['key']}={one.get('value', '')}:{effects.get(one['effect'])}"
+                for one in request.get("taints", [])
+            ],
+            tags=request.get("tags", {}),
+        )
+        await self._fleet.add(spec)
+        return self.describe_nodegroup(request)
 
     @operation
     def describe_nodegroup(self, request: Json) -> Json:
@@ -86,7 +129,20 @@ class Eks(Service):
             _UPDATE_TAKES / 2,
             lambda: self._fleet.resize(group, low, asked.get("desiredSize"), high),
         )
-        return {"update": {"id": new_id(), "status": "InProgress", "type": "ConfigUpdate"}}
+        self._updates[update := new_id()] = group.spec.name, group.updating_until
+        return self.describe_update({"updateId": update})
+
+    @operation
+    def describe_update(self, request: Json) -> Json:
+        if (update := request["updateId"]) not in self._updates:
+            raise AwsError("ResourceNotFoundException", f"No update found for ID: {update}", 404)
+        status = "InProgress" if self._updates[update][1] > time.time() else "Successful"
+        return {"update": {"id": update, "status": status, "type": "ConfigUpdate", "errors": []}}
+
+    @operation
+    def list_updates(self, request: Json) -> Json:
+        wanted = request.get("nodegroupName")
+        return {"updateIds": [one for one, (name, _) in self._updates.items() if name == wanted]}
 
     def _managed(self, request: Json) -> dict[str, Group]:
         return {
@@ -99,4 +155,4 @@ class Eks(Service):
         if group := self._managed(request).get(request["nodegroupName"]):
             return group
         message = f"No node group found for name: {request['nodegroupName']}."
-        raise AwsError("ResourceNotFoundException", message, 404)
+        raise NotHereError("ResourceNotFoundException", message, 404)

@@ -1,6 +1,7 @@
 """What Auto Scaling does by itself: keep each group at its size, through its hooks."""
 
 import asyncio
+import dataclasses
 import time
 
 from nodemedic_sandbox.account import Json, arn, moment, new_id, timestamp
@@ -8,6 +9,7 @@ from nodemedic_sandbox.aws.groups import LAUNCH_ERRORS, TERMINATING, Group, Inst
 from nodemedic_sandbox.aws.hooks import Hooks
 from nodemedic_sandbox.aws.machines import Machines
 from nodemedic_sandbox.aws.service import AwsError
+from nodemedic_sandbox.aws.targets import TargetGroup
 from nodemedic_sandbox.errors import SandboxError
 from nodemedic_sandbox.specs import GroupSpec
 from nodemedic_sandbox.stack.triggers import Bus
@@ -22,6 +24,7 @@ class Fleet:
     def __init__(self, tasks: Tasks, bus: Bus, machines: Machines, hooks: Hooks) -> None:
         self._tasks, self._bus, self._machines, self._hooks = tasks, bus, machines, hooks
         self.groups: dict[str, Group] = {}
+        self.target_groups: dict[str, TargetGroup] = {}
         machines.on_terminated = lambda instance: self._lose(instance, "an EC2 health check")
 
     def find(self, name: str) -> Group:
@@ -34,9 +37,10 @@ class Fleet:
             raise SandboxError(f'there is a group "{spec.name}" already')
         group = Group(spec)
         self.groups[group.name] = group
+        self.target_groups |= {one.arn: one for one in group.target_groups}
         for _ in range(spec.size):
             group.members.append(self._machines.create(group))
-            group.members[-1].lifecycle = "InService"
+            _enter_service(group.members[-1])
         await asyncio.gather(*map(self._machines.join, group.members))
         return group.members
 
@@ -71,19 +75,24 @@ class Fleet:
             hook for hook in group.hooks.values() if hook["LifecycleTransition"] == TERMINATING
         ]
         instance.lifecycle = "Terminating:Wait" if hooks else "Terminating"
-        self._deregister(instance)
+        _deregister(instance)
         activity = _activity(group, f"Terminating EC2 instance: {instance.id}", cause)
         self._tasks.spawn(self._leave(instance, hooks, activity, "WarmPool" if park else "EC2"))
         return activity
 
     def detach(self, instance: Instance) -> Json:
-        self._deregister(instance)
+        _deregister(instance)
         instance.origin.members.remove(instance)
         del instance.tags["aws:autoscaling:groupName"]
         description = f"Detaching EC2 instance: {instance.id}"
         activity = _activity(instance.origin, description, "a user request")
         activity.update(StatusCode="Successful", Progress=100, EndTime=moment())
         return activity
+
+    def end_warm_pool(self, group: Group) -> None:
+        group.spec = dataclasses.replace(group.spec, warm_pool=False)
+        while group.parked:
+            self._machines.terminate(group.parked.pop())
 
     def interrupt(self, instance: Instance, action: str, age: float) -> None:
         if action not in ("terminate", "stop", "hibernate"):
@@ -118,7 +127,7 @@ class Fleet:
 
         def enter_service() -> None:
             if instance.lifecycle == "Pending":
-                instance.lifecycle = "InService"
+                _enter_service(instance)
             route = "WarmPool" if ready else "EC2", "AutoScalingGroup"
             self._finish(group, activity, "Launch Successful", instance, route)
 
@@ -142,7 +151,8 @@ class Fleet:
     ) -> None:
         group = instance.origin
         await asyncio.gather(*(self._hooks.hold(instance, hook, destination) for hook in hooks))
-        if destination == "WarmPool":
+        if destination == "WarmPool" and group.spec.warm_pool:
+            instance.lifecycle = "Warmed:Stopped"
             self._machines.stop(instance)
             group.parked.append(instance)
         else:
@@ -155,14 +165,12 @@ class Fleet:
         group = instance.group
         if group and not instance.lifecycle.startswith("Terminating"):
             group.members.remove(instance)
+            for target_group in group.target_groups:
+                target_group.drop(instance.id)
             activity = _activity(group, f"Terminating EC2 instance: {instance.id}", cause)
             route = "AutoScalingGroup", "EC2"
             self._finish(group, activity, "Terminate Successful", instance, route)
             self.reconcile(group)
-
-    def _deregister(self, instance: Instance) -> None:
-        delay = instance.origin.spec.target_group_delay or 0
-        instance.origin.draining_until[instance.id] = time.time() + delay
 
     def _finish(
         self,
@@ -189,6 +197,17 @@ class Fleet:
         }
         resources = [group.arn, instance.arn if instance else arn("ec2", "instance/")]
         self._bus.emit("aws.autoscaling", f"EC2 Instance {outcome}", resources, detail)
+
+
+def _enter_service(instance: Instance) -> None:
+    instance.lifecycle = "InService"
+    for target_group in instance.origin.target_groups:
+        target_group.register(instance.id)
+
+
+def _deregister(instance: Instance) -> None:
+    for target_group in instance.origin.target_groups:
+        target_group.deregister(instance.id)
 
 
 def _activity(group: Group, description: str, cause: str) -> Json:

@@ -1,6 +1,7 @@
 """The one AWS endpoint: who is calling, whether they may, and any fault in their way.
 
 Operations run on the event loop's one thread, which is what makes conditional writes atomic.
+What the sandbox lacks goes to moto, unless it touches something that the sandbox holds.
 """
 
 import inspect
@@ -8,14 +9,18 @@ import logging
 import re
 import time
 from collections.abc import Mapping
+from urllib.parse import unquote
 
 from aiohttp import web
 
 from nodemedic_sandbox.account import ACCOUNT, ADMIN_KEY, Json
 from nodemedic_sandbox.aws import wire
-from nodemedic_sandbox.aws.service import CHAIN, AwsError, Service
+from nodemedic_sandbox.aws.moto import Moto
+from nodemedic_sandbox.aws.service import CHAIN, AwsError, NotHereError, Service, is_read
+from nodemedic_sandbox.errors import SandboxError
 from nodemedic_sandbox.faults import Faults
 from nodemedic_sandbox.stack.functions import Functions
+from nodemedic_sandbox.stack.iam import Access
 from nodemedic_sandbox.stack.workers import Worker
 
 _CREDENTIAL = re.compile(r"Credential=([^/]+)/\d+/[^/]+/([^/]+)/")
@@ -24,44 +29,65 @@ _BOTO3_NAMES = {
     "elasticloadbalancing": "elbv2",
     "servicequotas": "service-quotas",
 }
-_READS = ("Get", "Describe", "List", "Query", "Scan", "Receive", "BatchGet")
 
 
 class Gateway:
     def __init__(
-        self, services: Mapping[str, Service], functions: Functions, faults: Faults
+        self, services: Mapping[str, Service], functions: Functions, faults: Faults, moto: Moto
     ) -> None:
+        self._moto = moto
         self.services, self._functions, self._faults = services, functions, faults
         self.calls: list[Json] = []
 
     async def serve(self, request: web.Request) -> web.Response:
-        if not (credential := _CREDENTIAL.search(request.headers.get("Authorization", ""))):
+        signed = request.headers.get("Authorization") or unquote(request.query_string)
+        if not (credential := _CREDENTIAL.search(signed)):
             return web.Response(status=403, text="Missing Authentication Token")
         key, service = credential[1], _BOTO3_NAMES.get(credential[2], credential[2])
+        xml = wire.xml_protocol(service, request)
         try:
-            name, parameters = wire.read(service, request, await request.read())
-            worker = self._functions.by_access_key.get(key)
-            if not worker and key != ADMIN_KEY:
+            worker, body = self._functions.by_access_key.get(key), await request.read()
+            if not worker and key != ADMIN_KEY and key not in self._moto.issued_keys:
                 raise AwsError("InvalidClientTokenId", "The security token is invalid.", 403)
-            return wire.answer(service, name, await self._call(worker, service, name, parameters))
+            if worker or service in self.services:
+                name, parameters = wire.read(service, xml, request, body)
+                if (result := await self._call(worker, service, name, parameters)) is not None:
+                    return wire.answer(service, xml, name, result)
+            return await self._moto.forward(service, request, body)
         except AwsError as error:
-            return wire.refusal(service, error)
+            return wire.refusal(xml, error)
+        except SandboxError as error:
+            return wire.refusal(xml, AwsError("ValidationError", str(error)))
         except ConnectionError:
             return web.Response(status=400)
         except Exception as error:
             logging.exception("a call to %s failed", service)
-            return wire.refusal(service, AwsError("SandboxFailure", repr(error)))
+            return wire.refusal(xml, AwsError("SandboxFailure", repr(error)))
 
-    async def _call(self, worker: Worker | None, service: str, name: str, request: Json) -> Json:
-        handler = self.services[service].handler(name) if service in self.services else None
-        if not handler:
-            raise AwsError("InvalidAction", f"the sandbox does not simulate {service} {name}")
+    async def _call(
+        self, worker: Worker | None, service: str, name: str, request: Json
+    ) -> Json | None:
+        """The result, or None if the call is moto's to answer."""
         CHAIN.set(worker.chain if worker else 0)
         if worker:
             await self._admit(worker, service, name, request)
-        result = handler(request)
-        result = await result if inspect.isawaitable(result) else result
-        if worker and not name.startswith(_READS):
+        if not (target := self.services.get(service)):
+            return None
+        if not (handler := target.handler(name)):
+            if target.shares(name, request):
+                message = f"the sandbox does not simulate {service} {name} on its own resources"
+                raise AwsError("InvalidAction", message)
+            return None
+        if service == "ec2" and request.get("DryRun"):
+            raise AwsError("DryRunOperation", "Request would have succeeded.", 412)
+        try:
+            result = handler(request)
+            result = await result if inspect.isawaitable(result) else result
+        except NotHereError:
+            if service not in self._moto.used:
+                raise
+            return None
+        if worker and not is_read(name):
             self._faults.wrote(worker.function.logical_id, worker.kill)
         return result or {}
 
@@ -71,8 +97,10 @@ class Gateway:
         self.calls.append(call := call | {"service": service, "operation": name})
         if fault := self._faults.on(service):
             raise _throttled(service) if fault.kind == "throttle" else _failed(await fault.strike())
-        target = self.services[service]
-        for access in target.access(f"{target.prefix}:{name}", request):
+        needs = [Access(f"{service}:{name}")]
+        if target := self.services.get(service):
+            needs = target.access(f"{target.prefix}:{name}", request)
+        for access in needs:
             if not function.role.allows(access):
                 call["denied"] = True
                 user = f"arn:aws:sts::{ACCOUNT}:assumed-role/{function.role.name}/{function.name}"

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from nodemedic_sandbox.account import CLUSTER, REGION, Json, arn, new_id
 from nodemedic_sandbox.aws import instance_types
+from nodemedic_sandbox.aws.targets import TargetGroup
 from nodemedic_sandbox.cluster.nodes import Registration
 from nodemedic_sandbox.errors import SandboxError
 from nodemedic_sandbox.specs import GroupSpec
@@ -51,7 +52,12 @@ class Group:
         self.name = f"eks-{spec.name}-{secrets.token_hex(4)}" if spec.managed else spec.name
         resource = f"autoScalingGroup:{new_id()}:autoScalingGroupName/{self.name}"
         self.arn = arn("autoscaling", resource)
-        self.target_group = arn("elasticloadbalancing", f"targetgroup/{spec.name}/0123456789abcdef")
+        self.target_groups: list[TargetGroup] = []
+        if spec.target_group_delay is not None:
+            own = arn("elasticloadbalancing", f"targetgroup/{spec.name}/0123456789abcdef")
+            self.target_groups.append(TargetGroup(own, spec.target_group_delay))
+        # What a group made through the API launches from. The others have a template of their own.
+        self.source: Json = {}
         self.launch_template = f"lt-0{secrets.token_hex(8)}"
         self.created, self.updating_until = time.time(), 0.0
         self.min, self.desired = spec.min, spec.size
@@ -59,7 +65,9 @@ class Group:
         self.rebalances = spec.capacity_rebalance or (spec.managed and spec.spot)
         self.members: list[Instance] = []
         self.parked: list[Instance] = []
-        self.draining_until: dict[str, float] = {}
+        self.refreshes: list[Json] = []
+        # Tags that are not propagated at launch.
+        self.kept_tags: set[str] = set()
         self.activities: list[Json] = []
         self.hooks: dict[str, Json] = {}
         self.failing = False
@@ -113,6 +121,7 @@ class Instance:
     state: str = "running"
     lifecycle: str = "Pending"
     replaced: bool = False
+    details: Json = field(default_factory=dict)
     boot: asyncio.Task[None] | None = None
 
     @property

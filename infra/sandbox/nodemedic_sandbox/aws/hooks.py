@@ -7,7 +7,7 @@ import time
 from dataclasses import dataclass, field
 
 from nodemedic_sandbox.account import ACCOUNT, Json, new_id, timestamp
-from nodemedic_sandbox.aws.groups import TERMINATING, Instance
+from nodemedic_sandbox.aws.groups import TERMINATING, Group, Instance
 from nodemedic_sandbox.aws.service import AwsError
 from nodemedic_sandbox.aws.sns import Sns
 from nodemedic_sandbox.aws.sqs import Sqs
@@ -46,6 +46,14 @@ class Hooks:
         wanted = f"token {token}" if token else f"instance ID {instance}"
         raise AwsError("ValidationError", f"No active Lifecycle Action found with {wanted}")
 
+    def send_test(self, group: Group, target: str) -> None:
+        names = {"AutoScalingGroupName": group.name, "AutoScalingGroupARN": group.arn}
+        try:
+            self._notify(target, names | {"Event": "autoscaling:TEST_NOTIFICATION"})
+        except AwsError as error:
+            message = f"Unable to publish test message to notification target {target}."
+            raise AwsError("ValidationError", message) from error
+
     def heartbeat(self, action: Action) -> None:
         action.heartbeats += 1
         self._news[action.token].set()
@@ -83,9 +91,14 @@ class Hooks:
         kind = "EC2 Instance-terminate Lifecycle Action"
         self._bus.emit("aws.autoscaling", kind, [instance.origin.arn], detail)
         if (target := hook.get("NotificationTargetARN")) and not self._bus.dropping:
-            sender = {"Service": "AWS Auto Scaling", "AccountId": ACCOUNT, "RequestId": new_id()}
-            text = json.dumps(sender | detail | {"Time": timestamp(precision="milliseconds")})
-            if ":sns:" in target:
-                self._sns.publish({"TopicArn": target, "Message": text})
-            else:
-                self._sqs.find(target).add(text)
+            # The target may have been deleted since; the instance waits all the same.
+            with contextlib.suppress(AwsError):
+                self._notify(target, detail)
+
+    def _notify(self, target: str, fields: Json) -> None:
+        sender = {"Service": "AWS Auto Scaling", "AccountId": ACCOUNT, "RequestId": new_id()}
+        text = json.dumps(sender | fields | {"Time": timestamp(precision="milliseconds")})
+        if ":sns:" in target:
+            self._sns.publish({"TopicArn": target, "Message": text})
+        else:
+            self._sqs.find(target).add(text)

@@ -1,6 +1,7 @@
 """Instances that boot, stop and end, and what that does to their Nodes."""
 
 import asyncio
+import contextlib
 import itertools
 import secrets
 import time
@@ -8,7 +9,7 @@ from collections.abc import Callable
 
 from nodemedic_sandbox.aws.groups import Group, Instance
 from nodemedic_sandbox.cluster.nodes import Nodes
-from nodemedic_sandbox.errors import SandboxError
+from nodemedic_sandbox.errors import KubeError, SandboxError
 from nodemedic_sandbox.stack.triggers import Bus
 from nodemedic_sandbox.tasks import Tasks
 
@@ -33,7 +34,8 @@ class Machines:
     def create(self, group: Group) -> Instance:
         high, low = divmod(next(self._addresses), 250)
         zone = min(group.spec.zones, key=[one.zone for one in group.active].count)
-        tags = group.tags | {"aws:autoscaling:groupName": group.name}
+        tags = {key: value for key, value in group.tags.items() if key not in group.kept_tags}
+        tags["aws:autoscaling:groupName"] = group.name
         instance = Instance(group, zone, f"10.0.{high}.{low + 4}", tags)
         self.instances[instance.id] = instance
         return instance
@@ -55,6 +57,12 @@ class Machines:
         if instance.state == "stopped":
             instance.launched = time.time()
             self.power_on(instance)
+
+    async def reboot(self, instance: Instance) -> None:
+        if instance.state == "running":
+            # It may have no Node.
+            with contextlib.suppress(KubeError):
+                await self._nodes.reboot(instance.node_name)
 
     def stop(self, instance: Instance) -> None:
         if instance.state == "running":

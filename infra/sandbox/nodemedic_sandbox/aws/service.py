@@ -1,6 +1,6 @@
 """What a simulated service is: operations on dictionaries shaped like the AWS API's."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -23,6 +23,14 @@ class AwsError(SandboxError):
         self.code, self.status, self.extra = code, status, extra
 
 
+class NotHereError(AwsError):
+    """The sandbox has no such resource. The call goes to moto if it may have been made there."""
+
+
+def is_read(name: str) -> bool:
+    return name.startswith(("Get", "Describe", "List", "Query", "Scan", "Receive", "BatchGet"))
+
+
 def operation(method: Method) -> Method:
     vars(method)["is_operation"] = True
     return method
@@ -39,6 +47,43 @@ class Service:
     def access(self, action: str, request: Json) -> list[Access]:
         """Everything that the caller's role must allow."""
         return [Access(action)]
+
+    def names(self) -> set[str]:
+        """The names, ids and ARNs of what this service holds."""
+        return set()
+
+    def shares(self, name: str, request: Json) -> bool:
+        """Whether an operation that it lacks touches its state, so that moto would answer wrong."""
+        return not self.names().isdisjoint(_texts(request))
+
+
+class Joined(Service):
+    """One service whose operations are spread over several classes. The first judges access."""
+
+    def __init__(self, *parts: Service) -> None:
+        self._parts, self.prefix = parts, parts[0].prefix
+
+    def handler(self, name: str) -> Callable[[Json], Any] | None:
+        return next(filter(None, (part.handler(name) for part in self._parts)), None)
+
+    def access(self, action: str, request: Json) -> list[Access]:
+        return self._parts[0].access(action, request)
+
+    def shares(self, name: str, request: Json) -> bool:
+        return any(part.shares(name, request) for part in self._parts)
+
+
+def _texts(node: object) -> Iterator[str]:
+    if isinstance(node, str):
+        yield node
+    elif isinstance(node, dict):
+        # A tag or a description may spell a name without meaning the resource.
+        for key, value in node.items():
+            if key.lower() not in ("tags", "tagspecifications", "value", "description"):
+                yield from _texts(value)
+    elif isinstance(node, list):
+        for item in node:
+            yield from _texts(item)
 
 
 def page(items: Sequence[T], request: Json, size: int) -> tuple[Sequence[T], Json]:

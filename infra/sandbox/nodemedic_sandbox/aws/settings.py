@@ -1,10 +1,9 @@
-"""The account's small, mostly fixed answers: the Slack secret, quotas and identity."""
+"""The account's small, mostly fixed answers: quotas and identity."""
 
 from nodemedic_sandbox.account import ACCOUNT, Json, arn, new_id
 from nodemedic_sandbox.aws.service import AwsError, Service, operation
 from nodemedic_sandbox.stack.iam import Access
 
-SLACK_SECRET = arn("secretsmanager", "secret:nodemedic-slack-AbCdEf")
 _QUOTAS = {
     "L-DB2E81BA": "Running On-Demand G and VT instances",
     "L-3819A6DF": "All G and VT Spot Instance Requests",
@@ -13,31 +12,6 @@ _QUOTAS = {
     "L-1216C47A": "Running On-Demand Standard (A, C, D, H, I, M, R, T, Z) instances",
     "L-34B43A08": "All Standard (A, C, D, H, I, M, R, T, Z) Spot Instance Requests",
 }
-
-
-class Secrets(Service):
-    prefix = "secretsmanager"
-
-    def __init__(self) -> None:
-        self.slack = ""
-
-    def access(self, action: str, request: Json) -> list[Access]:
-        return [Access(action, request["SecretId"])]
-
-    @operation
-    def get_secret_value(self, request: Json) -> Json:
-        return self._describe(request) | {"SecretString": self.slack}
-
-    @operation
-    def put_secret_value(self, request: Json) -> Json:
-        described, self.slack = self._describe(request), request["SecretString"]
-        return described
-
-    def _describe(self, request: Json) -> Json:
-        if request["SecretId"] not in (SLACK_SECRET, "nodemedic-slack"):
-            message = "Secrets Manager can't find the specified secret."
-            raise AwsError("ResourceNotFoundException", message)
-        return {"ARN": SLACK_SECRET, "Name": "nodemedic-slack", "VersionId": new_id()}
 
 
 class Quotas(Service):
@@ -54,6 +28,16 @@ class Quotas(Service):
         code = self._known(request["QuotaCode"])
         quota = {"QuotaCode": code, "QuotaName": _QUOTAS[code], "Value": self._values[code]}
         return {"Quota": {"ServiceCode": "ec2", **quota}}
+
+    @operation
+    def list_service_quotas(self, request: Json) -> Json:
+        codes = _QUOTAS if request["ServiceCode"] == "ec2" else {}
+        return {"Quotas": [self.get_service_quota({"QuotaCode": one})["Quota"] for one in codes]}
+
+    @operation
+    def request_service_quota_increase(self, request: Json) -> Json:
+        self.set(request["QuotaCode"], request["DesiredValue"])
+        return {"RequestedQuota": request | {"Id": new_id(), "Status": "APPROVED"}}
 
     def _known(self, code: str) -> str:
         if code not in _QUOTAS:

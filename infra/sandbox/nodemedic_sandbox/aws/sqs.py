@@ -2,10 +2,11 @@
 
 import asyncio
 import hashlib
+import json
 import time
 from collections.abc import Callable
 
-from nodemedic_sandbox.account import ACCOUNT, Json, arn
+from nodemedic_sandbox.account import ACCOUNT, Json, arn, new_id
 from nodemedic_sandbox.aws.queue import Queue
 from nodemedic_sandbox.aws.service import AwsError, Service, operation
 from nodemedic_sandbox.stack.iam import Access
@@ -25,8 +26,10 @@ class Sqs(Service):
 
     def ensure_queue(self, name: str, settings: Json) -> None:
         queue = self.queues.setdefault(name, Queue(name))
-        queue.settings = settings
-        if isinstance(redrive := settings.get("RedrivePolicy"), dict):
+        queue.settings, queue.redrive = settings, None
+        if redrive := settings.get("RedrivePolicy"):
+            redrive = json.loads(redrive) if isinstance(redrive, str) else redrive
+            settings["RedrivePolicy"] = json.dumps(redrive)
             target = _name(redrive["deadLetterTargetArn"])
             dead_letters = self.queues.setdefault(target, Queue(target))
             queue.redrive = dead_letters, int(redrive["maxReceiveCount"])
@@ -41,10 +44,39 @@ class Sqs(Service):
         name = _name(request.get("QueueUrl") or request.get("QueueName", "*"))
         return [Access(action.removesuffix("Batch"), arn("sqs", name))]
 
+    def shares(self, name: str, request: Json) -> bool:
+        return True
+
     @operation
     def create_queue(self, request: Json) -> Json:
-        self.ensure_queue(request["QueueName"], request.get("Attributes", {}))
+        name, asked = request["QueueName"], request.get("Attributes", {})
+        if name not in self.queues:
+            self.ensure_queue(name, asked)
+        elif any(as_text(self.queues[name].settings.get(key)) != asked[key] for key in asked):
+            raise AwsError("QueueNameExists", f"{name} exists with other attributes.")
         return self.get_queue_url(request)
+
+    @operation
+    def delete_queue(self, request: Json) -> None:
+        self.queues.pop(self.find(request["QueueUrl"]).name).consumer = None
+
+    @operation
+    def set_queue_attributes(self, request: Json) -> None:
+        queue = self.find(request["QueueUrl"])
+        self.ensure_queue(queue.name, queue.settings | request["Attributes"])
+
+    @operation
+    def start_message_move_task(self, request: Json) -> Json:
+        letters = self.find(request["SourceArn"])
+        moves = [
+            (one, request.get("DestinationArn") or one.source) for one in letters.messages.values()
+        ]
+        # What Lambda itself put there has no queue to go back to.
+        for message, destination in moves:
+            if destination:
+                self.find(destination).add(message.body, message.attributes, group=message.group)
+                del letters.messages[message.id]
+        return {"TaskHandle": new_id()}
 
     @operation
     def get_queue_url(self, request: Json) -> Json:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from nodemedic_sandbox.account import Json, arn, new_id
 from nodemedic_sandbox.aws.groups import Instance
 from nodemedic_sandbox.aws.machines import Machines
-from nodemedic_sandbox.aws.service import AwsError, Service, operation, page, tag_context
+from nodemedic_sandbox.aws.service import AwsError, Service, is_read, operation, page, tag_context
 from nodemedic_sandbox.stack.iam import Access
 from nodemedic_sandbox.tasks import Tasks
 
@@ -35,6 +35,33 @@ class Ssm(Service):
                 for one in self._targets(request)
             ),
         ]
+
+    def names(self) -> set[str]:
+        return {*self.documents, *self._machines.instances, *(one["id"] for one in self.commands)}
+
+    def shares(self, name: str, request: Json) -> bool:
+        # moto holds a copy of each document.
+        return not (is_read(name) and "Document" in name) and super().shares(name, request)
+
+    @operation
+    def list_command_invocations(self, request: Json) -> Json:
+        invocations = [
+            {"CommandId": one["id"], "InstanceId": one["instance"], "DocumentName": one["document"]}
+            | {"Parameters": one["parameters"], "RequestedDateTime": one["time"]}
+            | {"Status": "Success" if "output" in one else "InProgress"}
+            for one in reversed(self.commands)
+            if request.get("CommandId") in (None, one["id"])
+            and request.get("InstanceId") in (None, one["instance"])
+        ]
+        return {"CommandInvocations": invocations}
+
+    @operation
+    def list_commands(self, request: Json) -> Json:
+        commands: dict[str, Json] = {}
+        for one in self.list_command_invocations(request)["CommandInvocations"]:
+            command = commands.setdefault(one["CommandId"], one | {"InstanceIds": []})
+            command["InstanceIds"].append(one["InstanceId"])
+        return {"Commands": list(commands.values())}
 
     @operation
     def describe_instance_information(self, request: Json) -> Json:

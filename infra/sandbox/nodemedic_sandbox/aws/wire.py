@@ -22,12 +22,21 @@ from nodemedic_sandbox.aws.service import AwsError
 XML = {"ec2": "ec2", "autoscaling": "query", "elbv2": "query", "sns": "query", "sts": "query"}
 _CLUSTER = "/clusters/(?P<clusterName>[^/]+)"
 _NODE_GROUP = f"{_CLUSTER}/node-groups/(?P<nodegroupName>[^/]+)"
+_FUNCTION = "/2015-03-31/functions/(?P<FunctionName>[^/]+)"
 _ROUTES = {
-    "Invoke": "POST /2015-03-31/functions/(?P<FunctionName>[^/]+)/invocations",
+    "Invoke": f"POST {_FUNCTION}/invocations",
     "DescribeCluster": f"GET {_CLUSTER}",
     "ListNodegroups": f"GET {_CLUSTER}/node-groups",
     "DescribeNodegroup": f"GET {_NODE_GROUP}",
     "UpdateNodegroupConfig": f"POST {_NODE_GROUP}/update-config",
+    "CreateNodegroup": f"POST {_CLUSTER}/node-groups",
+    "ListClusters": "GET /clusters",
+    "ListUpdates": f"GET {_CLUSTER}/updates",
+    "DescribeUpdate": f"GET {_CLUSTER}/updates/(?P<updateId>[^/]+)",
+    "ListFunctions": "GET /2015-03-31/functions/?",
+    "GetFunction": f"GET {_FUNCTION}",
+    "GetFunctionConfiguration": f"GET {_FUNCTION}/configuration",
+    "ListEventSourceMappings": "GET /2015-03-31/event-source-mappings/?",
 }
 
 
@@ -42,11 +51,17 @@ def _model(service: str, name: str) -> Any:
     return get_service_model(service).operation_model(name)
 
 
-def read(service: str, request: web.Request, body: bytes) -> tuple[str, Json]:
+def xml_protocol(service: str, request: web.Request) -> str | None:
+    """By the request, since older SDKs speak the query protocol to CloudWatch too."""
+    is_form = request.content_type == "application/x-www-form-urlencoded"
+    return XML.get(service, "query" if is_form else None)
+
+
+def read(service: str, xml: str | None, request: web.Request, body: bytes) -> tuple[str, Json]:
     """The operation's name and its parameters."""
-    if service in XML:
+    if xml:
         values = MultiDict(parse_qsl(body.decode(), keep_blank_values=True))
-        parser: Any = PROTOCOL_PARSERS[XML[service]]
+        parser: Any = PROTOCOL_PARSERS[xml]
         return values["Action"], parser(_model(service, values["Action"])).parse({"values": values})
     if target := request.headers.get("X-Amz-Target"):
         return target.rpartition(".")[2], json.loads(body or "{}")
@@ -57,13 +72,13 @@ def read(service: str, request: web.Request, body: bytes) -> tuple[str, Json]:
             if name == "Invoke":
                 kind = request.headers.get("X-Amz-Invocation-Type")
                 return name, parameters | {"Payload": body, "InvocationType": kind}
-            return name, parameters | json.loads(body or "{}")
-    return line, {}
+            return name, dict(request.query) | parameters | json.loads(body or "{}")
+    return line, {"Path": list(request.rel_url.parts)}
 
 
-def answer(service: str, name: str, result: Json) -> web.Response:
-    if service in XML:
-        written = SERIALIZERS[XML[service]](_model(service, name)).serialize(result)
+def answer(service: str, xml: str | None, name: str, result: Json) -> web.Response:
+    if xml:
+        written = SERIALIZERS[xml](_model(service, name)).serialize(result)
         return web.Response(body=written["body"], content_type="text/xml")
     if name == "Invoke":
         failed = {"X-Amz-Function-Error": "Unhandled"} if "FunctionError" in result else {}
@@ -71,12 +86,12 @@ def answer(service: str, name: str, result: Json) -> web.Response:
     return _json(result, 200, {})
 
 
-def refusal(service: str, error: AwsError) -> web.Response:
-    if service not in XML:
+def refusal(xml: str | None, error: AwsError) -> web.Response:
+    if not xml:
         body = {"__type": error.code, "message": str(error), **error.extra}
         return _json(body, error.status, {"x-amzn-ErrorType": error.code})
     text = f"<Error><Code>{error.code}</Code><Message>{escape(str(error))}</Message></Error>"
-    if service == "ec2":
+    if xml == "ec2":
         text = f"<Response><Errors>{text}</Errors><RequestID>{new_id()}</RequestID></Response>"
     else:
         text = f"<ErrorResponse>{text}<RequestId>{new_id()}</RequestId></ErrorResponse>"

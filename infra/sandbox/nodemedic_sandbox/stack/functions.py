@@ -7,7 +7,7 @@ import time
 from dataclasses import dataclass
 
 from nodemedic_sandbox.account import Json, new_id
-from nodemedic_sandbox.aws.service import CHAIN, AwsError, Service, operation
+from nodemedic_sandbox.aws.service import CHAIN, AwsError, NotHereError, Service, operation
 from nodemedic_sandbox.aws.sqs import Sqs
 from nodemedic_sandbox.errors import SandboxError
 from nodemedic_sandbox.stack.iam import Access
@@ -45,7 +45,7 @@ class Functions(Service):
         for function in self.deployed.values():
             if name in (function.logical_id, function.name, function.arn):
                 return function
-        raise AwsError("ResourceNotFoundException", f"Function not found: {name}", 404)
+        raise NotHereError("ResourceNotFoundException", f"Function not found: {name}", 404)
 
     def retire_workers(self) -> None:
         """As after an update: what runs may finish, and nothing new reaches an old worker."""
@@ -93,6 +93,8 @@ class Functions(Service):
             raise SandboxError(f"a worker of {function.logical_id} did not survive: {lost[0]}")
 
     def access(self, action: str, request: Json) -> list[Access]:
+        if action != "lambda:Invoke":
+            return [Access(action)]
         return [Access("lambda:InvokeFunction", self.find(request["FunctionName"]).arn)]
 
     @operation
@@ -103,6 +105,8 @@ class Functions(Service):
         except ValueError as error:
             message = f"Could not parse request body into json: {error}"
             raise AwsError("InvalidRequestContentException", message) from error
+        if request.get("InvocationType") == "DryRun":
+            return {"StatusCode": 204}
         if request.get("InvocationType") == "Event":
             self.start_async(function, event, CHAIN.get())
             return {"StatusCode": 202}

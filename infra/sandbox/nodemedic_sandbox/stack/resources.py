@@ -4,7 +4,7 @@ import json
 import re
 from dataclasses import dataclass, field
 
-from nodemedic_sandbox.account import Json
+from nodemedic_sandbox.account import STACK, Json
 from nodemedic_sandbox.errors import SandboxError
 from nodemedic_sandbox.stack import patterns
 from nodemedic_sandbox.stack.iam import Access, Role
@@ -33,6 +33,8 @@ class QueueTrigger:
 
 @dataclass(frozen=True)
 class Schedule:
+    name: str
+    expression: str
     seconds: int
     payload: Json | None
 
@@ -43,6 +45,7 @@ class Function:
     name: str
     arn: str
     handler: str
+    runtime: str
     role: Role
     timeout: int
     memory: int
@@ -51,7 +54,7 @@ class Function:
     retries: int
     dead_letters: str | None
     takes_alarm_actions: bool
-    rules: list[Json] = field(default_factory=list)
+    rules: dict[str, Json] = field(default_factory=dict)
     queues: list[QueueTrigger] = field(default_factory=list)
     topics: list[str] = field(default_factory=list)
     schedules: list[Schedule] = field(default_factory=list)
@@ -69,8 +72,8 @@ def read_functions(template: Template) -> dict[str, Function]:
         for source in (shared, own):
             variables |= source.get("Environment", {}).get("Variables", {})
         functions[name] = _function(template, name, shared | own, variables, roles)
-        for trigger in own.get("Events", {}).values():
-            _add_trigger(functions[name], trigger["Type"], trigger["Properties"])
+        for label, trigger in own.get("Events", {}).items():
+            _add_trigger(functions[name], label, trigger["Type"], trigger["Properties"])
         _check_queues(template, functions[name])
     if not functions:
         raise SandboxError("template.yaml has no function")
@@ -99,6 +102,7 @@ def _function(
         name=template.name(name),
         arn=template.arn(name),
         handler=properties["Handler"],
+        runtime=properties.get("Runtime", ""),
         role=roles[properties["Role"]],
         timeout=int(properties.get("Timeout", 3)),
         memory=int(properties.get("MemorySize", 128)),
@@ -114,13 +118,15 @@ def _function(
     )
 
 
-def _add_trigger(function: Function, kind: str, properties: Json) -> None:
+def _add_trigger(function: Function, label: str, kind: str, properties: Json) -> None:
     if kind not in _TRIGGERS:
         raise SandboxError(f"{function.logical_id}: the sandbox cannot simulate {kind} events")
     _refuse_others(function.logical_id, properties, _TRIGGERS[kind])
+    generated = f"{STACK}-{function.logical_id}{label}"
+    name = properties.get("RuleName") or properties.get("Name") or generated
     if kind == "EventBridgeRule":
         patterns.check(properties["Pattern"])
-        function.rules.append(properties["Pattern"])
+        function.rules[name] = properties["Pattern"]
     elif kind == "SNS":
         function.topics.append(properties["Topic"])
     elif kind == "SQS":
@@ -130,7 +136,9 @@ def _add_trigger(function: Function, kind: str, properties: Json) -> None:
         function.queues.append(QueueTrigger(properties["Queue"], size, reports, concurrency))
     elif rate := re.fullmatch(r"rate\((\d+) (minute|hour|day)s?\)", properties["Schedule"]):
         payload = json.loads(properties.get("Input", "null"))
-        function.schedules.append(Schedule(int(rate[1]) * _SECONDS[rate[2]], payload))
+        function.schedules.append(
+            Schedule(name, rate[0], int(rate[1]) * _SECONDS[rate[2]], payload)
+        )
     else:
         raise SandboxError(f"{function.logical_id}: the sandbox knows only rate() schedules")
 

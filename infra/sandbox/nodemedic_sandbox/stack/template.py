@@ -97,6 +97,13 @@ class Template:
             if resource["Type"] == kind
         }
 
+    def parameters(self) -> dict[str, str]:
+        values: Json = {name: self._values[name] for name in self._document.get("Parameters", {})}
+        return {key: one if isinstance(one, str) else ",".join(one) for key, one in values.items()}
+
+    def kind(self, logical_id: str) -> str:
+        return str(self._resources[logical_id]["Type"])
+
     def references(self) -> dict[str, str]:
         return {name: self._ref(name) for name in self._resources}
 

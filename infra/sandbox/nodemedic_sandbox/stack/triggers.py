@@ -33,7 +33,8 @@ def envelope(
 def scheduled_event(function: Function, schedule: Schedule | None) -> Json:
     if schedule and schedule.payload is not None:
         return schedule.payload
-    return envelope("aws.events", "Scheduled Event", [arn("events", f"rule/{function.name}")], {})
+    rule = arn("events", f"rule/{schedule.name if schedule else function.name}")
+    return envelope("aws.events", "Scheduled Event", [rule], {})
 
 
 class Bus(Service):
@@ -42,14 +43,15 @@ class Bus(Service):
     def __init__(self, functions: Functions) -> None:
         self._functions = functions
         self.dropping = False
+        self.disabled: set[str] = set()
 
     def route(self, event: Json) -> list[str]:
         """Start every function that has a rule for the event, and name them."""
         targets = [
             function
             for function in self._functions.deployed.values()
-            for rule in function.rules
-            if patterns.matches(rule, event)
+            for name, rule in function.rules.items()
+            if name not in self.disabled and patterns.matches(rule, event)
         ]
         for function in targets:
             self._functions.start_async(function, event)
@@ -69,8 +71,14 @@ class Bus(Service):
                 arn("events", f"event-bus/{entry.get('EventBusName', 'default')}"),
                 {"events:source": entry.get("Source", "")},
             )
-            for entry in request["Entries"]
+            for entry in request.get("Entries", [{}])
         ]
+
+    async def keep_schedule(self, function: Function, schedule: Schedule) -> None:
+        while True:
+            await asyncio.sleep(schedule.seconds)
+            if schedule.name not in self.disabled:
+                self._functions.start_async(function, scheduled_event(function, schedule))
 
     @operation
     def put_events(self, request: Json) -> Json:
@@ -135,9 +143,3 @@ class Poller:
         reported = invocation.result.get("batchItemFailures") or []
         failed = {one.get("itemIdentifier") if isinstance(one, dict) else None for one in reported}
         return sent - failed if failed <= sent else set()
-
-
-async def keep_schedule(functions: Functions, function: Function, schedule: Schedule) -> None:
-    while True:
-        await asyncio.sleep(schedule.seconds)
-        functions.start_async(function, scheduled_event(function, schedule))
