@@ -32,7 +32,7 @@ def _parse(event: Any, envelopes_left: int) -> list[AnySignal]:
     if not envelopes_left:
         raise BadInput(f"wrapped in more than {_MAX_ENVELOPES} envelopes")
     if isinstance(event, list):
-        return [signal for part in event for signal in _parse(part, envelopes_left - 1)]
+        return [signal for part in event for signal in _parse(part, envelopes_left)]
     if not isinstance(event, dict):
         raise BadInput("an event must be a JSON object")
     if (inner := _contents(event)) is not None:

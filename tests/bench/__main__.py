@@ -1,0 +1,43 @@
+"""`make bench`: run the named cases, or all of them. It exits with 1 if a target is missed."""
+
+import os
+import platform
+import sys
+import tempfile
+
+from nodemedic_sandbox import Sandbox
+from tests.bench import faults, one_node, replacement, scale, storm
+from tests.rig import Rig
+
+CASES = {
+    "node": one_node.full_node,
+    "budget": one_node.behind_a_budget,
+    "cold": one_node.cold_start,
+    "storm": storm.fifty_warnings,
+    "wave": storm.staggered_warnings,
+    "faults": faults.under_faults,
+    "scale": scale.big_cluster,
+    "replacement": replacement.no_spare_node,
+}
+
+
+def main(names):
+    if unknown := set(names) - set(CASES):
+        sys.exit(f"no case {min(unknown)}; the cases are {', '.join(CASES)}")
+    print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
+    missed = 0
+    for name in names or CASES:
+        print(f"\n{name}: {CASES[name].__doc__}", flush=True)
+        with tempfile.TemporaryDirectory(prefix="nodemedic-bench-") as folder:
+            sandbox = Sandbox.up(folder, empty=True, schedules=False)
+            try:
+                for figure in CASES[name](Rig(sandbox)):
+                    print(figure, flush=True)
+                    missed += figure.missed
+            finally:
+                sandbox.down()
+    return 1 if missed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

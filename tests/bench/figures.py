@@ -1,0 +1,77 @@
+"""What a case reports, and the clock that all of them read: the API server's audit log."""
+
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+from statistics import median
+from typing import NamedTuple
+
+from tests.manifests import pod
+from tests.rig import until
+
+ROUNDS = int(os.environ.get("ROUNDS", "3"))
+
+
+class Figure(NamedTuple):
+    name: str
+    value: float
+    unit: str = "s"
+    at_least: float | None = None
+    at_most: float | None = None
+
+    @property
+    def missed(self):
+        too_low = self.at_least is not None and self.value < self.at_least
+        return too_low or (self.at_most is not None and self.value > self.at_most)
+
+    def __str__(self):
+        bounds = {"at least": self.at_least, "at most": self.at_most}
+        target = "".join(f"{words} {n:g}" for words, n in bounds.items() if n is not None)
+        verdict = target and f"  ({target}: {'MISSED' if self.missed else 'met'})"
+        return f"  {self.name:<58}{self.value:>9.2f} {self.unit}{verdict}"
+
+
+def medians(trials, rounds=ROUNDS):
+    """Each trial gives a dict of readings. They take turns, so that drift meets all alike."""
+    readings = {}
+    for _ in range(rounds):
+        for trial in trials:
+            for name, value in trial().items():
+                readings.setdefault(name, []).append(value)
+    return {name: median(values) for name, values in readings.items()}
+
+
+def fill(rig, nodes, each, app="work"):
+    """Running pods that nothing replaces, so that every drainer has the same work."""
+    before = len(rig.ready())
+    pods = [
+        pod(f"{app}-{index}-{n}", node.name, app=app)
+        for index, node in enumerate(nodes)
+        for n in range(each)
+    ]
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda one: rig.kube("POST", "/api/v1/namespaces/ml/pods", one), pods))
+    until(lambda: len(rig.ready()) == before + len(pods), every=1)
+
+
+def accepted_evictions(rig, since=0, app=""):
+    return [
+        call["time"]
+        for call in rig.kube_calls()
+        if call["path"].endswith("/eviction")
+        and f"/pods/{app}" in call["path"]
+        and call["status"] < 300
+        and call["time"] > since
+    ]
+
+
+def time_to_evict(rig, count, drain, app="", every=1):
+    """Seconds from calling `drain` to the last accepted eviction."""
+    # The controllers are still writing about the set-up.
+    time.sleep(1)
+    began = time.time()
+    drain()
+    # Reading the log costs CPU, so it is not read often.
+    time.sleep(every)
+    until(lambda: len(accepted_evictions(rig, began, app)) >= count, every=every)
+    return max(accepted_evictions(rig, began, app)) - began

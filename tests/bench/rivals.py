@@ -1,0 +1,53 @@
+"""What nodemedic is measured against."""
+
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from nodemedic_sandbox import KubeError
+
+
+def kubectl_drain(rig, nodes):
+    """One process for each node, with kubectl's defaults."""
+    options = ["--force", "--ignore-daemonsets", f"--cache-dir={rig.directory}/kubectl"]
+    processes = [
+        subprocess.Popen(
+            ["kubectl", "drain", node.name, *options],
+            env=rig.env(),
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+        )
+        for node in nodes
+    ]
+    assert [process.wait() for process in processes] == [0] * len(nodes)
+
+
+def bare_loop(rig, nodes):
+    """Cordon, list and evict, from 16 threads with an admin's token. It records nothing."""
+
+    def cordon_and_list(node):
+        rig.patch_node(node, {"spec": {"unschedulable": True}})
+        return rig.kube("GET", f"/api/v1/pods?fieldSelector=spec.nodeName={node.name}")["items"]
+
+    def evict(pod):
+        name = pod["metadata"]["name"]
+        body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
+        while True:
+            try:
+                return rig.kube("POST", f"/api/v1/namespaces/ml/pods/{name}/eviction", body)
+            except KubeError as error:
+                if error.status != 429:
+                    raise
+                time.sleep(0.1)
+
+    with ThreadPoolExecutor(16) as pool:
+        pods = [pod for listed in pool.map(cordon_and_list, nodes) for pod in listed]
+        list(pool.map(evict, pods))
+
+
+def import_time():
+    began = time.time()
+    imports = "import boto3, kubernetes, pydantic, aws_lambda_powertools, time; print(time.time())"
+    done = subprocess.run([sys.executable, "-c", imports], capture_output=True, check=True)
+    return float(done.stdout) - began

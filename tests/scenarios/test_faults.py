@@ -1,0 +1,158 @@
+import json
+import random
+
+import pytest
+
+from tests import samples
+from tests.aftermath import check_aftermath
+from tests.manifests import budget, deployment, pod
+from tests.rig import moment, until
+
+
+def doomed(rig, **options):
+    [node] = rig.group(spot=True, **options)
+    rig.run(*(pod(f"p{n}", node.name) for n in range(5)))
+    return node
+
+
+def test_watchdog_takes_a_spot_drain_over_from_a_dead_worker(rig):
+    node = doomed(rig)
+    rig.run(pod("server", node.name), budget("server"))
+    rig.send(samples.spot(node.instance_id))
+    rig.told("Waiting for")
+    rig.kill_workers()
+    rig.delete_budget("server")
+    # No sweep runs here, and Lambda's own retry takes a minute.
+    until(lambda: not rig.pods(), timeout=45)
+    assert [call["who"] for call in rig.writes("/server/eviction")] == ["FollowUpFunction"]
+    check_aftermath(rig)
+
+
+def test_worker_that_was_paused_and_lost_its_lease_does_no_harm(rig):
+    [node] = rig.group()
+    rig.run(deployment("server"), budget("server"))
+    begun = rig.ask("drain", node=node.name)
+    rig.told("Waiting for")
+    rig.posted("In progress")
+    # Between two short waits the drain may be in no worker at all.
+    until(rig.pause_workers, every=0.05)
+    rig.ask("close", id=begun["id"])
+    rig.sweep_until(lambda: rig.incidents("drain", state="done"))
+    rig.delete_budget("server")
+    rig.resume_workers()
+    rig.settle()
+    assert rig.untouched(node)
+    assert rig.writes("/eviction") == []
+    assert "Closed by" in rig.ended("drain")["reason"]
+    check_aftermath(rig)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_events_of_many_nodes_twice_late_and_shuffled(rig, seed):
+    nodes = rig.group(size=3)
+    rig.run(*(pod(f"p{n}", node.name) for n, node in enumerate(nodes)))
+    events = [
+        event
+        for node in nodes
+        for event in (
+            samples.spot(node.instance_id),
+            samples.spot(node.instance_id, age=900),
+            samples.rebalance(node.instance_id),
+            samples.state(node.instance_id, "running"),
+            samples.health([node.instance_id], 600, statusCode="closed"),
+        )
+    ] * 2
+    random.Random(seed).shuffle(events)
+    for event in events:
+        rig.send(event)
+    until(lambda: not rig.pods())
+    rig.settle()
+    check_aftermath(rig)
+    assert len(rig.incidents()) == len(rig.writes("/eviction")) == 3
+    assert all(rig.cordoned(node) for node in nodes)
+
+
+@pytest.mark.parametrize(
+    ("kind", "status", "seconds"),
+    [("hang", None, 90), ("throttle", 429, 3), ("fail", 500, 3), ("fail", 401, 3), ("reset", None, 3)],
+)
+def test_every_pod_is_told_to_stop_in_time_despite_the_api(rig, kind, status, seconds):
+    node = doomed(rig)
+    rig.run(pod("server", node.name, grace=60), budget("server"))
+    warning = samples.spot(node.instance_id, age=0 if kind == "hang" else 52)
+    rig.fault("kubernetes", kind, seconds, status)
+    rig.send(warning)
+    until(lambda: not rig.pods(), timeout=150)
+    stops = rig.writes("/eviction") + rig.writes("/pods/server")
+    assert len(stops) == 6
+    assert max(call["time"] for call in stops) < moment(warning["time"]).timestamp() + 120
+    check_aftermath(rig)
+
+
+def test_throttling_is_not_taken_for_a_budget_and_chosen_work_goes_on_afterwards(rig):
+    [node] = rig.group()
+    rig.run(deployment("server"), budget("server"))
+    rig.ask("drain", node=node.name)
+    rig.told("Waiting for")
+    rig.fault("kubernetes", "throttle", 600)
+    until(lambda: "trying again" in rig.incident("drain")["reason"])
+    rig.clear_faults()
+    assert rig.ready(node=node)
+    rig.delete_budget("server")
+    assert rig.ended("drain")["state"] == "done"
+    check_aftermath(rig)
+
+
+@pytest.mark.parametrize("kind", ["hang", "throttle", "fail"])
+@pytest.mark.parametrize("service", ["dynamodb", "sqs", "ec2", "autoscaling"])
+def test_spot_drain_does_not_wait_for_aws_and_is_recorded_afterwards(rig, service, kind):
+    node = doomed(rig)
+    rig.fault(service, kind, 600)
+    rig.send(samples.spot(node.instance_id))
+    until(lambda: not rig.pods(), timeout=30)
+    assert rig.cordoned(node)
+    rig.clear_faults()
+    incident = rig.swept("evacuate")
+    assert incident["reason"].startswith("Drained 5 pods")
+    assert len(rig.incidents()) == 1
+    rig.posted("Drained 5 pods")
+    check_aftermath(rig)
+
+
+@pytest.mark.parametrize("service", ["dynamodb", "sqs", "ec2", "autoscaling"])
+def test_hook_is_answered_once_aws_recovers(rig, service):
+    node = doomed(rig)
+    rig.fault(service, "fail", 600)
+    rig.scale_in(node)
+    until(lambda: not rig.pods(), timeout=30)
+    rig.clear_faults()
+    rig.sweep_until(lambda: rig.hook_result(node)["result"])
+    rig.swept("evacuate")
+    check_aftermath(rig)
+
+
+def test_chosen_work_does_nothing_without_the_table_and_is_not_lost(rig):
+    node = doomed(rig)
+    rig.fault("dynamodb", "fail", 600)
+    assert rig.request("drain", node=node.name, force=True)["kind"] == "failed"
+    rig.send(samples.rebalance(node.instance_id))
+    until(lambda: "a follow-up failed" in rig.logs())
+    assert rig.writes() == []
+    rig.expects_errors = True
+    rig.clear_faults()
+    assert rig.ended()["state"] == "notified"
+
+
+def test_notice_that_slack_never_takes_waits_as_a_dead_letter_until_redrive(rig):
+    queue = rig.resources()["NoticeQueue"]
+    names = {"QueueUrl": queue, "AttributeNames": ["RedrivePolicy"]}
+    redrive = json.loads(rig.aws("sqs").get_queue_attributes(**names)["Attributes"]["RedrivePolicy"])
+    # The stack's twenty tries would take eight minutes.
+    sooner = {"RedrivePolicy": json.dumps(redrive | {"maxReceiveCount": 1})}
+    rig.aws("sqs").set_queue_attributes(QueueUrl=queue, Attributes=sooner)
+    rig.fault("slack", "fail", 600)
+    rig.send(samples.spot(doomed(rig).instance_id))
+    until(lambda: "Drained 5 pods" in str(rig.queued("NoticeDeadLetters")))
+    rig.clear_faults()
+    rig.ask("redrive")
+    rig.posted("Drained 5 pods")

@@ -1,0 +1,190 @@
+"""Workers die just after a write has taken effect, before they can record it.
+
+Each remedy is killed over and over at seeded points. `make test-kills` instead runs it once for
+each of its writes, killing it there. To save ten seconds a kill, the dead worker's leases are
+dated back and its watchdog message is sent at once; test_faults.py waits for the real one.
+"""
+
+import contextlib
+import itertools
+import json
+import os
+import random
+
+import pytest
+
+from nodemedic_sandbox import FunctionError
+from tests import samples
+from tests.aftermath import check_aftermath
+from tests.manifests import GPU, budget, daemonset, deployment, pod, sandboxed
+from tests.rig import until
+
+POLICY = """
+disk: {settle: 0s, clean_host: auto, cleaners: [{namespace: ml, daemonset: agent, period: 1s}]}
+monitors: {unhealthy_for: 0s, daemonsets: [{namespace: ml, name: agent, provides: gpus}]}
+memory: {mode: auto, stable_for: 0s, workloads: [{namespace: ml, name: server, ceiling: 2Gi}]}
+capacity: {mode: auto, pending_for: 0s, fallbacks: {gpu: [fallback]}}
+"""
+
+
+def serving(rig, **options):
+    [node] = rig.group(**options)
+    rig.run(deployment("server", 2), budget("server", maxUnavailable=1))
+    return node
+
+
+def moved_within_the_budget(rig, node):
+    return not rig.pods(node) and rig.writes("/status") == []
+
+
+# Each sets the scene, yields how to begin, and checks the world once the incident is done.
+
+
+def evacuate(rig):
+    node = serving(rig, spot=True)
+    yield lambda: rig.send(samples.spot(node.instance_id))
+    assert moved_within_the_budget(rig, node)
+    assert rig.sizes()[1] == len(rig.asg()["Instances"]) == 1
+
+
+def evacuate_for_a_hook(rig):
+    node = serving(rig)
+    rig.group("spare")
+    yield lambda: rig.scale_in(node)
+    assert len(rig.writes("/eviction")) >= 2
+    assert rig.hook_result(node)["result"] == "CONTINUE"
+
+
+def evacuate_for_a_retirement(rig):
+    node = serving(rig, min=1, max=3)
+    yield lambda: rig.send(samples.health([node.instance_id], 600, "INSTANCE_RETIREMENT"))
+    until(lambda: rig.instance_state(node) == "terminated")
+    assert rig.sizes() == (1, 1, 3)
+
+
+def drain(rig):
+    node = serving(rig)
+    rig.group("spare")
+    yield lambda: rig.request("drain", node=node.name)
+    assert moved_within_the_budget(rig, node)
+
+
+def uncordon(rig):
+    [node] = rig.group()
+    rig.do("drain", node=node.name)
+    yield lambda: rig.request("uncordon", node=node.name)
+    assert rig.untouched(node)
+
+
+def replace(rig):
+    node = serving(rig, min=1, max=3)
+    yield lambda: rig.request("replace", node=node.name)
+    until(lambda: rig.instance_state(node) == "terminated")
+    assert rig.sizes() == (1, 1, 3)
+    assert len(rig.called("TerminateInstanceInAutoScalingGroup")) == 1
+
+
+def disk(rig):
+    [node] = rig.group()
+    rig.run(daemonset("agent"))
+    yield lambda: rig.disk(node, 91, "host")
+    assert len(rig.writes("/eviction")) == 1
+    assert rig.ended("disk")["reason"].startswith("91% to 43%")
+
+
+def monitors(rig):
+    [node] = rig.group()
+    rig.run(daemonset("agent"))
+    rig.annotate(rig.pods(node)[0], sandboxed(unready="true"))
+    until(lambda: not rig.ready())
+    yield rig.sweep
+    assert len(rig.writes("/eviction")) == 1
+
+
+def memory(rig):
+    rig.group()
+    hungry = {"limits": {"memory": "128Mi"}, "annotations": sandboxed(needs_memory="200Mi")}
+    rig.apply(deployment("server", **hungry))
+    until(lambda: "OOMKilled" in str(rig.pods()))
+    yield rig.sweep
+    assert len(rig.writes("/deployments/server")) == 1
+
+
+def capacity(rig):
+    rig.group(size=0, launch_error="InsufficientInstanceCapacity")
+    rig.group("fallback", size=0, max=3)
+    rig.apply(pod("trainer", limits={GPU: "1"}))
+    until(lambda: "Unschedulable" in str(rig.pods()))
+    yield rig.sweep
+    assert (rig.sizes()[0], rig.sizes("fallback")) == (0, (0, 1, 3))
+
+
+def hold(rig):
+    rig.group(size=0, max=3, boot_time=600)
+    yield lambda: rig.request("hold", group="gpu", min=2, for_="1h")
+    assert rig.sizes() == (2, 2, 3)
+    rig.do("release", group="gpu")
+    assert rig.sizes() == (0, 2, 3)
+
+
+SCENES = [evacuate, evacuate_for_a_hook, evacuate_for_a_retirement, drain, uncordon, replace]
+SCENES += [disk, monitors, memory, capacity, hold]
+
+
+def hasten_the_watchdog(rig):
+    table, names = rig.aws("dynamodb"), rig.resources()
+    for item in table.scan(TableName=names["Table"])["Items"]:
+        record = json.loads(item["doc"]["S"])
+        if record.get("lease"):
+            record["lease"]["until"] = samples.stamp(samples.ago(1))
+            with contextlib.suppress(table.exceptions.ConditionalCheckFailedException):
+                table.put_item(
+                    TableName=names["Table"],
+                    Item=item | {"doc": {"S": json.dumps(record)}, "version": {"S": "dated back"}},
+                    ConditionExpression="version = :seen",
+                    ExpressionAttributeValues={":seen": item["version"]},
+                )
+        if record.get("lease") and "key" in record:
+            body = json.dumps({"key": record["key"]})
+            rig.aws("sqs").send_message(QueueUrl=names["FollowUpQueue"], MessageBody=body)
+
+
+def play(rig, scene, kill_points):
+    """Run the scene to its end, and return how many workers died."""
+    rig.deploy(POLICY)
+    acts, remedy, deaths = scene(rig), scene.__name__.partition("_")[0], 0
+    begin = next(acts)
+    rig.kill_at_call(next(kill_points))
+
+    def ended():
+        nonlocal deaths
+        dead = sum("killed" in (one["error"] or "") for one in rig.invocations())
+        if dead > deaths:
+            deaths = dead
+            rig.kill_at_call(next(kill_points, 0))
+            hasten_the_watchdog(rig)
+        found = rig.incidents(remedy)
+        if not found and begin == rig.sweep:
+            with contextlib.suppress(FunctionError):
+                begin()
+        return found and found[0]["closed_at"] and found[0]
+
+    with contextlib.suppress(FunctionError):
+        begin()
+    incident = until(ended)
+    rig.clear_faults()
+    assert incident["state"] == "done", incident
+    assert next(acts, None) is None
+    check_aftermath(rig)
+    return deaths
+
+
+@pytest.mark.parametrize("scene", SCENES)
+def test_remedy_ends_well_however_its_workers_are_killed(rig, scene):
+    if os.environ.get("KILL_AT_EVERY_WRITE"):
+        points = itertools.takewhile(lambda n: play(rig, scene, iter([n])), itertools.count(1))
+        assert len(list(points)) >= 4
+    else:
+        chance = random.Random(scene.__name__)
+        points = [chance.randint(1, 3), *(chance.randint(3, 7) for _ in range(10))]
+        assert play(rig, scene, iter(points))

@@ -1,0 +1,34 @@
+import pytest
+
+from nodemedic.cluster import reading
+from nodemedic.remedies.gpus.allocation import GpuNode
+from tests import manifests
+from tests.manifests import GPU
+
+META = {"uid": "1", "resourceVersion": "1", "creationTimestamp": "2026-03-10T14:00:00Z"}
+A100 = {"nvidia.com/gpu.count": "1", "nvidia.com/gpu.memory": "40960"}
+SLICED = {"nvidia.com/gpu.count": "2", "nvidia.com/gpu.replicas": "4"}
+SINGLE_MIG = {"nvidia.com/gpu.product": "A100-SXM4-40GB-MIG-1g.5gb", "nvidia.com/gpu.count": "14"}
+SHARES = {"aliyun.com/gpu-mem": "31", "aliyun.com/gpu-core.percentage": "100"}
+
+
+@pytest.mark.parametrize(
+    ("labels", "offers", "limits", "total", "gpus", "memory"),
+    [
+        ({}, {GPU: "4"}, {GPU: "1"}, 4, 1, 1 / 4),
+        (SLICED, {GPU: "8"}, {GPU: "1"}, 2, 1 / 4, 1 / 8),
+        (SLICED, {f"{GPU}.shared": "8"}, {f"{GPU}.shared": "2"}, 2, 1 / 2, 1 / 4),
+        (A100, {"nvidia.com/mig-3g.20gb": "2"}, {"nvidia.com/mig-3g.20gb": "1"}, 1, 3 / 7, 1 / 2),
+        (SINGLE_MIG, {GPU: "14"}, {GPU: "1"}, 2, 1 / 7, 1 / 14),
+        ({}, SHARES, {"aliyun.com/gpu-mem": "10"}, 1, 10 / 31, 10 / 31),
+        ({}, SHARES, SHARES | {"aliyun.com/gpu-mem": "2"}, 1, 1, 2 / 31),
+        ({}, {GPU: "4"}, {"cpu": "1"}, 4, 0, 0),
+    ],
+    ids=["whole", "sliced", "renamed", "mig", "single mig", "memory", "compute", "none"],
+)
+def test_pod_holds_its_share_of_the_physical_gpus(labels, offers, limits, total, gpus, memory):
+    raw = {"metadata": META | {"name": "n", "labels": labels}, "status": {"allocatable": offers}}
+    pod = manifests.pod("p", "n", limits=limits)
+    pod["metadata"] |= META
+    node = GpuNode(reading.node(raw), None, [reading.pod(pod)])
+    assert (node.count, *node.allocated) == pytest.approx((total, gpus, memory))

@@ -1,0 +1,120 @@
+"""The real hold operation, record store and group adapter, on an AWS that can die mid-call."""
+
+import contextlib
+from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
+from unittest import mock
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from nodemedic.aws.clients import Aws
+from nodemedic.aws.groups import Groups
+from nodemedic.aws.table import Records
+from nodemedic.engine.gate import OpenGate
+from nodemedic.model.errors import Displaced, PermanentError
+from nodemedic.operations import hold
+from nodemedic.operations.hold_record import Hold
+
+MAX = 61
+
+
+class Crash(BaseException):
+    pass
+
+
+class Account(Aws):
+    def __init__(self, size, managed):
+        self.min = self.desired = size
+        self.managed, self.item, self.calls_left = managed, None, None
+
+    def call(self, service, operation, **arguments):
+        # Once dead, a worker makes no further call, from a `finally` either.
+        if self.calls_left == 0:
+            raise Crash
+        answer = getattr(self, operation)(**arguments)
+        if self.calls_left is not None:
+            self.calls_left -= 1
+        return answer or {}
+
+    def get_item(self, **_):
+        return {"Item": self.item}
+
+    def put_item(self, Item, ExpressionAttributeValues=None, **_):
+        if (self.item or {}).get("version") != (ExpressionAttributeValues or {}).get(":version"):
+            raise PermanentError("lost the race", "ConditionalCheckFailedException")
+        self.item = Item
+
+    def describe_auto_scaling_groups(self, **_):
+        sizes = {"MinSize": self.min, "MaxSize": MAX, "DesiredCapacity": self.desired}
+        tags = [{"Key": "eks:nodegroup-name", "Value": "gpu"}] * self.managed
+        return {"AutoScalingGroups": [{"AutoScalingGroupName": "gpu", "Tags": tags, **sizes}]}
+
+    def describe_nodegroup(self, **_):
+        sizes = {"minSize": self.min, "maxSize": MAX}
+        return {"nodegroup": {"status": "ACTIVE", "scalingConfig": sizes}}
+
+    def update_auto_scaling_group(self, MinSize, **_):
+        assert MinSize <= MAX
+        self.min, self.desired = MinSize, max(self.desired, MinSize)
+
+    def update_nodegroup_config(self, scalingConfig, **_):
+        desired = scalingConfig.get("desiredSize", self.desired)
+        assert max(self.desired, scalingConfig["minSize"]) <= desired <= MAX
+        self.min, self.desired = scalingConfig["minSize"], desired
+
+
+CRASH = st.none() | st.integers(1, 12)
+STEPS = st.lists(
+    st.tuples(st.just("hold"), st.sampled_from([1, 3, 9, 25, 99]), st.integers(1, 5), CRASH)
+    | st.tuples(st.just("release"), st.integers(0, 9), st.just(0), CRASH)
+    | st.tuples(st.just("wait"), st.integers(1, 3), st.just(0), CRASH)
+    | st.tuples(st.just("edit"), st.just(0), st.just(0), st.none()),
+    max_size=12,
+)
+
+
+@settings(max_examples=500)
+@given(STEPS, st.permutations(range(0, 28, 2)), st.booleans())
+def test_any_order_of_holds_releases_crashes_and_edits_ends_at_the_right_min(steps, own, managed):
+    """People set even sizes and holds odd ones: an edit to a value of ours cannot be seen."""
+    theirs, *edits = own
+    account, gate = Account(theirs, managed), OpenGate("none")
+    world = SimpleNamespace(
+        gate=gate,
+        groups=Groups(account, "demo", gate),
+        records=lambda kind, model, keep: Records(account, "table", kind, model, keep),
+    )
+    clock = datetime(2026, 3, 10, tzinfo=UTC)
+    standing, crashed = {}, False
+
+    with mock.patch.object(hold, "now", lambda: clock):
+        for number, (step, value, hours, crash) in enumerate(steps):
+            group, desired = world.groups.sizes("gpu"), account.desired
+            account.calls_left = crash
+            try:
+                if step == "hold":
+                    until = clock + timedelta(hours=hours)
+                    wanted = Hold(id=str(number), min=value, owner="", reason="", until=until)
+                    standing[wanted.id] = wanted
+                    with contextlib.suppress(Displaced):
+                        hold.place(world, group, wanted)
+                elif step == "edit":
+                    theirs, standing = edits.pop(), {}
+                    account.update_auto_scaling_group(theirs)
+                else:
+                    clock += timedelta(hours=value * (step == "wait"))
+                    ended = standing.pop(str(value), None) if step == "release" else None
+                    hold.release(world, "gpu", lambda held, e=ended: bool(e) and held.id == e.id)
+            except Crash:
+                crashed = True
+            account.calls_left = None
+            assert account.desired >= desired
+            sizes = [min(one.min, MAX) for one in standing.values() if one.until > clock]
+            assert crashed or account.min == max([theirs, *sizes])
+            clock += timedelta(seconds=20)
+
+        # What the sweep does once every hold has expired.
+        clock += timedelta(days=1)
+        hold.release(world, "gpu", lambda _: False)
+    assert account.min == theirs

@@ -1,0 +1,115 @@
+import json
+import re
+
+import pytest
+import yaml
+from cfnlint.decode import cfn_yaml
+
+from infra import build_lambda, embed_script
+from nodemedic.manual.checks import VERBS
+from tests.samples import ROOT
+
+TEMPLATE = cfn_yaml.load(ROOT / "template.yaml")
+RBAC = list(yaml.safe_load_all((ROOT / "infra/rbac.yaml").read_text()))
+
+
+def resources(kind):
+    found = TEMPLATE["Resources"].items()
+    return {name: one["Properties"] for name, one in found if one["Type"] == f"AWS::{kind}"}
+
+
+def listed(value):
+    return value if isinstance(value, list) else [value]
+
+
+def statements(role):
+    for policy in resources("IAM::Role")[role]["Policies"]:
+        document = policy["PolicyDocument"]
+        document = json.loads(document["Fn::Sub"]) if "Fn::Sub" in document else document
+        yield from (s["Fn::If"][1] if "Fn::If" in s else s for s in document["Statement"])
+
+
+def test_only_the_cluster_name_is_required_and_every_parameter_is_constrained():
+    parameters = TEMPLATE["Parameters"]
+    assert [name for name, one in parameters.items() if "Default" not in one] == ["ClusterName"]
+    for one in parameters.values():
+        assert one["Description"]
+        assert {"AllowedPattern", "AllowedValues"} & set(one)
+
+
+def test_writes_are_limited_to_this_stack_or_this_clusters_tags():
+    for statement in statements("MedicRole"):
+        actions = [action.partition(":")[2] for action in listed(statement["Action"])]
+        if all(action.startswith(("Describe", "Get", "List")) for action in actions):
+            continue
+        assert statement["Resource"] != "*"
+        if "*" in str(statement["Resource"]):
+            scope = json.dumps([statement["Resource"], statement.get("Condition")])
+            only_answers = all("LifecycleAction" in action for action in actions)
+            assert "${ClusterName}" in scope or (only_answers and "handler/managed" in scope)
+
+
+def test_only_the_notifier_reads_the_secret():
+    functions = resources("Serverless::Function").items()
+    readers = [
+        name
+        for name, one in functions
+        if "secretsmanager" in str(list(statements(one["Role"]["Fn::GetAtt"][0])))
+    ]
+    assert readers == ["NotifierFunction"]
+
+
+def test_everything_is_encrypted_kept_and_safe_from_loop_detection():
+    assert all(queue["SqsManagedSseEnabled"] for queue in resources("SQS::Queue").values())
+    assert all(topic["KmsMasterKeyId"] for topic in resources("SNS::Topic").values())
+    table = resources("DynamoDB::Table")["Table"]
+    assert table["PointInTimeRecoverySpecification"]["PointInTimeRecoveryEnabled"]
+    assert resources("Logs::LogGroup")["Logs"]["RetentionInDays"]
+    for function in resources("Serverless::Function").values():
+        if "Queue" in function["Events"]:
+            assert function["RecursiveLoop"] == "Allow"
+
+
+def test_our_own_alarms_go_straight_to_the_pager():
+    alarms = resources("CloudWatch::Alarm")
+    for name in ("DeadLetterAlarm", "ErrorAlarm", "SilentSweepAlarm"):
+        assert alarms[name]["AlarmActions"] == [{"Ref": "PagerTopic"}]
+    for queue in (name for name in resources("SQS::Queue") if name.endswith("DeadLetters")):
+        assert queue in str(alarms["DeadLetterAlarm"])
+
+
+def test_dashboard_is_json_and_shows_only_metrics_that_are_measured():
+    body = json.loads(resources("CloudWatch::Dashboard")["Dashboard"]["DashboardBody"]["Fn::Sub"])
+    rows = [row for widget in body["widgets"] for row in widget["properties"].get("metrics", [])]
+    source = "".join(path.read_text() for path in (ROOT / "functions").rglob("*.py"))
+    shown = {row[1] for row in rows if row[0] == "nodemedic"}
+    assert shown | {"Incidents"} == set(re.findall(r'measure\(\s*"(\w+)"', source))
+
+
+def test_rbac_is_what_the_doctor_checks_and_has_no_way_to_secrets():
+    granted = {
+        (group, resource): tuple(rule["verbs"])
+        for rule in RBAC[0]["rules"]
+        for group in rule["apiGroups"]
+        for resource in rule["resources"]
+    }
+    assert granted == VERBS
+    assert not re.search(r"secrets|exec|proxy|\*", json.dumps(RBAC))
+
+
+def test_ssm_document_holds_the_script_as_it_is():
+    text = (ROOT / "template.yaml").read_text()
+    assert embed_script.embedded(text, (ROOT / "infra/clean-host.sh").read_text()) == text
+
+
+@pytest.mark.parametrize("text", ["/mnt/a'b", "/mnt/$(id)", "/mnt/a;b", "/mnt/`id`", "/a\n/b"])
+def test_ssm_document_admits_no_shell_text(text):
+    parameters = resources("SSM::Document")["CleanHostDocument"]["Content"]["parameters"]
+    assert not any(re.fullmatch(one["allowedPattern"], text) for one in parameters.values())
+
+
+def test_build_keeps_the_model_of_every_service_that_is_called():
+    source = "".join(path.read_text() for path in (ROOT / "functions/nodemedic/aws").glob("*.py"))
+    called = set(re.findall(r'aws\.(?:call|items|client)\(\s*"([\w-]+)"', source))
+    assert {"ec2", "dynamodb"} <= called <= build_lambda.SERVICES
+    assert TEMPLATE["Globals"]["Function"]["Runtime"] == f"python{build_lambda.RUNTIME}"
