@@ -263,6 +263,7 @@ Resources:
       LoggingConfig: {LogGroup: !Ref Logs}
       Environment:
         Variables:
+          NODEMEDIC_NOTICE_DEAD_LETTERS: !Ref NoticeDeadLetters
           NODEMEDIC_SLACK_SECRET: !Ref SlackSecretArn
           NODEMEDIC_SLACK_MENTION: !Ref SlackMention
       Events:
@@ -574,9 +575,9 @@ Resources:
           # Read-only and in-memory filesystems look full by nature.
           Expression: >-
             SELECT MAX(disk_used_percent) FROM CWAgent
-            WHERE path != '/' AND fstype != 'squashfs' AND fstype != 'erofs'
+            WHERE "path" != '/' AND fstype != 'squashfs' AND fstype != 'erofs'
             AND fstype != 'overlay' AND fstype != 'tmpfs' AND fstype != 'devtmpfs'
-            GROUP BY InstanceId, path ORDER BY MAX() DESC
+            GROUP BY InstanceId, "path" ORDER BY MAX() DESC
 
   CleanHostDocument:
     Type: AWS::SSM::Document
@@ -822,7 +823,7 @@ Resources:
             "metrics": [[{"id": "q", "expression": "SELECT MAX(node_filesystem_utilization) FROM SCHEMA(ContainerInsights, ClusterName, InstanceId, NodeName) WHERE ClusterName = '${ClusterName}' GROUP BY NodeName ORDER BY MAX() DESC LIMIT 10"}]]}},
           {"type": "metric", "width": 12, "height": 6, "properties": {
             "title": "Fullest other disks (%)", "region": "${AWS::Region}", "period": 300,
-            "metrics": [[{"id": "q", "expression": "SELECT MAX(disk_used_percent) FROM CWAgent WHERE path != '/' AND fstype != 'squashfs' GROUP BY InstanceId, path ORDER BY MAX() DESC LIMIT 10"}]]}},
+            "metrics": [[{"id": "q", "expression": "SELECT MAX(disk_used_percent) FROM CWAgent WHERE \"path\" != '/' AND fstype != 'squashfs' GROUP BY InstanceId, \"path\" ORDER BY MAX() DESC LIMIT 10"}]]}},
           {"type": "metric", "width": 12, "height": 6, "properties": {
             "title": "Incidents by remedy and outcome", "region": "${AWS::Region}", "period": 300, "stacked": true,
             "metrics": [[{"id": "q", "expression": "SEARCH('{nodemedic,service,stack,remedy,outcome} MetricName=\"Incidents\" stack=\"${AWS::StackName}\"', 'Sum', 300)"}]]}},

@@ -73,6 +73,10 @@ def asked_entry(asked: Asked) -> str:
 
 
 def asked_about_node(asked: Asked, node: Node, title: str, world: World) -> Case:
-    group = world.instances.get(node.instance_id).group_name if node.instance_id else None
-    about = About(title=title, node=node.name, instance_id=node.instance_id, group=group)
+    about = about_node(title, node, world)
     return Case(node.instance_id or node.name, asked, about, asked_entry(asked))
+
+
+def about_node(title: str, node: Node, world: World) -> About:
+    group = world.instances.get(node.instance_id).group_name if node.instance_id else None
+    return About(title=title, node=node.name, instance_id=node.instance_id, group=group)

@@ -25,6 +25,7 @@ class Settings(Stored):
     role: str = ""
     inbox_queue: str = ""
     follow_up_dead_letters: str = ""
+    # The manual function's and the notifier's.
     notice_dead_letters: str = ""
     # The notifier's alone.
     slack_secret: str = ""

@@ -36,4 +36,6 @@ def under_faults(rig):
         rig.delete_budget("work")
         return {"resume": until(lambda: rig.writes("/eviction"))[0]["time"] - killed}
 
-    yield Figure("from a killed worker to the next eviction", medians([resume])["resume"], at_most=20)
+    yield Figure(
+        "from a killed worker to the next eviction", medians([resume])["resume"], at_most=20
+    )

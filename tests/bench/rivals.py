@@ -10,7 +10,7 @@ from nodemedic_sandbox import KubeError
 
 def kubectl_drain(rig, nodes):
     """One process for each node, with kubectl's defaults."""
-    options = ["--force", "--ignore-daemonsets", f"--cache-dir={rig.directory}/kubectl"]
+    options = ["--force", "--ignore-daemonsets"]
     processes = [
         subprocess.Popen(
             ["kubectl", "drain", node.name, *options],

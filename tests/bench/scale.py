@@ -73,7 +73,9 @@ def big_cluster(rig):
     # Drains of a tenth of a second differ by this much from run to run.
     yield Figure("big / small", big["drain"] / small["drain"], "x", at_most=1.25)
     yield Figure("its API calls to the last eviction, small", small["calls"], "")
-    yield Figure("its API calls to the last eviction, big", big["calls"], "", at_most=small["calls"])
+    yield Figure(
+        "its API calls to the last eviction, big", big["calls"], "", at_most=small["calls"]
+    )
     yield Figure("sweep, small", small["sweep"])
     yield Figure("sweep, big", big["sweep"])
     yield Figure("big / small", big["sweep"] / small["sweep"], "x", at_most=10)

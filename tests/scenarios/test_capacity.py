@@ -3,6 +3,7 @@ import shlex
 
 import pytest
 
+from tests import samples
 from tests.manifests import GPU, daemonset, deployment, pod
 from tests.rig import story, until
 
@@ -217,3 +218,15 @@ def test_failing_spot_group_is_let_go_and_its_fallback_raised_once(rig):
     rig.settle()
     assert (rig.sizes("gpu-spot")[0], rig.sizes("gpu-on-demand")) == (0, (0, 1, 3))
     assert len(rig.incidents("capacity")) == 1, "repeats are one incident"
+
+
+def test_launch_failure_that_has_passed_raises_no_fallback_and_calls_nobody(rig):
+    rig.deploy(AUTO % ", fallbacks: {gpu: [on-demand]}")
+    empty_group(rig, gpu_after=600)
+    empty_group(rig, "on-demand")
+    pending(rig)
+    rig.resize(DesiredCapacity=1)
+    until(lambda: rig.kube("GET", "/api/v1/nodes")["items"])
+    rig.send(samples.event(18, age=60, AutoScalingGroupName="gpu"))
+    assert rig.ended("capacity")["state"] == "done"
+    assert (rig.sizes("on-demand"), rig.published()) == ((0, 0, 3), [])

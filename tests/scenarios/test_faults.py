@@ -74,7 +74,13 @@ def test_events_of_many_nodes_twice_late_and_shuffled(rig, seed):
 
 @pytest.mark.parametrize(
     ("kind", "status", "seconds"),
-    [("hang", None, 90), ("throttle", 429, 3), ("fail", 500, 3), ("fail", 401, 3), ("reset", None, 3)],
+    [
+        ("hang", None, 90),
+        ("throttle", 429, 3),
+        ("fail", 500, 3),
+        ("fail", 401, 3),
+        ("reset", None, 3),
+    ],
 )
 def test_every_pod_is_told_to_stop_in_time_despite_the_api(rig, kind, status, seconds):
     node = doomed(rig)
@@ -146,7 +152,9 @@ def test_chosen_work_does_nothing_without_the_table_and_is_not_lost(rig):
 def test_notice_that_slack_never_takes_waits_as_a_dead_letter_until_redrive(rig):
     queue = rig.resources()["NoticeQueue"]
     names = {"QueueUrl": queue, "AttributeNames": ["RedrivePolicy"]}
-    redrive = json.loads(rig.aws("sqs").get_queue_attributes(**names)["Attributes"]["RedrivePolicy"])
+    redrive = json.loads(
+        rig.aws("sqs").get_queue_attributes(**names)["Attributes"]["RedrivePolicy"]
+    )
     # The stack's twenty tries would take eight minutes.
     sooner = {"RedrivePolicy": json.dumps(redrive | {"maxReceiveCount": 1})}
     rig.aws("sqs").set_queue_attributes(QueueUrl=queue, Attributes=sooner)
@@ -156,3 +164,42 @@ def test_notice_that_slack_never_takes_waits_as_a_dead_letter_until_redrive(rig)
     rig.clear_faults()
     rig.ask("redrive")
     rig.posted("Drained 5 pods")
+
+
+def test_drain_without_the_table_is_recorded_in_the_instances_earlier_incident(rig):
+    node = doomed(rig)
+    rig.send(samples.rebalance(node.instance_id))
+    earlier = rig.ended()
+    rig.fault("dynamodb", "fail", 600)
+    rig.send(samples.spot(node.instance_id))
+    until(lambda: not rig.pods())
+    rig.clear_faults()
+    incident = rig.ended(state="done")
+    assert incident["id"] == earlier["id"]
+    assert incident["reason"].startswith("Drained 5 pods")
+
+
+def test_undo_that_fails_is_tried_at_every_sweep_and_calls_a_person_once(rig):
+    rig.deploy("evacuate: {on_rebalance: cordon, rebalance_for: 4s}")
+    [node] = rig.group()
+    rig.send(samples.rebalance(node.instance_id))
+    rig.ended()
+    role = "/apis/rbac.authorization.k8s.io/v1/clusterroles/nodemedic"
+    rules = rig.kube("GET", role)["rules"]
+    read_only = {"apiGroups": [""], "resources": ["nodes"], "verbs": ["get", "list"]}
+    rig.kube("PATCH", role, {"rules": [read_only, *rules[1:]]})
+    failed = rig.swept("uncordon")
+    rig.sweep_until(lambda: rig.ended("uncordon")["closed_at"] != failed["closed_at"])
+    rig.kube("PATCH", role, {"rules": rules})
+    rig.sweep_until(lambda: rig.untouched(node))
+    assert len(rig.published()) == len(rig.incidents("uncordon")) == 1
+
+
+def test_holds_expire_while_the_cluster_is_out_of_reach(rig):
+    rig.group("earlier", size=0)
+    rig.group(size=0, boot_time=600)
+    rig.do("hold", group="earlier", min=1, for_="1h")
+    rig.do("release", group="earlier")
+    rig.do("hold", group="gpu", min=1, for_="3s")
+    rig.fault("kubernetes", "reset", 600)
+    rig.sweep_until(lambda: rig.sizes()[0] == 0)

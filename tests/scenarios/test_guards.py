@@ -115,3 +115,14 @@ def test_uncordon_by_a_person_stands(rig):
     rig.kubectl("uncordon", node.name)
     assert rig.ended("drain")["state"] == "superseded"
     assert rig.untouched(node)
+
+
+def test_time_under_a_pause_does_not_count_toward_a_drains_timeout(rig):
+    [node] = rig.group()
+    rig.run(deployment("server"), budget("server"))
+    rig.ask("drain", node=node.name, timeout="8s")
+    rig.told("Waiting for")
+    rig.ask("pause", for_="9s")
+    rig.incident("drain", held_by="pause")
+    rig.delete_budget("server")
+    assert rig.ended("drain")["state"] == "done"

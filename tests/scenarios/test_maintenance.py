@@ -103,3 +103,33 @@ def test_spot_warning_overtakes_a_maintenance_drain_in_the_same_incident(rig):
     assert "overrode" in rig.ended()["reason"]
     assert rig.cordoned(node)
     assert len(rig.incidents()) == 1
+
+
+def test_retiring_node_stays_drained_past_a_date_that_has_no_window(rig):
+    [node] = rig.group(max=1)
+    event = samples.health([node.instance_id], -3600 * 5, "INSTANCE_RETIREMENT")
+    event["detail"]["endTime"] = event["detail"]["startTime"]
+    rig.send(event)
+    rig.incident(reason="drained; waiting for AWS's maintenance")
+    assert rig.cordoned(node)
+
+
+def test_replace_goes_on_after_its_recommendation_has_lapsed(rig):
+    rig.deploy("evacuate: {on_rebalance: replace, rebalance_for: 5s}")
+    [node] = rig.group(min=1, max=3, boot_time=6)
+    rig.send(samples.rebalance(node.instance_id))
+    until(lambda: rig.instance_state(node) == "terminated")
+    assert rig.sizes() == (1, 1, 3)
+
+
+def test_cordon_that_a_person_asked_for_outlasts_a_shorter_one(rig):
+    rig.deploy("guards: {cooldown: 0s}")
+    [node] = rig.group()
+    asked = rig.do("drain", node=node.name)
+    rig.send(samples.health([node.instance_id], 600))
+    rig.incident(reason="drained; waiting for AWS's maintenance")
+    rig.send(samples.health([node.instance_id], 600, statusCode="closed"))
+    rig.ended("evacuate")
+    assert [cordon["incident"] for cordon in rig.ask("status")["cordons"]] == [asked["id"]]
+    rig.do("uncordon", node=node.name)
+    assert rig.untouched(node)

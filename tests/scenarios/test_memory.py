@@ -72,7 +72,7 @@ def test_limit_stops_at_the_quota(rig):
 
 def test_limit_is_put_back_when_the_new_pod_cannot_be_scheduled(rig):
     node = cluster(rig, needs="2Gi", limit="1Gi")
-    rig.run(pod("filler", node.name, limits={"memory": "5Gi"}))
+    rig.run(pod("filler", node.name, limits={"memory": "5500Mi"}))
     incident = rig.swept("memory")
     assert (incident["state"], limit(rig)) == ("needs_person", "1Gi")
     assert "Insufficient memory" in incident["reason"]

@@ -26,7 +26,7 @@ def test_spot_warning_moves_the_ml_workloads_and_says_why(rig):
     assert (incident["state"], incident["subject"]) == ("done", spot.instance_id)
     assert rig.pods(spot) == []
     assert rig.pods(spot, ns="kube-system"), "DaemonSet pods stay"
-    until(lambda: rig.ready(app="notebook"))
+    until(lambda: "notebook-0" in [p["metadata"]["name"] for p in rig.ready()])
     meta = rig.node(spot)["metadata"]
     assert rig.cordoned(spot)
     assert "node.kubernetes.io/exclude-from-external-load-balancers" in meta["labels"]
@@ -350,3 +350,29 @@ def test_detached_instance_that_outlives_its_deadline_is_reported_and_uncordoned
     assert finding["state"] == "needs_person"
     assert finding["command"].endswith(node.instance_id)
     until(lambda: rig.untouched(node))
+
+
+def test_eviction_that_the_api_refuses_for_good_holds_no_other_pod_up(rig):
+    [node] = rig.group()
+    rig.run(*(pod(name, node.name) for name in ("guarded", "free")))
+    role = "/apis/rbac.authorization.k8s.io/v1/clusterroles/nodemedic"
+    rules = rig.kube("GET", role)["rules"]
+    for rule in (rule for rule in rules if "pods/eviction" in rule["resources"]):
+        rule["resourceNames"] = ["free"]
+    rig.kube("PATCH", role, {"rules": rules})
+    until(lambda: "may not create pods/eviction" in str(rig.ask("doctor")))
+    rig.send(samples.spot(node.instance_id, age=80))
+    assert "overrode an API error (403) to delete ml/guarded" in rig.ended()["reason"]
+    assert rig.pods() == []
+
+
+def test_warning_after_a_rebalance_replace_has_begun_leaves_no_surplus(rig):
+    rig.deploy("evacuate: {on_rebalance: replace}")
+    [node] = rig.group(spot=True, min=1, max=3, boot_time=600)
+    rig.run(deployment("server"))
+    rig.send(samples.rebalance(node.instance_id))
+    rig.told("Holding gpu at min 2")
+    rig.send(samples.spot(node.instance_id))
+    assert rig.ended()["state"] == "done"
+    assert rig.sizes() == (1, 1, 3)
+    assert len(rig.asg()["Instances"]) == 1

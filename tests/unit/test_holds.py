@@ -88,7 +88,7 @@ def test_any_order_of_holds_releases_crashes_and_edits_ends_at_the_right_min(ste
     clock = datetime(2026, 3, 10, tzinfo=UTC)
     standing, crashed = {}, False
 
-    with mock.patch.object(hold, "now", lambda: clock):
+    with mock.patch.object(hold, "now", side_effect=lambda: clock):
         for number, (step, value, hours, crash) in enumerate(steps):
             group, desired = world.groups.sizes("gpu"), account.desired
             account.calls_left = crash

@@ -10,6 +10,14 @@ from nodemedic.model.errors import BadInput
 from nodemedic.model.gate import Gate, Write
 from nodemedic.model.text import clip, suggestion
 
+_LAUNCH_DECIDED = (
+    "Failed",
+    "Successful",
+    "PreInService",
+    "MidLifecycleAction",
+    "WaitingForInstanceWarmup",
+)
+
 
 class Groups:
     def __init__(self, aws: Aws, cluster: str, gate: Gate) -> None:
@@ -76,15 +84,15 @@ class Groups:
             scalingConfig=scaling,
         )
 
-    def detach(self, group: Group, instance_id: str) -> bool:
-        """Without a decrement, so that the group launches a replacement now and no surplus."""
+    def detach(self, group: Group, instance_id: str, *, shrink: bool) -> bool:
+        """Unless it shrinks, the group launches a replacement now, and no surplus later."""
         allowed = self._gate.allows(f"start a replacement in {group.name}", Write.EXTRA)
         if allowed:
             self._call(
                 "detach_instances",
                 AutoScalingGroupName=group.asg,
                 InstanceIds=[instance_id],
-                ShouldDecrementDesiredCapacity=False,
+                ShouldDecrementDesiredCapacity=shrink,
             )
         return allowed
 
@@ -98,17 +106,27 @@ class Groups:
 
     def launch_failure(self, group: Group, since: datetime) -> str | None:
         """The status message, if the group's latest finished launch failed after `since`."""
+        latest = self._latest_launch(group, since)
+        failed = latest and latest["StatusCode"] == "Failed"
+        return str(latest.get("StatusMessage", "")) if latest and failed else None
+
+    def launches_again(self, group: Group, since: datetime) -> bool:
+        latest = self._latest_launch(group, since)
+        return latest is not None and latest["StatusCode"] != "Failed"
+
+    def _latest_launch(self, group: Group, since: datetime) -> dict[str, Any] | None:
+        """The latest that has failed or has got its instance."""
         activities = self._call(
             "describe_scaling_activities", AutoScalingGroupName=group.asg, MaxRecords=10
         )["Activities"]
-        for activity in sorted(activities, key=lambda a: a["StartTime"], reverse=True):
-            launch = not activity.get("Description", "").startswith(("Terminating", "Detaching"))
-            if launch and activity["StartTime"] >= since.replace(microsecond=0):
-                if activity["StatusCode"] == "Failed":
-                    return str(activity.get("StatusMessage", ""))
-                if activity["StatusCode"] == "Successful":
-                    return None
-        return None
+        launches = (
+            activity
+            for activity in activities
+            if not activity.get("Description", "").startswith(("Terminating", "Detaching"))
+            and activity["StartTime"] >= since.replace(microsecond=0)
+            and activity["StatusCode"] in _LAUNCH_DECIDED
+        )
+        return max(launches, key=lambda activity: activity["StartTime"], default=None)
 
     def still_registered(self, group: Group, instance_id: str) -> list[str]:
         """The group's target groups that are still draining this instance's connections."""

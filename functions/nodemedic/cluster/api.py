@@ -5,6 +5,7 @@ cold start, its typed models are slow to build, and it cannot relax X.509 strict
 """
 
 import json
+import re
 import ssl
 import threading
 from collections.abc import Iterator
@@ -64,7 +65,8 @@ class Answer:
 
 def path(*parts: str) -> str:
     """Names come from events and people, so each stays one segment."""
-    return "/".join(quote(part, safe="") for part in parts)
+    # The API server decodes %2F before it routes. No object has a name with "_".
+    return "/".join(quote(re.sub(r"[/%]|^\.*$", "_", part), safe="") for part in parts)
 
 
 class Api:
@@ -119,7 +121,7 @@ class Api:
     ) -> Iterator[Json]:
         """A list, one page in memory at a time."""
         while True:
-            page = self.send(("GET"), url, accept=accept, limit=_PAGE, **query).checked().body  # type: ignore[arg-type]
+            page = self.send("GET", url, accept=accept, limit=_PAGE, **query).checked().body  # type: ignore[arg-type]
             query["continue"] = page["metadata"].get("continue")
             yield from page.pop("items", None) or []
             if not query["continue"]:

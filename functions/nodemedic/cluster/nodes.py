@@ -83,7 +83,8 @@ class Nodes:
             if add_taint:
                 taint = {"key": OUT_OF_SERVICE, "value": "nodeshutdown", "effect": "NoExecute"}
                 spec["taints"] = [*raw["spec"].get("taints", []), taint]
-            annotation = cordon.model_copy(update=undo).model_dump_json()
+            covers = _covered(before, cordon) if current.unschedulable else None
+            annotation = cordon.model_copy(update={**undo, "covers": covers}).model_dump_json()
             labels = {EXCLUSION: current.labels.get(EXCLUSION, "nodemedic")}
             meta = {"labels": labels, "annotations": {reading.CORDON: annotation}}
             return {"metadata": meta, "spec": spec}
@@ -98,6 +99,9 @@ class Nodes:
             cordon = reading.cordon_of(raw["metadata"])
             if incident and (cordon is None or cordon.incident != incident):
                 return None
+            earlier = cordon.outlived_by(now()) if cordon and incident else None
+            if earlier and raw["spec"].get("unschedulable"):
+                return {"metadata": {"annotations": {reading.CORDON: earlier.model_dump_json()}}}
             meta: Json = {"annotations": {reading.CORDON: None}}
             spec: Json = {}
             if not incident or (cordon and cordon.set_unschedulable):
@@ -126,6 +130,15 @@ class Nodes:
             if answer.status not in (404, 409):
                 return answer.checked().ok and real
         raise TemporaryError(f"{node.name} is changing too fast to patch")
+
+
+def _covered(before: Cordon | None, new: Cordon) -> Cordon | None:
+    """Of the other chosen cordons on the node, the one that lasts longest."""
+    if before is None or before.forced or new.forced:
+        return None
+    others = [one for one in (before, before.covers) if one and one.incident != new.incident]
+    longest = max(others, key=lambda one: one.until, default=None)
+    return longest and longest.model_copy(update={"covers": None})
 
 
 def _likely_names(instance_id: str, hints: Iterable[str | None]) -> list[str]:

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 
 from nodemedic.aws.table import Row
-from nodemedic.engine.merging import take_signals
+from nodemedic.engine.merging import take_signals, take_work
 from nodemedic.engine.store import Store
 from nodemedic.errands import in_background
 from nodemedic.model.clock import now
@@ -60,7 +60,10 @@ class Lease:
             incident.unsaved = True
             return incident
         if incident is None or incident.id != stored.id or self._outdates(stored, incident):
-            return stored.model_copy(deep=True, update={"unsaved": False})
+            copy = stored.model_copy(deep=True, update={"unsaved": False})
+            if incident:
+                take_work(copy, incident)
+            return copy
         take_signals(incident, stored)
         incident.close_request, incident.unsaved = stored.close_request, False
         return incident

@@ -57,8 +57,7 @@ def is_news(signal: Signal, latest: Incident | None, remedy: Remedy[Any], policy
         newest = max(known.at for known in latest.signals)
         if signal.at < newest or signal in latest.signals:
             return False
-    left_as_is = latest.dismissed or latest.state in ("notified", "needs_person")
-    silence = REMIND_AFTER if left_as_is else signal.echoes_for
+    silence = REMIND_AFTER if latest.left_as_is and not signal.is_undo else signal.echoes_for
     return not (repeat and latest.policy_hash == policy_hash and since(latest.closed_at) < silence)
 
 
@@ -68,9 +67,13 @@ def merged(latest: Incident | None, new: Incident, remedy: Remedy[Any]) -> Incid
         return new
     if not any(is_news(signal, latest, remedy, new.policy_hash) for signal in new.signals):
         return None
-    if not (latest.is_open or new.placeholder or _reopens(latest, remedy)):
+    # In the same incident, so that an undo that keeps failing calls a person only once.
+    retry = latest.left_as_is and not latest.request and all(s.is_undo for s in new.signals)
+    if not (latest.is_open or new.placeholder or retry or _reopens(latest, remedy)):
         return new
     take_signals(latest, new)
+    if new.unsaved:
+        take_work(latest, new)
     if not latest.is_open and not new.placeholder:
         if latest.placeholder:
             latest.about, latest.placeholder = new.about, False
@@ -90,9 +93,27 @@ def take_signals(incident: Incident, other: Incident) -> bool:
         incident.forced |= other.forced
         # What was decided without this news has to be decided again.
         incident.ending = None
-        texts = {entry.text for entry in incident.timeline}
-        incident.timeline += [entry for entry in other.timeline if entry.text not in texts]
+        _take_timeline(incident, other)
     return bool(fresh)
+
+
+def take_work(incident: Incident, other: Incident) -> None:
+    """Add what a worker did without the table, under another id. What the table has stands."""
+    incident.progress = _overlaid(other.progress, incident.progress)
+    incident.pods = incident.pods or other.pods
+    incident.about.workloads = incident.about.workloads or other.about.workloads
+    _take_timeline(incident, other)
+
+
+def _overlaid(under: Any, over: Any) -> Any:
+    if not (isinstance(under, dict) and isinstance(over, dict)):
+        return over
+    return under | {key: _overlaid(under.get(key), value) for key, value in over.items()}
+
+
+def _take_timeline(incident: Incident, other: Incident) -> None:
+    texts = {entry.text for entry in incident.timeline}
+    incident.timeline += [entry for entry in other.timeline if entry.text not in texts]
 
 
 def _reopens(latest: Incident, remedy: Remedy[Any]) -> bool:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 from nodemedic.aws.messaging import LONGEST_DELAY
@@ -44,13 +45,13 @@ class Run:
 
     def go(self, *, watched: bool = False) -> Incident | None:
         """`watched`: a message began this run, and comes back if the worker dies."""
-        incident = None
+        incident, armed = None, False
         try:
             incident = self._lease.current(None)
-            if self._lease.held or not watched:
-                watchdog = self._follow_up(incident, watches=self._lease.owner)
-                self._send(lambda: self._outbox.follow_up(watchdog, WATCHDOG_DELAY))
             while True:
+                if not armed and (self._lease.held or not watched):
+                    watchdog, armed = self._follow_up(incident, watches=self._lease.owner), True
+                    self._send(partial(self._outbox.follow_up, watchdog, WATCHDOG_DELAY))
                 logger.thread_safe_append_keys(incident_id=incident.id, remedy=incident.remedy)
                 if self._advance(incident):
                     return incident

@@ -67,17 +67,16 @@ class Runner:
         self._run(remedy, lease, errands, forced=fallback is not None, watched=True)
 
     def _is_for_us(self, message: FollowUp, stored: Incident | None) -> bool:
+        if stored and stored.lease and leased(stored) and message.watches == stored.lease.owner:
+            again = message.model_copy(update={"incident": stored if stored.forced else None})
+            self.outbox.follow_up(again, stored.lease.until - now() + seconds(1))
+            return False
         carried = message.incident
         if carried and (
             stored is None or stored.id != carried.id or (carried.unsaved and not message.watches)
         ):
             return True
-        if stored is None or not stored.is_open:
-            return False
-        if stored.lease and leased(stored):
-            if message.watches == stored.lease.owner:
-                again = message.model_copy(update={"incident": stored if stored.forced else None})
-                self.outbox.follow_up(again, stored.lease.until - now() + seconds(1))
+        if stored is None or not stored.is_open or leased(stored):
             return False
         # A message that is early was overtaken by another, and ends here.
         return (

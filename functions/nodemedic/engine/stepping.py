@@ -43,7 +43,7 @@ class Stepper:
                 incident.ending = outcome
             return self._finish(incident.ending, incident, progress, world)
         finally:
-            incident.progress = progress.model_dump(mode="json")
+            incident.progress = progress.model_dump(mode="json", exclude_defaults=True)
             # A drill is the one rehearsal that Slack should see, and `off` says nothing at all.
             off = self._remedy.mode(self._services.policy) == "off" and not incident.request
             incident.quiet |= (gate.rehearsal == "all" or off) and not incident.drill
@@ -110,8 +110,11 @@ class Stepper:
             if gate.rehearsal == "all" or self._services.settings.dry_run
             else "Notify only"
         )
-        return notified(
-            f"{mode}, nothing was changed: {reason}", None if incident.drill else by_hand
+        return Ending(
+            state="notified",
+            reason=f"{mode}, nothing was changed: {reason}",
+            command=None if incident.drill else by_hand,
+            runbook=outcome.runbook if isinstance(outcome, Ending) else None,
         )
 
 

@@ -22,8 +22,7 @@ def _keep_latest(incident: Incident) -> timedelta | None:
     if incident.is_open:
         return None
     # The sweep reads all of these every minute, so only those that silence a repeat stay long.
-    silences = incident.dismissed or incident.state in ("notified", "needs_person")
-    return _KEEP_LATEST if silences else timedelta(hours=2)
+    return _KEEP_LATEST if incident.left_as_is else timedelta(hours=2)
 
 
 def leased(incident: Incident) -> bool:

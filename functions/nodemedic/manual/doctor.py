@@ -50,7 +50,7 @@ def _announce(failures: list[Check], world: World, services: Services) -> None:
     if new := [failure for failure in failures if failure.name not in known.failures]:
         finding = Finding(
             at=now(),
-            subject=f"doctor {now():%Y-%m-%d %H:%M:%S}",
+            subject=f"doctor {now().isoformat()}",
             title="The daily check found something new",
             summary=f"{count(len(new), 'check')} failed: "
             + "; ".join(failure.name for failure in new[:8]),

@@ -12,6 +12,7 @@ from nodemedic.model import requests
 from nodemedic.model.clock import now
 from nodemedic.model.errors import BadInput
 from nodemedic.model.incident import Incident
+from nodemedic.operations.drain import API_ERROR
 from nodemedic.signals.ec2 import DRILL_SOURCE, SPOT_WARNING
 from nodemedic.slack.notifier import Posts
 from nodemedic.world import Services, World
@@ -38,7 +39,13 @@ def rehearse(request: requests.Drill, world: World, services: Services) -> dict[
 
     def rehearsed() -> datetime | None:
         found = incident()
-        return found.closed_at if found and "would cordon" in found.reason else None
+        if found is None or found.runbook or any(API_ERROR in pod.fate for pod in found.pods):
+            return None
+        return found.closed_at if "would cordon" in found.reason else None
+
+    def refused() -> bool:
+        found = incident()
+        return bool(found and found.closed_at and not rehearsed())
 
     def posted() -> datetime | None:
         post = Posts(services.records).of(found.id) if (found := incident()) else None
@@ -56,7 +63,7 @@ def rehearse(request: requests.Drill, world: World, services: Services) -> dict[
     reached: datetime | None = now()
     results = []
     for name, look in hops.items():
-        reached = reached and _await(look)
+        reached = reached and _await(look, hopeless=refused)
         results.append(
             {
                 "hop": name,
@@ -73,8 +80,10 @@ def rehearse(request: requests.Drill, world: World, services: Services) -> dict[
     }
 
 
-def _await(look: Callable[[], datetime | None]) -> datetime | None:
+def _await(look: Callable[[], datetime | None], hopeless: Callable[[], bool]) -> datetime | None:
     give_up = time.monotonic() + _WAIT_PER_HOP
     while (moment := look()) is None and time.monotonic() < give_up:
+        if hopeless():
+            return look()
         time.sleep(0.2)
     return moment

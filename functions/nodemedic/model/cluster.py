@@ -74,6 +74,11 @@ class Cordon(Stored):
     set_unschedulable: bool = False
     set_exclusion: bool = False
     set_taint: bool = False
+    # A chosen cordon of another incident that this one covers, and gives back when it ends.
+    covers: "Cordon | None" = None
+
+    def outlived_by(self, now: datetime) -> "Cordon | None":
+        return self.covers if self.covers and self.covers.until > now else None
 
 
 @dataclass(frozen=True, slots=True)

@@ -96,6 +96,11 @@ class Incident(Stored):
         return self.state in OPEN
 
     @property
+    def left_as_is(self) -> bool:
+        """It has ended, and its trouble may still be there."""
+        return self.dismissed or self.state in ("notified", "needs_person")
+
+    @property
     def request(self) -> Change | None:
         asked = self.signals_of(Asked)
         return asked[-1].request if asked else None

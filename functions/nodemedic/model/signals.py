@@ -18,6 +18,8 @@ class Signal(Stored):
     incidental: ClassVar[set[str]] = {"at"}
     # How long repeats still belong to an incident that ended well.
     echoes_for: ClassVar[timedelta] = timedelta(0)
+    # It calls for an undo, which is tried again however its incident ended.
+    is_undo: ClassVar[bool] = False
 
     at: datetime
 
@@ -132,6 +134,8 @@ class Detected(Signal):
 
 
 class CordonLapsed(Detected):
+    is_undo = True
+
     kind: Literal["cordon_lapsed"] = "cordon_lapsed"
     node: str
     cordoned_by: str
@@ -183,6 +187,8 @@ class PodsPending(Detected):
 
 
 class HoldDue(Detected):
+    is_undo = True
+
     kind: Literal["hold_due"] = "hold_due"
     group: str
 

@@ -40,9 +40,8 @@ def ensure(node: Node, terms: Terms, incident: Incident, world: World, *, had_it
     if (
         present
         and present.forced == terms.forced
-        and (
-            present.incident == incident.id or (present.forced and present.boot_id == node.boot_id)
-        )
+        # Without the table an incident's id is a guess, and no reason to replace another's.
+        and (present.incident == incident.id or (present.forced and incident.unsaved))
         and abs(present.until - terms.cordon_until) < minutes(1)
     ):
         return True
@@ -60,6 +59,9 @@ def lift(node_name: str | None, incident: Incident, world: World) -> None:
     node = world.nodes.get(node_name) if node_name else None
     ours = node and node.cordon and node.cordon.incident == incident.id
     if node and ours and world.nodes.uncordon(node, incident.id):
+        if earlier := node.cordon and node.cordon.outlived_by(now()):
+            incident.note(f"{node.name} stays cordoned, for incident {earlier.incident}")
+            return
         incident.note(f"Uncordoned {node.name}")
         world.events.record(
             "Node", node.name, node.uid, "NodemedicUncordon", f"Incident {incident.id}"

@@ -6,20 +6,22 @@ from datetime import timedelta
 from typing import TypeVar
 
 from nodemedic.cluster.api import CONNECTIONS
+from nodemedic.cluster.pods import Eviction
 from nodemedic.model.clock import now, seconds, since, span
 from nodemedic.model.cluster import Node, Pod
-from nodemedic.model.errors import TemporaryError
+from nodemedic.model.errors import Held, ServiceError, TemporaryError
 from nodemedic.model.incident import Incident
 from nodemedic.model.outcome import Again, Ending, Outcome, done, needs_person
 from nodemedic.model.text import count, shell, some
 from nodemedic.operations import cordon
 from nodemedic.operations.drain_plan import Move, Terms, decide, last_chance
 from nodemedic.operations.drain_record import Drain, Tracked
-from nodemedic.telemetry import measure
+from nodemedic.telemetry import measure, report_error
 from nodemedic.world import World
 
 T = TypeVar("T")
 Plan = list[tuple[Pod, Tracked, Move]]
+API_ERROR = "an API error"
 _OUTSTANDING = ("blocked", "wait", "evict", "shorten", "leaving")
 
 
@@ -31,16 +33,18 @@ def advance(drain: Drain, node: Node, terms: Terms, incident: Incident, world: W
         and (no := refusal(drain, node, terms, incident, world))
     ):
         return no
-    if (
-        terms.timeout
-        and drain.began_at
-        and not drain.emptied_at
-        and since(drain.began_at) > terms.timeout
-    ):
+    try:
+        if cordon.ensure(node, terms, incident, world, had_it=drain.cordoned_at is not None):
+            drain.cordoned_at = drain.cordoned_at or now()
+    except Held:
+        drain.held_at = drain.held_at or now()
+        raise
+    if drain.held_at and drain.began_at:
+        drain.held_for += since(drain.held_at)
+    drain.began_at, drain.held_at = drain.began_at or now(), None
+    worked = since(drain.began_at) - drain.held_for
+    if terms.timeout and not drain.emptied_at and worked > terms.timeout:
         return _timed_out(drain, node, terms.timeout)
-    if cordon.ensure(node, terms, incident, world, had_it=drain.cordoned_at is not None):
-        drain.cordoned_at = drain.cordoned_at or now()
-    drain.began_at = drain.began_at or now()
     if not drain.evicting and drain.cordoned_at:
         if ends := cordon.storm_pause_ends(node, drain.cordoned_at, terms, world):
             return Again(ends - now(), "letting the other doomed nodes be cordoned first")
@@ -141,7 +145,7 @@ def _due(plan: Plan, turn: int) -> Plan:
 def _stop(pod: Pod, tracked: Tracked, move: Move, terms: Terms, world: World) -> bool:
     """True if the pod has now been told to stop."""
     try:
-        eviction = world.pods.evict(pod, move.grace)
+        eviction = _evict(pod, tracked, move, terms, world)
         if eviction.rehearsed:
             refused = f"would be refused for now by {eviction.refused_by}"
             tracked.fate = refused if eviction.refused_by else "would be evicted"
@@ -154,7 +158,7 @@ def _stop(pod: Pod, tracked: Tracked, move: Move, terms: Terms, world: World) ->
             return False
         if eviction.refused_by:
             world.pods.delete(pod, move.grace or 1, terms.reason)
-    except TemporaryError as error:
+    except ServiceError as error:
         if not terms.forced:
             raise
         # One pod's bad luck must not keep the others' results from being recorded.
@@ -168,6 +172,18 @@ def _stop(pod: Pod, tracked: Tracked, move: Move, terms: Terms, world: World) ->
     return True
 
 
+def _evict(pod: Pod, tracked: Tracked, move: Move, terms: Terms, world: World) -> Eviction:
+    """To forced work an admission webhook or missing RBAC is one more refusal, like a budget."""
+    try:
+        return world.pods.evict(pod, move.grace)
+    except ServiceError as error:
+        if not terms.forced or (isinstance(error, TemporaryError) and not move.last_chance):
+            raise
+        if not tracked.refused_by:
+            report_error("an eviction failed", error)
+        return Eviction(refused_by=f"{API_ERROR} ({error.code or 'no answer'})")
+
+
 def _note_progress(drain: Drain, plan: Plan, incident: Incident) -> None:
     yielded = {(pod.namespace, t.refused_by) for pod, t, _ in plan if t.told and not t.overrode}
     for pod, tracked, _ in plan:
@@ -175,9 +191,7 @@ def _note_progress(drain: Drain, plan: Plan, incident: Incident) -> None:
         if tracked.told or (pod.namespace, tracked.refused_by) in yielded:
             tracked.refused_by = None
     if deleted := [t.key for t in drain.pods.values() if t.overrode and not t.announced]:
-        incident.note(
-            f"Overrode a disruption budget: deleted {some(deleted, 8)} at the last chance"
-        )
+        incident.note(f"Overrode a refusal: deleted {some(deleted, 8)} at the last chance")
     elif drain.passes == 1 or not any(t.announced for t in drain.pods.values()):
         incident.note(f"Evicting {some((t.workload for _, t, _ in plan), 8)}")
 

@@ -1,6 +1,6 @@
 """What a drain remembers between steps, and how it reads in a message."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from nodemedic.model.base import Stored
 from nodemedic.model.cluster import Pod
@@ -34,6 +34,9 @@ class Drain(Stored):
     evicting: bool = False
     moved_at: datetime | None = None
     emptied_at: datetime | None = None
+    # Time under a guard does not count toward the timeout.
+    held_at: datetime | None = None
+    held_for: timedelta = timedelta(0)
     passes: int = 0
     announced: bool = False
 

@@ -1,6 +1,6 @@
 """Replace a node: new node Ready, drain, terminate exactly the old instance, sizes as they were."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from nodemedic.model.base import Stored
 from nodemedic.model.clock import minutes, now, seconds, since, span
@@ -29,6 +29,22 @@ class Replace(Stored):
     terminating: bool = False
     terminated_at: datetime | None = None
 
+    def summary(self) -> str:
+        how = "terminated" if self.terminating else "left its group meanwhile"
+        parts = [f"Replaced by {self.new_node}" if self.new_node else None, self.drained]
+        return "; ".join([*filter(None, parts), f"{self.instance_id} {how}"])
+
+
+def terms_for(reason: str, state: Replace, world: World) -> Terms:
+    return Terms(reason, cordon_until(state, world), timeout=world.policy.evacuate.drain_timeout)
+
+
+def cordon_until(state: Replace, world: World, timeout: timedelta | None = None) -> datetime:
+    """It outlasts the waits for the new node, the drain and the group's other holds."""
+    policy = world.policy.evacuate
+    waits = 2 * policy.node_wait + (timeout or policy.drain_timeout)
+    return (state.began_at or now()) + waits + minutes(5)
+
 
 def obstacle(node: Node, world: World) -> str | None:
     """Why no new node can be had first."""
@@ -54,9 +70,7 @@ def advance(
     if group is None or not group.members.get(state.instance_id, "").startswith(
         ("InService", "Standby")
     ):
-        how = "terminated" if state.terminating else "left its group meanwhile"
-        parts = [f"Replaced by {state.new_node}" if state.new_node else None, state.drained]
-        return done("; ".join([*filter(None, parts), f"{state.instance_id} {how}"]))
+        return done(state.summary())
     if state.new_node is None:
         return _await_new_node(state, node, group, terms, incident, world)
     if node and not state.drained:

@@ -1,9 +1,9 @@
 """`nodemedic drain` and `nodemedic replace`: chosen work on one node."""
 
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from nodemedic.model import requests
-from nodemedic.model.clock import clock_time, minutes, now
+from nodemedic.model.clock import clock_time, now
 from nodemedic.model.incident import Incident
 from nodemedic.model.outcome import Again, Outcome, done
 from nodemedic.model.signals import Asked
@@ -26,11 +26,11 @@ def admit(asked: Asked, world: World) -> list[Case]:
     ]
 
 
-def _terms(request: Request, began: datetime | None, lasts: timedelta, world: World) -> Terms:
+def _terms(request: Request, until: datetime, world: World) -> Terms:
     timeout = request.timeout or world.policy.evacuate.drain_timeout
     return Terms(
         reason=request.reason or f"manual {request.command}",
-        cordon_until=(began or now()) + lasts,
+        cordon_until=until,
         timeout=timeout,
         destroy_unmanaged=request.force,
         destroy_local_data=request.delete_emptydir_data,
@@ -43,7 +43,7 @@ def drain_step(incident: Incident, progress: Drain, world: World) -> Outcome:
     node = world.nodes.get(incident.about.node or "")
     if node is None:
         return done("The node has left the cluster")
-    terms = _terms(request, progress.began_at, request.lasts, world)
+    terms = _terms(request, (progress.began_at or now()) + request.lasts, world)
     outcome = drain.advance(progress, node, terms, incident, world)
     if isinstance(outcome, Again) or outcome.state != "done":
         return outcome
@@ -57,9 +57,8 @@ def drain_finish(incident: Incident, progress: Drain, world: World) -> None:
 
 
 def replace_step(incident: Incident, progress: Replace, world: World) -> Outcome:
-    request, policy = incident.request_of(requests.Replace), world.policy.evacuate
-    lasts = 2 * policy.node_wait + (request.timeout or policy.drain_timeout) + minutes(5)
-    terms = _terms(request, progress.began_at, lasts, world)
+    request = incident.request_of(requests.Replace)
+    terms = _terms(request, replace.cordon_until(progress, world, request.timeout), world)
     return replace.advance(
         progress, world.nodes.get(incident.about.node or ""), terms, incident, world
     )

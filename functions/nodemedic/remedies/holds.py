@@ -90,17 +90,21 @@ def _place(incident: Incident, asked: Asked, group: Group, world: World) -> str:
 
 
 def detect(snapshot: Snapshot) -> Iterator[AnySignal]:
+    standing = []
+    # Expiry comes first and reads nothing else, so that no outage elsewhere can hold it up.
     for record in hold.records(snapshot.world).all():
-        group = next((group for group in snapshot.groups if group.asg == record.asg), None)
         if record.lease and record.lease.until > snapshot.at:
             continue
+        ends = min((held.until for held in record.holds), default=snapshot.at)
+        if record.original_min is not None and ends <= snapshot.at:
+            yield HoldDue(at=snapshot.at, group=record.asg)
+        else:
+            standing.append(record)
+    for record in standing:
+        group = next((group for group in snapshot.groups if group.asg == record.asg), None)
         if record.original_min is not None:
-            expired = any(held.until <= snapshot.at for held in record.holds)
             live = snapshot.world.groups.sizes(record.asg) if group and group.managed else group
-            unsettled = (
-                live is None or live.min != record.applied or live.min != record.target(live.max)
-            )
-            if expired or unsettled or not record.holds:
+            if live is None or live.min != record.applied or live.min != record.target(live.max):
                 yield HoldDue(at=snapshot.at, group=record.asg)
         elif group and record.desired_before is not None:
             yield from _surplus(record, group, snapshot)

@@ -95,7 +95,8 @@ def step(incident: Incident, _: NoProgress, world: World) -> Outcome:
     world.events.record(
         "Node", node.name, node.uid, "NodemedicUncordon", f"{why} (incident {incident.id})"
     )
-    if whose and node.cordon and not node.cordon.set_unschedulable:
+    cordon = node.cordon if whose and node.unschedulable else None
+    if cordon and (not cordon.set_unschedulable or cordon.outlived_by(now())):
         return done(
             f"Took our marks off {node.name}, as {why}; it was cordoned before, and stays so"
         )

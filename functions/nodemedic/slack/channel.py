@@ -23,7 +23,14 @@ _BAD_MESSAGE = (
     "no_text",
     "msg_blocks_too_long",
 )
-MESSAGE_GONE = "message_not_found"
+# The message was deleted, or the token or channel has changed since it was posted.
+NOT_EDITABLE = (
+    "message_not_found",
+    "cant_update_message",
+    "edit_window_closed",
+    "channel_not_found",
+    "is_archived",
+)
 # The SDK logs URLs and bodies when it fails.
 _SILENT = logging.Logger("slack", logging.CRITICAL + 1)
 
@@ -104,7 +111,7 @@ class Channel:
                 _call(self._api.auth_test)
             else:
                 # A webhook has no test call, but only a live one complains of an empty message.
-                self._send_webhook({})
+                self._send_webhook({"text": ""})
         except PermanentError:
             return
 

@@ -10,7 +10,7 @@ from nodemedic.model.clock import now, seconds, since
 from nodemedic.model.errors import TemporaryError
 from nodemedic.model.messages import Notice
 from nodemedic.slack import render
-from nodemedic.slack.channel import MESSAGE_GONE, Channel, Message, Wait
+from nodemedic.slack.channel import NOT_EDITABLE, Channel, Message, Wait
 from nodemedic.slack.posts import KEEP, Placement, Post, Stream, call_key
 
 Tables = Callable[[str, Any, Callable[[Any], timedelta | None]], Records[Any]]
@@ -92,7 +92,7 @@ class Notifier:
             try:
                 self._channel.update(post.address, message)
             except TemporaryError as error:
-                if error.code != MESSAGE_GONE:
+                if error.code not in NOT_EDITABLE:
                     raise
                 post.address = None
         if post.address is None:

@@ -29,6 +29,7 @@ class Connection:
         """The variables that point kubectl, the AWS tools and nodemedic at this sandbox."""
         return ISOLATION | {
             "KUBECONFIG": str(self._home / "kubeconfig"),
+            "KUBECACHEDIR": str(self._home / "tmp"),
             "PATH": os.pathsep.join([self._address["binaries"], *os.get_exec_path()]),
             "AWS_ENDPOINT_URL": self._address["endpoint"],
             "AWS_ACCESS_KEY_ID": ADMIN_KEY,

@@ -118,6 +118,8 @@ class Slack:
         try:
             is_json = request.content_type == "application/json"
             body = await request.json() if is_json else dict(await request.post())
+            if not isinstance(body, dict):
+                raise RefusalError("invalid_payload")
             if fault and fault.kind == "throttle":
                 raise RateLimitError(1)
             if fault and (fault.kind == "hang" or fault.status):

@@ -59,6 +59,12 @@ def step(incident: Incident, progress: Progress, world: World) -> Outcome:
         return _no_group_fits(incident, world)
     if progress.asg is None:
         return _choose(incident, progress, world)
+    if progress.asg in progress.failed:
+        hold.release(world, progress.asg, lambda held: held.id == incident.id, "its launches fail")
+        world.gate.claim_gpus(0, 0)
+        incident.note(f"Undid the hold on {progress.name}, whose launches fail")
+        progress.asg = progress.held_at = None
+        return Again(timedelta(0), "looking for a fallback")
     group = world.groups.sizes(progress.asg)
     if group is None:
         return done(f"{progress.name} has been removed")
@@ -72,11 +78,9 @@ def step(incident: Incident, progress: Progress, world: World) -> Outcome:
     if len(group.members) < progress.size and (
         failure := _failure(group, progress.held_at, incident, world)
     ):
-        hold.release(world, group.asg, lambda held: held.id == incident.id, "its launches fail")
-        world.gate.claim_gpus(0, 0)
-        incident.note(f"Undid the hold on {group.name}, whose launches fail")
-        progress.failed[group.asg], progress.asg, progress.held_at = failure, None, None
-        return Again(timedelta(0), "looking for a fallback")
+        # Stored first, or a step that runs again would take its own release for a person's.
+        progress.failed[group.asg] = failure
+        return Again(timedelta(0), "undoing the hold")
     note = (
         f"holding {group.name} at min {progress.size}; {count(len(waiting), 'pod')} not running yet"
     )
@@ -97,8 +101,10 @@ def by_hand(incident: Incident, progress: Progress) -> str | None:
 
 
 def _failure(group: Group, after: datetime, incident: Incident, world: World) -> str | None:
-    told = [s.message for s in incident.signals_of(LaunchFailed) if s.group == group.asg]
-    return told[-1] if told else world.groups.launch_failure(group, after)
+    told = [signal for signal in incident.signals_of(LaunchFailed) if signal.group == group.asg]
+    if told and not world.groups.launches_again(group, told[-1].at + seconds(1)):
+        return told[-1].message
+    return world.groups.launch_failure(group, after)
 
 
 def _choose(incident: Incident, progress: Progress, world: World) -> Outcome:
@@ -143,7 +149,7 @@ def _choose(incident: Incident, progress: Progress, world: World) -> Outcome:
             if fitting:
                 return _plan(fallback, fitting, incident, progress, world)
     incident.about.details = [*summaries[1:], f"AWS said: {failed[0][1]}"]
-    # Capacity comes back by itself; it takes a person only if pods wait and nothing else can be tried.
+    # Capacity comes back by itself, so it takes a person only if pods wait.
     if pods or diagnoses[0].cause != "no_capacity":
         waiting = f". Waiting: {some(pod.key for pod in pods)}" if pods else ""
         return needs_person("launch-failed", summaries[0] + waiting, diagnoses[0].command)
@@ -154,7 +160,7 @@ def _from_zero(
     prospect: Prospect, pods: list[Pod], incident: Incident, progress: Progress, world: World
 ) -> Outcome:
     group = prospect.group
-    if not pods or group.desired:
+    if not pods or group.desired or not incident.signals_of(PodsPending):
         incident.quiet = True
         return done("A scale-up has begun, or the pods no longer wait")
     if tags := advice.missing_tags(prospect):

@@ -7,7 +7,7 @@ from nodemedic.model.cluster import Node
 from nodemedic.model.incident import About
 from nodemedic.model.metrics import CONTAINER_INSIGHTS, Query, Series
 from nodemedic.model.signals import Alarm, AnySignal, Asked, DiskPressure
-from nodemedic.remedy import Case, asked_entry
+from nodemedic.remedy import Case, about_node, asked_entry
 from nodemedic.signals.alarms import with_definition
 from nodemedic.snapshot import Snapshot
 from nodemedic.world import World
@@ -90,12 +90,7 @@ def _node(alarm: Alarm, world: World) -> Node | None:
 
 def _case(signal: AnySignal, node: Node, path: str, entry: str, world: World) -> Case:
     machine = node.instance_id or node.name
-    about = About(
-        title="Disk filling" if path == "/" else f"Disk filling: {path}",
-        node=node.name,
-        instance_id=node.instance_id,
-        group=world.instances.get(node.instance_id).group_name if node.instance_id else None,
-    )
+    about = about_node("Disk filling" if path == "/" else f"Disk filling: {path}", node, world)
     cleared = isinstance(signal, Alarm) and signal.state == "OK"
     return Case(
         machine if path == "/" else f"{machine}:{path}", signal, about, entry, passive=cleared

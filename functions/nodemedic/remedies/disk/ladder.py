@@ -9,7 +9,6 @@ from nodemedic.model.outcome import Again, Ending, Outcome, done, needs_person, 
 from nodemedic.model.signals import Alarm, DiskPressure
 from nodemedic.model.text import shell
 from nodemedic.operations import replace
-from nodemedic.operations.drain_plan import Terms
 from nodemedic.remedies.disk import rungs
 from nodemedic.remedies.disk.gauge import Gauge, gauge_of
 from nodemedic.remedies.disk.rungs import Climbed, Progress
@@ -177,9 +176,7 @@ def _give_up(
 
 
 def _replace(node: Node | None, incident: Incident, progress: Progress, world: World) -> Outcome:
-    policy = world.policy.evacuate
-    until = (progress.replace.began_at or now()) + 2 * policy.node_wait + policy.drain_timeout
-    terms = Terms("its disk stays full", until, timeout=policy.drain_timeout)
+    terms = replace.terms_for("its disk stays full", progress.replace, world)
     return replace.advance(progress.replace, node, terms, incident, world)
 
 

@@ -17,6 +17,9 @@ def step(incident: Incident, progress: Progress, live: Causes, world: World) -> 
     node = world.nodes.find(incident.subject, incident.about.node)
     if node is None and not progress.replacing:
         return done("The node has left the cluster")
+    if progress.replace.asg:
+        # Once begun it goes on, though its recommendation lapses or its window moves.
+        return _replace(incident, progress, node, world)
     policy = world.policy.evacuate
     due = live.maintenance and now() >= live.maintenance.start - policy.maintenance_lead
     if live.maintenance and due:
@@ -38,6 +41,12 @@ def step(incident: Incident, progress: Progress, live: Causes, world: World) -> 
     )
 
 
+def _replace(incident: Incident, progress: Progress, node: Node | None, world: World) -> Outcome:
+    progress.replacing = True
+    terms = replace.terms_for(incident.about.title, progress.replace, world)
+    return replace.advance(progress.replace, node, terms, incident, world)
+
+
 def _maintenance(
     incident: Incident, progress: Progress, event: Maintenance, node: Node | None, world: World
 ) -> Outcome:
@@ -48,7 +57,7 @@ def _maintenance(
         possible = event.ends_instance and policy.replace_first
         progress.replacing = possible and replace.obstacle(node, world) is None
     if progress.replacing or node is None:
-        return replace.advance(progress.replace, node, terms, incident, world)
+        return _replace(incident, progress, node, world)
     progress.boot_id = progress.boot_id or node.boot_id
     if progress.planned.emptied_at:
         if node.boot_id != progress.boot_id and node.ready:
@@ -71,8 +80,7 @@ def _rebalance(
         wording.entry(advice), advice.at + policy.rebalance_for, timeout=policy.drain_timeout
     )
     if policy.on_rebalance == "replace" or node is None:
-        progress.replacing = True
-        return replace.advance(progress.replace, node, terms, incident, world)
+        return _replace(incident, progress, node, world)
     if policy.on_rebalance == "cordon":
         progress.keep_cordon = cordon.ensure(node, terms, incident, world, had_it=False)
         return done(f"Cordoned until {clock_time(terms.cordon_until)}; nothing was evicted")

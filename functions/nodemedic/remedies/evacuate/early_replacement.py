@@ -6,11 +6,12 @@ from nodemedic.aws.table import Records
 from nodemedic.errands import Pending
 from nodemedic.model.base import Stored
 from nodemedic.model.clock import now, seconds, since
-from nodemedic.model.cloud import Instance
+from nodemedic.model.cloud import Group, Instance
 from nodemedic.model.errors import Held, ServiceError
 from nodemedic.model.gate import IGNORE, Write
 from nodemedic.model.incident import Incident
 from nodemedic.model.signals import Interruption
+from nodemedic.operations import hold
 from nodemedic.remedies.evacuate.progress import Progress
 from nodemedic.world import World
 
@@ -48,15 +49,15 @@ def pursue(
         or not drain.cordoned_at
     ):
         return False
-    has_work = any(tracked.work for tracked in drain.pods.values())
-    if drain.passes and not has_work:
+    wanted = progress.replace.asg or any(tracked.work for tracked in drain.pods.values())
+    if drain.passes and not wanted:
         return False
     if instance and not (instance.spot and instance.asg):
         return False
-    if instance and has_work:
+    if instance and wanted:
         try:
             result = world.errands.result(
-                "replacement", lambda: _detach(instance, warning, world), wait=False
+                "replacement", lambda: _detach(instance, warning, incident, world), wait=False
             )
         except Pending:
             pass
@@ -70,7 +71,7 @@ def pursue(
     return since(drain.emptied_at or now()) < _WORTH_WAITING
 
 
-def _detach(instance: Instance, warning: Interruption, world: World) -> str:
+def _detach(instance: Instance, warning: Interruption, incident: Incident, world: World) -> str:
     group = world.groups.get(instance.asg or "")
     # EKS and Capacity Rebalancing start a replacement themselves.
     if not group or group.managed or group.capacity_rebalance or not world.groups.owns(group):
@@ -84,6 +85,17 @@ def _detach(instance: Instance, warning: Interruption, world: World) -> str:
         if world.gate.allows(f"start a replacement in {group.name}", Write.EXTRA):
             record = Detached(instance_id=instance.id, group=group.name, deadline=warning.deadline)
             records(world).put(instance.id, record)
-        return started if world.groups.detach(group, instance.id) else ""
+        shrink = _take_back_surge(group, incident, world)
+        return started if world.groups.detach(group, instance.id, shrink=shrink) else ""
     except Held as held:
         return f"no early replacement: {held}"
+
+
+def _take_back_surge(group: Group, incident: Incident, world: World) -> bool:
+    """True if this incident has added a node already, after a rebalance recommendation."""
+    record = hold.records(world).get(group.asg)
+    if record is None or not (record.hold(incident.id) or incident.id in record.ended):
+        return False
+    hold.release(world, group.asg, lambda held: held.id == incident.id)
+    live = world.groups.get(group.asg) or group
+    return live.desired > live.min

@@ -104,10 +104,10 @@ def _drain(
     _start_afresh_if_released(progress, node)
     if not live.warning and not progress.drain.emptied_at:
         terms = replace(terms, not_yet=hooks.booting_neighbour(live.hooks[0], progress, world))
-    inherited = node.cordon is not None and node.cordon.incident != incident.id
+    progress.inherited |= node.cordon is not None and node.cordon.incident != incident.id
     outcome = drain.advance(progress.drain, node, terms, incident, world)
     # The last act of a replacement that has its own message.
-    incident.quiet = inherited and not live.warning and not incident.about.workloads
+    incident.quiet = progress.inherited and not live.warning and not incident.about.workloads
     busy = bool(live.warning) and early_replacement.pursue(
         incident, progress, live.warning, instance, world
     )
@@ -121,6 +121,9 @@ def _drain(
         and (waiting := hooks.loose_ends(incident, progress, live, node, world))
     ):
         return waiting
+    if progress.replace.terminating and not incident.about.workloads:
+        # Our own termination has come back as a hook.
+        outcome.reason = progress.replace.summary()
     if progress.early_replacement:
         outcome.reason += f"; {progress.early_replacement}"
     return outcome

@@ -82,15 +82,12 @@ def booting_neighbour(hook: LifecycleHook, progress: Progress, world: World) -> 
         )
 
     try:
-        members = world.errands.result("booting neighbours", booting)
-    except Pending:
-        return (
-            "looking for a node that is still booting"
-            if since(progress.drain.cordoned_at or now()) < seconds(5)
-            else None
-        )
-    except ServiceError:
-        return None
+        progress.booting = world.errands.result("booting neighbours", booting)
+    except ServiceError as error:
+        just_cordoned = since(progress.drain.cordoned_at or now()) < seconds(5)
+        if progress.booting is None and just_cordoned and isinstance(error, Pending):
+            return "looking for a node that is still booting"
+    members = progress.booting
     return f"waiting for {some(members)} to be Ready before evicting" if members else None
 
 

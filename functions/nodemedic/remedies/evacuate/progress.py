@@ -17,16 +17,21 @@ from nodemedic.world import World
 
 # By then the instance has gone, or the warning has come to nothing.
 WELL_PAST = minutes(2)
-# Where AWS gives a window no end.
+# Where AWS gives a window no length. A retirement comes at some time after its date.
 USUAL_WINDOW = timedelta(hours=4)
+RETIREMENT_WINDOW = timedelta(days=7)
 
 
 class Progress(Stored):
     started_at: datetime | None = None
     drain: Drain = Drain()
     verdict: Ending | None = None
+    # The node had another incident's cordon.
+    inherited: bool = False
     answered: list[str] = []
     heartbeat_at: datetime | None = None
+    # The neighbours that were booting at the last look.
+    booting: list[str] | None = None
     early_replacement: str | None = None
     # Chosen work: maintenance ahead of time, and rebalancing.
     planned: Drain = Drain()
@@ -50,7 +55,9 @@ class Causes:
 
 
 def window_end(event: Maintenance) -> datetime:
-    return event.end or event.start + USUAL_WINDOW
+    if event.end and event.end > event.start:
+        return event.end
+    return event.start + (RETIREMENT_WINDOW if event.ends_instance else USUAL_WINDOW)
 
 
 def is_live(signal: Signal, started_at: datetime | None, policy: Policy) -> bool:

@@ -30,7 +30,9 @@ def step(incident: Incident, progress: Progress, world: World) -> Outcome:
     doomed = progress.drain.cordoned_at and not (
         instance and instance.started_after(progress.drain.cordoned_at)
     )
-    if not doomed and (live.maintenance or live.rebalance):
+    called_off = any(event.closed for event in incident.signals_of(Maintenance))
+    replacing = progress.replace.asg and (progress.replace.terminating or not called_off)
+    if not doomed and (live.maintenance or live.rebalance or replacing):
         incident.forced = False
         return chosen.step(incident, progress, live, world)
     return progress.verdict or _nothing_left(incident, progress)

@@ -198,7 +198,8 @@ def _watch(
         kept = "Make the same change where the workload is defined"
         return done(
             f"Raised the memory limit of {container.name} {change};"
-            f" it has stayed up for {span(policy.stable_for)}. {kept}"
+            f" it has stayed up for {span(policy.stable_for)}. {kept}",
+            _patch_command(workload, container, progress.wanted),
         )
     if late:
         why = (

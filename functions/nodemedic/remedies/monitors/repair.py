@@ -14,7 +14,7 @@ from nodemedic.model.text import clip, count, shell, some, suggestion
 from nodemedic.operations import restart_pod
 from nodemedic.operations.restart_pod import Restart, ailment, current_pod
 from nodemedic.remedies.monitors import symptoms
-from nodemedic.remedy import Case, asked_entry
+from nodemedic.remedy import Case, about_node, asked_entry
 from nodemedic.world import World
 
 TRIES = 3
@@ -51,9 +51,8 @@ def admit(signal: MonitorBroken | RolloutBroken | Asked, world: World) -> list[C
             raise BadInput(f'no DaemonSet "{clip(key, 120)}"{hint}')
         if node and not current_pod(workload, node.name, world):
             raise BadInput(f"{key} has no pod on {node.name}")
-    about = About(
-        title=title, node=node and node.name, instance_id=node and node.instance_id, workloads=[key]
-    )
+    about = about_node(title, node, world) if node else About(title=title)
+    about.workloads = [key]
     return [Case(f"{key} on {node.name}" if node else key, signal, about, entry)]
 
 

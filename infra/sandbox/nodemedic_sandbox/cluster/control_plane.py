@@ -86,6 +86,7 @@ class ControlPlane:
             "--authentication-token-webhook-version=v1",
             "--authentication-token-webhook-cache-ttl=0s",
             "--authorization-mode=RBAC",
+            "--allow-privileged=true",
             f"--service-account-key-file={home / 'server.key'}",
             f"--service-account-signing-key-file={home / 'server.key'}",
             f"--service-account-issuer={self.url}",
