@@ -4,7 +4,10 @@ SAM's own Python builder ships no bytecode, and Lambda's disk is read-only, so e
 start would compile every import again. All functions get the same package.
 """
 
+import gzip
 import hashlib
+import json
+import re
 import shutil
 import subprocess
 import sys
@@ -24,6 +27,8 @@ SERVICES = {
     *("autoscaling", "cloudwatch", "dynamodb", "ec2", "eks", "elbv2", "events", "lambda"),
     *("secretsmanager", "service-quotas", "sns", "sqs", "ssm", "sts"),
 }
+# Reading the model of EC2's other operations would be a fifth of a cold start.
+EC2_OPERATIONS = {"DescribeInstances", "DescribeInstanceTypes", "DescribeLaunchTemplateVersions"}
 
 
 def runtime_python() -> str:
@@ -49,6 +54,19 @@ def compile_in_place(folder: Path, within: Path) -> None:
     subprocess.run([runtime_python(), "-m", "compileall", *options, str(folder)], check=True)
 
 
+def keep_operations(model_file: Path, names: set[str]) -> None:
+    model = json.loads(gzip.decompress(model_file.read_bytes()))
+    model["operations"] = {name: model["operations"][name] for name in sorted(names)}
+    shapes: dict[str, object] = {}
+    unread = [model["operations"]]
+    while unread:
+        for name in re.findall(r'"shape": "(\w+)"', json.dumps(unread.pop())):
+            if name not in shapes:
+                shapes[name] = model["shapes"][name]
+                unread.append(shapes[name])
+    model_file.write_bytes(gzip.compress(json.dumps(model | {"shapes": shapes}).encode(), mtime=0))
+
+
 def dependencies() -> Path:
     """Installed once for all functions, and kept until the pins or this script change."""
     requirements = ROOT / "requirements.txt"
@@ -68,6 +86,7 @@ def dependencies() -> Path:
         *(m for m in models if m.name not in SERVICES),
     ]:
         shutil.rmtree(path, ignore_errors=True)
+    keep_operations(max(unfinished.glob("botocore/data/ec2/*/service-2.json.gz")), EC2_OPERATIONS)
     compile_in_place(unfinished, unfinished)
     return unfinished.rename(folder)
 

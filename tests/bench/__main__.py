@@ -4,7 +4,9 @@ import os
 import platform
 import sys
 import tempfile
+from pathlib import Path
 
+from infra.build_lambda import ROOT, RUNTIME, build, runtime_python
 from nodemedic_sandbox import Sandbox
 from tests.bench import faults, one_node, replacement, scale, storm
 from tests.rig import Rig
@@ -24,12 +26,16 @@ CASES = {
 def main(names):
     if unknown := set(names) - set(CASES):
         sys.exit(f"no case {min(unknown)}; the cases are {', '.join(CASES)}")
-    print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
+    print(f"{os.cpu_count()} cores, {platform.machine()}, Python {RUNTIME}")
     missed = 0
     for name in names or CASES:
         print(f"\n{name}: {CASES[name].__doc__}", flush=True)
         with tempfile.TemporaryDirectory(prefix="nodemedic-bench-") as folder:
-            sandbox = Sandbox.up(folder, empty=True, schedules=False)
+            # What is deployed is what is measured: the package, on Lambda's Python.
+            package = Path(folder, "package")
+            build(ROOT / "infra/policy.yaml", package)
+            options = {"artifact": package, "python": runtime_python()}
+            sandbox = Sandbox.up(folder, empty=True, schedules=False, **options)
             try:
                 for figure in CASES[name](Rig(sandbox)):
                     print(figure, flush=True)

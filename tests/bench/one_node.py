@@ -2,6 +2,7 @@
 
 import time
 
+from infra.build_lambda import runtime_python
 from tests import samples
 from tests.bench import rivals
 from tests.bench.figures import ROUNDS, Figure, fill, medians, time_to_evict
@@ -85,7 +86,7 @@ def cold_start(rig):
         [node] = rig.group(spot=True, boot_time=600)
         fill(rig, [node], 5)
         time.sleep(1)
-        imports = rivals.import_time()
+        imports = rivals.import_time(runtime_python(), rig.directory / "package")
         began = time.time()
         rig.cold_start("EventsFunction", samples.spot(node.instance_id))
         cordon, *_ = until(lambda: rig.writes(f"/nodes/{node.name}"))

@@ -1,7 +1,6 @@
 """What nodemedic is measured against."""
 
 import subprocess
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -46,8 +45,10 @@ def bare_loop(rig, nodes):
         list(pool.map(evict, pods))
 
 
-def import_time():
+def import_time(python, package):
+    """With the same interpreter, libraries and bytecode as the function."""
+    imports = "import boto3, kubernetes, pydantic, aws_lambda_powertools"
+    code = f"import sys, time; sys.path.insert(0, sys.argv[1]); {imports}; print(time.time())"
     began = time.time()
-    imports = "import boto3, kubernetes, pydantic, aws_lambda_powertools, time; print(time.time())"
-    done = subprocess.run([sys.executable, "-c", imports], capture_output=True, check=True)
+    done = subprocess.run([python, "-ISBc", code, package], capture_output=True, check=True)
     return float(done.stdout) - began

@@ -33,7 +33,7 @@ def fifty_warnings(rig):
         fill(rig, nodes[blocked:], PODS)
         if blocked:
             fill(rig, nodes[:blocked], PODS, "server")
-            rig.run(budget("server"))
+            rig.run(budget("server", minAvailable=blocked * PODS))
         return nodes
 
     def rival(name, drain):

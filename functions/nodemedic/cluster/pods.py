@@ -143,7 +143,7 @@ def _is_gone(answer: Answer) -> bool:
 
 
 def _refusal(answer: Answer) -> str | None:
-    """Tells a budget's refusal from throttling, an outage or missing RBAC, which share its codes."""
+    """Tells a budget's refusal from throttling, an outage or RBAC, which share its codes."""
     body = answer.body
     causes = " ".join(c.get("message", "") for c in (body.get("details") or {}).get("causes", []))
     text = f"{causes} {body.get('message', '')}"
