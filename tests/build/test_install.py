@@ -1,0 +1,53 @@
+"""nodemedic as a user installs it, run outside the checkout."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from nodemedic import __version__
+from tests.samples import ROOT
+
+PINS = ("--constraint", ROOT / "requirements-dev.txt")
+
+
+def run(*command, cwd, env=None):
+    environment = {k: v for k, v in os.environ.items() if k != "PYTHONPATH"} | (env or {})
+    return subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
+
+
+def install(folder, requirement):
+    """Into a new environment, which gets no pip of its own."""
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / "venv"], check=True)
+    pip = [sys.executable, "-m", "pip", "--python", folder / "venv/bin/python"]
+    installed = run(*pip, "install", "--no-compile", *PINS, requirement, cwd=folder)
+    assert installed.returncode == 0, installed.stderr
+    return folder / "venv/bin/nodemedic"
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    built = run(sys.executable, "-m", "pip", "wheel", "--no-deps", ROOT, cwd=folder)
+    assert built.returncode == 0, built.stderr
+    [path] = folder.glob("*.whl")
+    return path
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_demo_runs_outside_the_checkout(source, request, tmp_path):
+    url = f"git+{ROOT.as_uri()}" if source == "git" else request.getfixturevalue("wheel").as_uri()
+    demo = run(install(tmp_path, f"nodemedic[sandbox] @ {url}"), "demo", cwd=tmp_path)
+    assert demo.returncode == 0, demo.stderr
+    assert "Done: Spot interruption" in demo.stdout
+
+
+def test_without_the_extra_the_commands_work_and_the_demo_says_what_to_install(wheel, tmp_path):
+    nodemedic = install(tmp_path, wheel)
+    assert run(nodemedic, "--version", cwd=tmp_path).stdout == f"nodemedic {__version__}\n"
+    typed = {"_NODEMEDIC_COMPLETE": "complete_bash", "COMP_WORDS": "nodemedic dr", "COMP_CWORD": "1"}
+    assert set(run(nodemedic, cwd=tmp_path, env=typed).stdout.split()) == {"drain", "drill"}
+    demo = run(nodemedic, "demo", cwd=tmp_path)
+    assert demo.returncode == 1
+    assert "pip install 'nodemedic[sandbox]'" in demo.stderr

@@ -1,0 +1,57 @@
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from nodemedic_sandbox.binaries import PROGRAMS
+from tests.rig import nodemedic
+
+SHOWS = {
+    "spot": ["Cordoned", "Done: Spot interruption", "ml/notebook"],
+    "disk": ["91% to 43% after restarting volume-monitor"],
+    "monitors": ["advertises no GPU", "Done: Monitor pod broken"],
+    "memory": ["from 128Mi to 512Mi"],
+    "capacity": ["node-template/resources/nvidia.com/gpu", "Done: Group stuck at zero"],
+    "gpus": ["2 of 3 GPUs allocated", "1 idle pod and 1 empty node"],
+}
+
+
+def running_in(folder):
+    """The command lines that name this folder."""
+    listed = subprocess.run(["ps", "-eww", "-o", "args"], capture_output=True, text=True)
+    return [line for line in listed.stdout.splitlines() if str(folder) in line]
+
+
+@pytest.mark.parametrize("scene", SHOWS)
+def test_scene_plays_to_its_end_and_leaves_nothing(scene, tmp_path):
+    demo = nodemedic("demo", scene, env={"TMPDIR": str(tmp_path)})
+    assert demo.returncode == 0, demo.stderr
+    assert [words for words in SHOWS[scene] if words not in demo.stdout] == []
+    assert list(tmp_path.iterdir()) == running_in(tmp_path) == []
+
+
+def test_ctrl_c_cleans_up(tmp_path):
+    with subprocess.Popen(
+        [sys.executable, "-um", "nodemedic.cli", "demo"],
+        env=os.environ | {"TMPDIR": str(tmp_path)},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        # A shell starts background jobs with SIGINT ignored, and children inherit that.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as demo:
+        assert any("two minutes' notice" in line for line in demo.stdout)
+        assert running_in(tmp_path)
+        demo.send_signal(signal.SIGINT)
+        _, errors = demo.communicate()
+    assert demo.returncode == 130
+    assert "Traceback" not in errors
+    assert list(tmp_path.iterdir()) == running_in(tmp_path) == []
+
+
+def test_missing_binaries_are_named(tmp_path):
+    demo = nodemedic("demo", env={"NODEMEDIC_BINARIES": str(tmp_path)})
+    assert demo.returncode == 1
+    assert demo.stderr == f"{tmp_path} lacks {', '.join(PROGRAMS)}\n"

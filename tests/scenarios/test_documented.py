@@ -1,0 +1,42 @@
+"""Every `sh` block of the manual runs as it stands. Steps that need AWS are in plain blocks."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests import manual
+from tests.rig import nodemedic
+from tests.samples import ROOT
+
+# The README's are the make targets that run these tests.
+SCRIPTS = [(page, text) for page, text in manual.blocks("sh") if page != "README.md"]
+
+
+@pytest.mark.parametrize(("page", "script"), SCRIPTS, ids=[page for page, _ in SCRIPTS])
+def test_documented_commands_run(page, script, tmp_path):
+    home = {"NODEMEDIC_SANDBOX": str(tmp_path)}
+    path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    try:
+        ran = subprocess.run(
+            ["bash", "-exc", script],
+            cwd=ROOT,
+            env=os.environ | home | path,
+            capture_output=True,
+            text=True,
+        )
+    finally:
+        nodemedic("sandbox", "down", env=home)
+    assert ran.returncode == 0, ran.stdout + ran.stderr
+
+
+def test_documented_python_runs(tmp_path):
+    [(_, code)] = manual.blocks("python")
+    code = code.replace("/tmp/trial", str(tmp_path))
+    try:
+        ran = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    finally:
+        nodemedic("sandbox", "down", "--dir", tmp_path)
+    assert ran.returncode == 0, ran.stderr
