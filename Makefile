@@ -5,7 +5,7 @@ SAM := .venv-sam/bin/sam
 NODEMEDIC_POLICY ?= infra/policy.yaml
 export SAM_CLI_TELEMETRY := 0
 
-.PHONY: install demo test lint bench sam-build test-build template schema
+.PHONY: install demo test test-kills lint bench sam-build test-build template schema
 
 install: .venv/.installed
 
@@ -28,6 +28,10 @@ demo: install
 test: install
 	$(BIN)/python -m nodemedic_sandbox.binaries
 	$(BIN)/pytest -n 4 --dist worksteal tests/unit tests/sandbox tests/scenarios
+
+# Too slow for CI: each remedy once for each of its writes, with the worker killed there.
+test-kills: install
+	KILL_AT_EVERY_WRITE=1 $(BIN)/pytest -n 4 tests/scenarios/test_kills.py
 
 lint: install
 	$(BIN)/ruff check .

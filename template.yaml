@@ -25,6 +25,11 @@ Parameters:
     AllowedPattern: ^(here|channel|[UWS][A-Z0-9]{4,})$
     ConstraintDescription: here, channel, or a Slack user or user group id
     Default: here
+  MountAlarm:
+    Type: String
+    Description: Alarm on disks other than the root. It is billed for each CloudWatch agent disk metric in the account.
+    AllowedValues: ["true", "false"]
+    Default: "true"
   SubnetIds:
     Type: String
     Description: Optional, for a private endpoint. Comma-separated subnets with a route to the cluster, AWS APIs and Slack.
@@ -72,6 +77,7 @@ Rules:
 Conditions:
   IsEks: !Equals [!Ref ClusterEndpoint, ""]
   HasSlack: !Not [!Equals [!Ref SlackSecretArn, ""]]
+  WatchesMounts: !Equals [!Ref MountAlarm, "true"]
   InVpc: !And
     - !Not [!Equals [!Ref SubnetIds, ""]]
     - !Not [!Equals [!Ref SecurityGroupIds, ""]]
@@ -562,6 +568,7 @@ Resources:
 
   MountDiskAlarm:
     Type: AWS::CloudWatch::Alarm
+    Condition: WatchesMounts
     Properties:
       AlarmDescription: A disk other than the root, as the CloudWatch agent reports it, is filling
       ComparisonOperator: GreaterThanThreshold

@@ -46,7 +46,11 @@ def test_demo_runs_outside_the_checkout(source, request, tmp_path):
 def test_without_the_extra_the_commands_work_and_the_demo_says_what_to_install(wheel, tmp_path):
     nodemedic = install(tmp_path, wheel)
     assert run(nodemedic, "--version", cwd=tmp_path).stdout == f"nodemedic {__version__}\n"
-    typed = {"_NODEMEDIC_COMPLETE": "complete_bash", "COMP_WORDS": "nodemedic dr", "COMP_CWORD": "1"}
+    typed = {
+        "_NODEMEDIC_COMPLETE": "complete_bash",
+        "COMP_WORDS": "nodemedic dr",
+        "COMP_CWORD": "1",
+    }
     assert set(run(nodemedic, cwd=tmp_path, env=typed).stdout.split()) == {"drain", "drill"}
     demo = run(nodemedic, "demo", cwd=tmp_path)
     assert demo.returncode == 1

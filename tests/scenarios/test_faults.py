@@ -68,7 +68,9 @@ def test_events_of_many_nodes_twice_late_and_shuffled(rig, seed):
     until(lambda: not rig.pods())
     rig.settle()
     check_aftermath(rig)
-    assert len(rig.incidents()) == len(rig.writes("/eviction")) == 3
+    assert len(rig.incidents()) == 3
+    # Two workers may both ask while the table is too slow to give either the lease.
+    assert len({call["path"] for call in rig.writes("/eviction")}) == 3
     assert all(rig.cordoned(node) for node in nodes)
 
 
@@ -177,6 +179,19 @@ def test_drain_without_the_table_is_recorded_in_the_instances_earlier_incident(r
     incident = rig.ended(state="done")
     assert incident["id"] == earlier["id"]
     assert incident["reason"].startswith("Drained 5 pods")
+
+
+def test_override_by_a_worker_that_never_got_the_lease_is_reported(rig):
+    [node] = rig.group()
+    rig.run(pod("server", node.name, grace=5), budget("server"))
+    rig.send(samples.spot(node.instance_id))
+    rig.told("Waiting for")
+    rig.fault("dynamodb", "hang", 60)
+    rig.send(samples.spot(node.instance_id, age=111))
+    until(lambda: rig.writes("/pods/server"))
+    rig.clear_faults()
+    rig.posted("overrode disruption budget server")
+    assert len(rig.incidents()) == 1
 
 
 def test_undo_that_fails_is_tried_at_every_sweep_and_calls_a_person_once(rig):

@@ -30,11 +30,13 @@ def test_drain_and_uncordon_say_who_asked_and_why(rig):
 def test_dry_run_lists_every_pod_and_every_blocker_and_changes_nothing(rig):
     [node] = rig.group()
     rig.run(
-        deployment("free"), deployment("server"), budget("server"), statefulset((
-"scratch"
-), **SCRATCH),
-        pod("bare", node.name), daemonset("logs"),
-    )  # fmt: skip
+        deployment("free"),
+        deployment("server"),
+        budget("server"),
+        statefulset("scratch", **SCRATCH),
+        pod("bare", node.name),
+        daemonset("logs"),
+    )
     result = rig.cli("drain", node.name, "--dry-run")
     lines = {
         line.split()[0].split("-")[0]: line

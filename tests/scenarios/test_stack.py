@@ -164,6 +164,14 @@ def test_uninstall_answers_hooks_releases_holds_and_uncordons(rig):
     )
 
 
+def test_uninstall_lifts_a_cordon_that_covers_another(rig):
+    [node] = rig.group()
+    rig.do("drain", node=node.name, for_="2h")
+    rig.do("drain", node=node.name, for_="1h")
+    rig.ask("uninstall")
+    assert rig.untouched(node)
+
+
 def test_upgrade_with_a_drain_and_a_hold_open_loses_neither(rig):
     node = busy_stack(rig)
     before = rig.ask("status")

@@ -79,7 +79,9 @@ def test_every_parameter_and_permission_has_its_reason():
     page = PAGES["docs/permissions.md"]
     assert set(re.findall(action, roles)) == set(re.findall(action, page))
     rbac = yaml.safe_load_all((ROOT / "infra/rbac.yaml").read_text())
-    resources = {name for one in rbac for rule in one.get("rules", []) for name in rule["resources"]}
+    resources = {
+        name for one in rbac for rule in one.get("rules", []) for name in rule["resources"]
+    }
     assert {name for name in resources if f"`{name}`" not in page} == set()
 
 

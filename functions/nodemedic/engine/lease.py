@@ -11,7 +11,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 
 from nodemedic.aws.table import Row
-from nodemedic.engine.merging import take_signals, take_work
+from nodemedic.engine.merging import take_news, take_work
 from nodemedic.engine.store import Store
 from nodemedic.errands import in_background
 from nodemedic.model.clock import now
@@ -64,7 +64,7 @@ class Lease:
             if incident:
                 take_work(copy, incident)
             return copy
-        take_signals(incident, stored)
+        take_news(incident, stored)
         incident.close_request, incident.unsaved = stored.close_request, False
         return incident
 
@@ -153,5 +153,10 @@ class Lease:
         assert stored
         if stored.lease is None:
             self._over.set()
-        elif stored.signals != incident.signals or stored.close_request != incident.close_request:
+        elif _from_others(stored) != _from_others(incident):
             self.news.set()
+
+
+def _from_others(incident: Incident) -> object:
+    """What anybody may add to a record without its lease."""
+    return incident.signals, incident.close_request, incident.handed_in

@@ -5,7 +5,7 @@ from datetime import timedelta
 from typing import Any
 
 from nodemedic.model.clock import now, since
-from nodemedic.model.incident import Incident
+from nodemedic.model.incident import Entry, Incident
 from nodemedic.model.signals import Asked, Detected, Interruption, Signal
 from nodemedic.remedy import Case, Remedy
 
@@ -65,15 +65,17 @@ def merged(latest: Incident | None, new: Incident, remedy: Remedy[Any]) -> Incid
     """What the subject's record should become, or None to leave it."""
     if latest is None:
         return new
-    if not any(is_news(signal, latest, remedy, new.policy_hash) for signal in new.signals):
+    worked = new.unsaved and (latest.is_open or _reopens(latest, remedy)) and _unheard(latest, new)
+    if not worked and not any(is_news(one, latest, remedy, new.policy_hash) for one in new.signals):
         return None
     # In the same incident, so that an undo that keeps failing calls a person only once.
     retry = latest.left_as_is and not latest.request and all(s.is_undo for s in new.signals)
     if not (latest.is_open or new.placeholder or retry or _reopens(latest, remedy)):
         return new
-    take_signals(latest, new)
+    take_news(latest, new)
     if new.unsaved:
         take_work(latest, new)
+        latest.handed_in += 1
     if not latest.is_open and not new.placeholder:
         if latest.placeholder:
             latest.about, latest.placeholder = new.about, False
@@ -83,26 +85,30 @@ def merged(latest: Incident | None, new: Incident, remedy: Remedy[Any]) -> Incid
     return latest
 
 
-def take_signals(incident: Incident, other: Incident) -> bool:
-    """Add what `other` has heard and `incident` has not. True if there was any."""
+def take_news(incident: Incident, other: Incident) -> bool:
+    """Add the signals and handed-in work that `incident` lacks. True if there were any."""
     known = {signal.symptom for signal in incident.signals}
     fresh = [signal for signal in other.signals if signal.symptom not in known]
     if fresh:
         incident.signals += fresh
         del incident.signals[1 : max(1, len(incident.signals) - _MOST_SIGNALS + 1)]
         incident.forced |= other.forced
+    if helped := other.handed_in > incident.handed_in:
+        take_work(incident, other)
+        incident.handed_in = other.handed_in
+    if fresh or helped:
         # What was decided without this news has to be decided again.
         incident.ending = None
-        _take_timeline(incident, other)
-    return bool(fresh)
+        incident.timeline += _unheard(incident, other)
+    return bool(fresh or helped)
 
 
 def take_work(incident: Incident, other: Incident) -> None:
-    """Add what a worker did without the table, under another id. What the table has stands."""
+    """Add what a worker did without the table. What the table has stands."""
     incident.progress = _overlaid(other.progress, incident.progress)
     incident.pods = incident.pods or other.pods
     incident.about.workloads = incident.about.workloads or other.about.workloads
-    _take_timeline(incident, other)
+    incident.timeline += _unheard(incident, other)
 
 
 def _overlaid(under: Any, over: Any) -> Any:
@@ -111,9 +117,9 @@ def _overlaid(under: Any, over: Any) -> Any:
     return under | {key: _overlaid(under.get(key), value) for key, value in over.items()}
 
 
-def _take_timeline(incident: Incident, other: Incident) -> None:
+def _unheard(incident: Incident, other: Incident) -> list[Entry]:
     texts = {entry.text for entry in incident.timeline}
-    incident.timeline += [entry for entry in other.timeline if entry.text not in texts]
+    return [entry for entry in other.timeline if entry.text not in texts]
 
 
 def _reopens(latest: Incident, remedy: Remedy[Any]) -> bool:

@@ -11,7 +11,7 @@ from nodemedic.aws.messaging import LONGEST_DELAY
 from nodemedic.engine.lease import Lease
 from nodemedic.engine.outbox import Outbox, notice_of
 from nodemedic.engine.stepping import Stepper
-from nodemedic.engine.store import LEASE, Store
+from nodemedic.engine.store import LEASE, Store, leased
 from nodemedic.errands import Errands, in_background
 from nodemedic.model.clock import now, seconds
 from nodemedic.model.errors import LeaseLost, ServiceError
@@ -39,7 +39,7 @@ class Run:
         """`stop_at`, on the monotonic clock, is when to hand over to a follow-up at the latest."""
         self._store, self._outbox = Store(services), Outbox(services)
         self._stepper = Stepper(services, remedy, errands)
-        self._lease, self._stop_at = lease, stop_at
+        self._remedy, self._lease, self._stop_at = remedy, lease, stop_at
         self._sending: list[Future[None]] = []
         self._last_notice: Future[None] | None = None
 
@@ -58,12 +58,20 @@ class Run:
                 incident = self._lease.current(incident)
         except LeaseLost:
             logger.info("another worker has this incident, or it has ended")
+            if incident and incident.unsaved and incident.progress:
+                self._send(partial(self._hand_in, incident))
             return self._lease.stored or incident
         finally:
             self._lease.end()
             # Lambda freezes threads once the handler returns.
             wait(self._sending, timeout=3)
             logger.thread_safe_clear_keys()
+
+    def _hand_in(self, incident: Incident) -> None:
+        """What was done while the table was slow, an override above all, belongs in the record."""
+        stored = self._store.open(incident, self._remedy, None).value
+        if stored and stored.is_open and not leased(stored):
+            self._outbox.follow_up(FollowUp(key=incident.key))
 
     def _advance(self, incident: Incident) -> bool:
         """One step and what follows from it. True when this run is over."""

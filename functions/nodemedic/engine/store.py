@@ -59,7 +59,7 @@ class Store:
             if latest is None or latest.id != copy.id:
                 incident = merging.merged(latest, copy, remedy)
             elif copy.unsaved and len(copy.timeline) > len(latest.timeline):
-                merging.take_signals(copy, latest)
+                merging.take_news(copy, latest)
                 incident = copy.model_copy(update={"told": latest.told, "paged": latest.paged})
             else:
                 incident = None
@@ -80,7 +80,7 @@ class Store:
             if latest is None or latest.lease is None or latest.lease.owner != owner:
                 raise LeaseLost(incident.id)
             copy = incident.model_copy(deep=True, update={"unsaved": False})
-            news = merging.take_signals(copy, latest) or latest.close_request != copy.close_request
+            news = merging.take_news(copy, latest) or latest.close_request != copy.close_request
             copy.close_request = latest.close_request
             if release and not news:
                 copy.lease = None

@@ -170,7 +170,8 @@ def _release_holds(world: World) -> Iterator[str]:
 
 def _uncordon(world: World) -> Iterator[str]:
     for node, cordon in [(node, node.cordon) for node in world.nodes.all() if node.cordon]:
-        world.nodes.uncordon(node, cordon.incident)
+        for layer in filter(None, (cordon, cordon.covers)):
+            world.nodes.uncordon(node, layer.incident)
         yield f"node {node.name}: uncordoned"
 
 

@@ -80,6 +80,8 @@ class Incident(Stored):
     claims: list[str] = []
     # This copy holds work that the table may not know of.
     unsaved: bool = False
+    # How often such work has been added to the record, so that the lease's holder notices.
+    handed_in: int = 0
 
     opened_at: datetime
     closed_at: datetime | None = None
