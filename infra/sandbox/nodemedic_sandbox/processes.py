@@ -1,5 +1,6 @@
 """The daemon's children, none of which outlives it."""
 
+import os
 import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,8 +12,9 @@ class Processes:
         self._children: list[subprocess.Popen[bytes]] = []
         # The daemon leads its own process group. However it dies, this pipe closes, and the
         # shell then ends that group.
+        script = f"read _; kill -s KILL -- -{os.getpid()}"
         self._tether = subprocess.Popen(
-            ["/bin/sh", "-c", "read _; kill -KILL 0"], stdin=subprocess.PIPE, pass_fds=[lock]
+            ["/bin/sh", "-c", script], stdin=subprocess.PIPE, pass_fds=[lock]
         )
 
     def start(
