@@ -18,7 +18,7 @@ install: .venv/.installed
 
 $(SAM): requirements-sam.txt
 	$(PYTHON) -m venv .venv-sam
-	.venv-sam/bin/python -m pip install --quiet -r requirements-sam.txt
+	.venv-sam/bin/python -m pip install --quiet --no-compile -r requirements-sam.txt
 	@touch $@
 
 demo: install

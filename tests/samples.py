@@ -66,3 +66,9 @@ def sqs_batch(*bodies):
     [record] = sample(21)["Records"]
     texts = [body if isinstance(body, str) else json.dumps(body) for body in bodies]
     return {"Records": [record | {"messageId": str(uuid.uuid4()), "body": text} for text in texts]}
+
+
+def stored(kind):
+    """What every release wrote of this kind."""
+    files = sorted((ROOT / "tests/stored").glob(f"*/{kind}.jsonl"))
+    return [json.loads(line) for file in files for line in file.read_text().splitlines()]

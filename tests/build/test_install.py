@@ -37,7 +37,9 @@ def wheel(tmp_path_factory):
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_demo_runs_outside_the_checkout(source, request, tmp_path):
-    url = f"git+{ROOT.as_uri()}" if source == "git" else request.getfixturevalue("wheel").as_uri()
+    # Older pips refuse a git URL without a host.
+    checkout = ROOT.as_uri().replace("file://", "git+file://localhost")
+    url = checkout if source == "git" else request.getfixturevalue("wheel").as_uri()
     demo = run(install(tmp_path, f"nodemedic[sandbox] @ {url}"), "demo", cwd=tmp_path)
     assert demo.returncode == 0, demo.stderr
     assert "Done: Spot interruption" in demo.stdout
