@@ -13,6 +13,12 @@ NODES, PODS, BLOCKED = 50, 30, 10
 PAUSE = STORM_PAUSE.total_seconds()
 
 
+def delayed_follow_ups(rig):
+    name, url = "ApproximateNumberOfMessagesDelayed", rig.resources()["FollowUpQueue"]
+    answer = rig.aws("sqs").get_queue_attributes(QueueUrl=url, AttributeNames=[name])
+    return int(answer["Attributes"][name])
+
+
 def warm_up(rig, count):
     """Each worker has made its clients and connections, on a rehearsal."""
     [node] = rig.group("warm-up")
@@ -20,7 +26,8 @@ def warm_up(rig, count):
         drill = samples.spot(node.instance_id) | {"source": "nodemedic.drill"}
         drill["detail"]["drill"] = f"{time.monotonic_ns() % 16**8:08x}"
         rig.warm("EventsFunction", count, drill)
-    rig.settle()
+    # The rehearsals' watchdogs are not part of the storm.
+    until(lambda: not delayed_follow_ups(rig) and rig.idle(), every=1)
     rig.kube("DELETE", f"/api/v1/nodes/{node.name}")
 
 

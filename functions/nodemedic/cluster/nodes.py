@@ -29,11 +29,12 @@ class Nodes:
 
     def find(self, instance_id: str, *hints: str | None) -> Node | None:
         """By providerID. A name is only a hint that saves the list."""
-        for name in _likely_names(instance_id, hints):
-            node = self.get(name)
-            if node and node.instance_id == instance_id:
-                return node
-        return next((node for node in self.all() if node.instance_id == instance_id), None)
+        return self.guess(instance_id, *hints) or _of_instance(instance_id, self.all())
+
+    def guess(self, instance_id: str, *hints: str | None) -> Node | None:
+        """Like `find`, but None where it would take a list."""
+        named = map(self.get, _likely_names(instance_id, hints))
+        return _of_instance(instance_id, filter(None, named))
 
     def named(self, name: str) -> Node:
         """The node that a person means by a name or an instance id."""
@@ -139,6 +140,10 @@ def _covered(before: Cordon | None, new: Cordon) -> Cordon | None:
     others = [one for one in (before, before.covers) if one and one.incident != new.incident]
     longest = max(others, key=lambda one: one.until, default=None)
     return longest and longest.model_copy(update={"covers": None})
+
+
+def _of_instance(instance_id: str, nodes: Iterable[Node]) -> Node | None:
+    return next((node for node in nodes if node.instance_id == instance_id), None)
 
 
 def _likely_names(instance_id: str, hints: Iterable[str | None]) -> list[str]:

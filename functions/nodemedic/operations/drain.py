@@ -22,6 +22,8 @@ from nodemedic.world import World
 T = TypeVar("T")
 Plan = list[tuple[Pod, Tracked, Move]]
 API_ERROR = "an API error"
+# Calls at once when others need the API server too. It queues all of nodemedic as one user.
+_GENTLY = 4
 _OUTSTANDING = ("blocked", "wait", "evict", "shorten", "leaving")
 
 
@@ -47,6 +49,7 @@ def advance(drain: Drain, node: Node, terms: Terms, incident: Incident, world: W
         return _timed_out(drain, node, terms.timeout)
     if not drain.evicting and drain.cordoned_at:
         if ends := cordon.storm_pause_ends(node, drain.cordoned_at, terms, world):
+            drain.in_storm = True
             return Again(ends - now(), "letting the other doomed nodes be cordoned first")
         drain.evicting = True
     try:
@@ -108,7 +111,8 @@ def _pass(drain: Drain, node: Node, terms: Terms, incident: Incident, world: Wor
         incident.note(terms.not_yet.capitalize())
         return Again(seconds(2), terms.not_yet)
     due = _due(plan, drain.passes)
-    results = _each(lambda entry: _stop(*entry, terms, world), due)
+    at_once = _GENTLY if drain.in_storm else CONNECTIONS
+    results = _each(lambda entry: _stop(*entry, terms, world), due, at_once)
     if any(results):
         drain.moved_at, drain.emptied_at = now(), None
         _note_progress(drain, plan, incident)
@@ -208,7 +212,7 @@ def _announce(drain: Drain, node: Node, terms: Terms, incident: Incident, world:
         message = f"Cordoned and draining: {terms.reason} (incident {incident.id})"
         world.events.record("Node", node.name, node.uid, "NodemedicDrain", message)
         drain.announced = True
-    _each(on_pod, [uid for uid, t in drain.pods.items() if t.told and not t.announced], at_once=4)
+    _each(on_pod, [uid for uid, t in drain.pods.items() if t.told and not t.announced], _GENTLY)
 
 
 def _interval(drain: Drain, plan: Plan, terms: Terms) -> timedelta:

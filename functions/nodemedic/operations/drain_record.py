@@ -32,6 +32,7 @@ class Drain(Stored):
     cordoned_at: datetime | None = None
     # Set once the pause for other doomed nodes is over.
     evicting: bool = False
+    in_storm: bool = False
     moved_at: datetime | None = None
     emptied_at: datetime | None = None
     # Time under a guard does not count toward the timeout.

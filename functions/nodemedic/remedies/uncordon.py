@@ -60,8 +60,9 @@ def admit(signal: Asked | CordonLapsed | StateChange | Launched, world: World) -
     elif isinstance(signal, Launched) or signal.state == "running":
         instance = world.instances.get(signal.instance_id)
         ours = world.owns(instance) or NTH_TAG in instance.tags
-        # Most are new machines with no Node yet; the short list of cordons says so cheaply.
-        node = world.node_of(instance) if ours and any(world.nodes.cordoned().values()) else None
+        # Most are new machines with no Node yet, and a storm brings many: a list for each would
+        # be too much. The sweep finds a node that has an unusual name.
+        node = world.nodes.guess(instance.id, instance.dns_name) if ours else None
     else:
         return []
     if node is None or not (why := lapsed(node, instance)):
