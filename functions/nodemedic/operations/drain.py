@@ -219,7 +219,7 @@ def _interval(drain: Drain, plan: Plan, terms: Terms) -> timedelta:
     """Quick while things move, slower while nothing does, and never past a last chance."""
     assert drain.moved_at
     asking = [pod for pod, t, move in plan if move.kind in ("evict", "wait") and not t.told]
-    shortest = seconds(0.1 if asking else 0.5)
+    shortest = seconds(2 if drain.in_storm else 0.1 if asking else 0.5)
     longest = seconds(2 if terms.deadline else 5)
     interval = min(max(since(drain.moved_at) / 15, shortest), longest)
     chances = (chance - now() for pod in asking if (chance := last_chance(pod, terms)))
