@@ -18,6 +18,21 @@ from tests.manifests import (
 from tests.rig import moment, story, until
 
 
+def test_spot_drain_begins_from_the_cache_and_ends_on_a_fresh_list(rig):
+    [node] = rig.group()
+    rig.run(pod("work", node.name))
+    rig.send(samples.spot(node.instance_id))
+    assert rig.ended("evacuate")["state"] == "done"
+    first, *_, last = [
+        str(call["query"])
+        for call in rig.kube_calls()
+        if call["who"] != "admin" and call["path"] == "/api/v1/pods"
+    ]
+    assert "resourceVersion" in first
+    assert "resourceVersion" not in last
+    assert len(rig.writes("/eviction")) == 1
+
+
 def test_spot_warning_moves_the_ml_workloads_and_says_why(rig):
     spot, _ = rig.add_ml_cluster()
     rig.interrupt(spot)

@@ -37,8 +37,10 @@ class Pods:
         raw = self._api.get(_url(namespace, name))
         return reading.pod(raw) if raw else None
 
-    def on_node(self, node: str) -> list[Pod]:
-        return list(self._list("/api/v1/pods", fieldSelector=f"spec.nodeName={node}"))
+    def on_node(self, node: str, *, cached: bool = False) -> list[Pod]:
+        """`cached` may be stale. It spares older API servers a read of every pod from etcd."""
+        selector, version = f"spec.nodeName={node}", "0" if cached else None
+        return list(self._list("/api/v1/pods", fieldSelector=selector, resourceVersion=version))
 
     def unscheduled(self) -> Iterator[Pod]:
         return self._list("/api/v1/pods", fieldSelector="spec.nodeName=,status.phase=Pending")

@@ -24,6 +24,8 @@ Plan = list[tuple[Pod, Tracked, Move]]
 API_ERROR = "an API error"
 # Calls at once when others need the API server too. It queues all of nodemedic as one user.
 _GENTLY = 4
+# Passes between fresh lists, so that a cache that has fallen far behind hides no pod for long.
+_FRESH_EVERY = 10
 _OUTSTANDING = ("blocked", "wait", "evict", "shorten", "leaving")
 
 
@@ -64,7 +66,7 @@ def refusal(
     """Before anything is touched: is there a pod that a chosen drain may not move?"""
     world.gate.claim(node, out_of_service=True)
     drain.pods = {}
-    plan = _plan(drain, node, terms, world)
+    plan = _plan(drain, world.pods.on_node(node.name), terms)
     blockers = [f"{pod.key} {move.why}" for pod, _, move in plan if move.kind == "blocked"]
 
     def probe(entry: tuple[Pod, Tracked, Move]) -> None:
@@ -80,8 +82,20 @@ def refusal(
     return needs_person("drain-refused", why, shell("nodemedic", "drain", node.name, "--dry-run"))
 
 
-def _plan(drain: Drain, node: Node, terms: Terms, world: World) -> Plan:
-    pods, moment = world.pods.on_node(node.name), now()
+def _outstanding(drain: Drain, node: Node, terms: Terms, world: World) -> Plan:
+    """Forced work acts on the API server's cache. Only a fresh list can say that it is done."""
+
+    def look(*, cached: bool) -> Plan:
+        pods = world.pods.on_node(node.name, cached=cached)
+        return [entry for entry in _plan(drain, pods, terms) if entry[2].kind in _OUTSTANDING]
+
+    if terms.forced and not drain.emptied_at and (drain.passes + 1) % _FRESH_EVERY:
+        return look(cached=True) or look(cached=False)
+    return look(cached=False)
+
+
+def _plan(drain: Drain, pods: list[Pod], terms: Terms) -> Plan:
+    moment = now()
 
     def move(pod: Pod, *, others_left: bool) -> Move:
         tracked = drain.track(pod)
@@ -104,7 +118,7 @@ def _plan(drain: Drain, node: Node, terms: Terms, world: World) -> Plan:
 
 
 def _pass(drain: Drain, node: Node, terms: Terms, incident: Incident, world: World) -> Outcome:
-    plan = [entry for entry in _plan(drain, node, terms, world) if entry[2].kind in _OUTSTANDING]
+    plan = _outstanding(drain, node, terms, world)
     drain.passes += 1
     drain.moved_at = drain.moved_at or now()
     if plan and terms.not_yet and not any(tracked.told for tracked in drain.pods.values()):
@@ -139,6 +153,9 @@ def _due(plan: Plan, turn: int) -> Plan:
     refused: dict[tuple[str, str], Plan] = {}
     for entry in plan:
         pod, tracked, move = entry
+        if move.kind == "evict" and tracked.told:
+            # The cache has yet to hear of it.
+            continue
         if move.kind == "evict" and tracked.refused_by and not move.last_chance:
             refused.setdefault((pod.namespace, tracked.refused_by), []).append(entry)
         elif move.kind in ("evict", "shorten"):
