@@ -1,6 +1,6 @@
 """What a remedy is. Adding one takes a module, a policy section and a line in the registry."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Generic, TypeVar
@@ -57,6 +57,8 @@ class Remedy(Generic[P]):
     reopens_for: timedelta = timedelta(0)
     # True for a signal that must be answered even when the mode is off.
     always: Callable[[Signal], bool] = lambda _: False
+    # The signals of an ended incident that still stand. The subject's next incident takes them.
+    unresolved: Callable[[Incident], Sequence[AnySignal]] = lambda _: ()
 
     def wants(self, signal: Signal) -> bool:
         return isinstance(signal.request if isinstance(signal, Asked) else signal, self.takes)

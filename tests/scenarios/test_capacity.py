@@ -156,6 +156,28 @@ def test_hold_ends_and_a_person_is_asked_when_the_pod_does_not_start_in_time(rig
     assert rig.sizes()[0] == 0
 
 
+def test_pod_that_a_node_did_not_help_raises_no_further_group(rig):
+    rig.deploy(AUTO % ", hold_for: 3s")
+    empty_group(rig)
+    empty_group(rig, "big", "p3.8xlarge")
+    term = {"labelSelector": {"matchLabels": {"app": "none"}}, "topologyKey": "kubernetes.io/os"}
+    affinity = {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    pending(rig, pod("trainer", limits={GPU: "1"}, affinity=affinity))
+    assert rig.swept("capacity")["runbook"] == "still-pending"
+    assert rig.sweep()["signals"] == 0
+
+
+def test_nothing_is_raised_for_a_pod_whose_claim_is_missing(rig):
+    rig.deploy(AUTO % "")
+    rig.group("cpu", type="m5.xlarge")
+    empty_group(rig)
+    claim = {"name": "data", "persistentVolumeClaim": {"claimName": "missing"}}
+    pending(rig, pod("trainer", limits={GPU: "1"}, volumes=[claim]))
+    assert row(rig)["cause"] == "volume"
+    assert "volume claim" in str(rig.swept("capacity"))
+    assert rig.sizes() == (0, 0, 3)
+
+
 def test_why_pending_remembers_the_last_real_node_and_its_fix_works(rig):
     [node] = rig.group(type="p2.xlarge", max=3, tags=ENABLED)
     rig.patch_node(node, {"metadata": {"labels": {"team": "vision"}}})

@@ -180,8 +180,15 @@ def test_alarm_starts_the_ladder_by_every_route(rig, number):
     assert rig.told("Restarted")["node"] == node.name
 
 
-def test_disk_pressure_starts_the_ladder(rig):
-    node = cluster(rig, "settle: 0s, " + CLEANER % "1m")
+@pytest.mark.parametrize(
+    ("policy", "action"),
+    [
+        (CLEANER % "1m", "restarting volume-monitor"),
+        ("clean_host: auto, replace: auto", "cleaning the host"),
+    ],
+)
+def test_disk_pressure_starts_the_ladder_and_gets_time_to_clear(rig, policy, action):
+    node = cluster(rig, f"settle: 0s, {policy}")
 
     def pressure(status):
         conditions = [
@@ -195,9 +202,56 @@ def test_disk_pressure_starts_the_ladder(rig):
 
     pressure("True")
     rig.sweep()
-    until(lambda: "waiting after restarting" in rig.incident("disk")["reason"])
+    until(lambda: f"waiting after {action}" in rig.incident("disk")["reason"])
     pressure("False")
-    assert rig.ended("disk")["reason"] == "DiskPressure cleared after restarting volume-monitor"
+    assert rig.ended("disk")["reason"] == f"DiskPressure cleared after {action}"
+
+
+def test_replacement_that_was_held_is_dropped_if_the_disk_clears_meanwhile(rig):
+    node = cluster(rig, "settle: 0s, replace: auto")
+    rig.ask("pause")
+    report(rig, node, disk_used_percent=92)
+    rig.send(samples.disk_alarm(node.instance_id, age=5))
+    rig.incident("disk", held_by="pause")
+
+    def reported_and_ended():
+        report(rig, node, disk_used_percent=40)
+        return rig.incidents("disk", state="done")
+
+    assert until(reported_and_ended, every=0.5)[0]["reason"] == "91% to 40% by itself"
+    assert rig.called("UpdateAutoScalingGroup") == []
+
+
+def test_bytes_that_clear_do_not_hide_inodes_that_do_not(rig):
+    node = cluster(rig, "settle: 5s, remind_after: 1s", more="guards: {cooldown: 0s}")
+    rig.send(samples.disk_alarm(node.instance_id, age=9))
+    rig.incident("disk")
+    rig.send(samples.disk_alarm(node.instance_id, age=8, number=24))
+    until(lambda: story(rig.incident("disk")).count("went to ALARM") == 2)
+
+    def reported_and_ended(**fields):
+        report(rig, node, disk_used_percent=40, disk_inodes_total=1000, disk_inodes_used=930)
+        return rig.incidents("disk", state="needs_person", **fields)
+
+    assert until(reported_and_ended, every=0.5)[0]["reason"].startswith("Still at 93%")
+    rig.send(samples.disk_alarm(node.instance_id, "OK"))
+    rig.settle()
+    # The command measures what alarmed, and the reminder outlives it.
+    asked = rig.ask("clean-disk", node=node.name)
+    [by_hand] = until(lambda: reported_and_ended(id=asked["id"]), every=0.5)
+    assert by_hand["reason"] == "Still at 93% after cleaning the host"
+    rig.sweep_until(lambda: len(rig.incidents("disk")) >= 3)
+
+
+def test_root_that_a_workload_mounts_whole_is_not_cleaned(rig):
+    node = cluster(rig, "roots: [/mnt/models, /srv/cache]")
+    mounts = [{"name": "all", "hostPath": {"path": "/mnt/"}}]
+    rig.run(pod("server", node.name, volumes=mounts))
+    rig.ask("clean-disk", node=node.name)
+    [sent] = until(rig.ssm_commands)
+    assert "/srv/cache" in str(sent["parameters"])
+    assert "/mnt/models" not in str(sent["parameters"])
+    rig.told("skipped /mnt/models: ml/server mounts all of it")
 
 
 def test_alarms_that_name_no_node_of_ours_are_dropped_or_say_what_is_missing(rig):

@@ -87,6 +87,15 @@ def test_chosen_drain_never_breaks_a_budget_and_is_undone_on_timeout(rig):
     assert rig.ask("close", id=incident["id"], reason="known")["state"] == "done"
 
 
+def test_close_follows_a_held_incident_to_its_end(rig):
+    [node] = rig.group()
+    rig.ask("pause")
+    held = rig.do("drain", node=node.name)
+    closed = rig.cli("close", held["id"], "--json")
+    assert (held["state"], closed.returncode) == ("held", 0)
+    assert json.loads(closed.stdout)["state"] == "done"
+
+
 def test_close_stops_a_drain_and_undoes_it(rig):
     [node] = rig.group()
     rig.run(deployment("server"), budget("server"))

@@ -115,3 +115,21 @@ def test_restart_monitor_takes_one_node_or_all_in_turn(rig):
     assert "3 nodes in turn" in everywhere["reason"]
     assert story(everywhere).count("Restarted kube-system/") == 3
     assert f'did you mean "{key}"' in rig.request("restart-monitor", daemonset=key[:-2])["error"]
+
+
+def test_round_of_all_nodes_goes_past_a_protected_one(rig):
+    first, *_ = cluster(rig, "")
+    rig.patch_node(first, {"metadata": {"annotations": {"nodemedic/ignore": "true"}}})
+    incident = rig.do("restart-monitor", daemonset=f"kube-system/{PLUGIN}")
+    assert incident["state"] == "done"
+    assert "2 nodes in turn" in incident["reason"]
+    assert first.name in incident["reason"]
+    assert len(evicted(rig)) == 2
+
+
+def test_plugin_that_fails_on_cpu_nodes_is_no_trouble_when_no_gpu_node_is_left(rig):
+    rig.deploy("monitors: {unhealthy_for: 0s}")
+    rig.group(size=2, type="m5.xlarge")
+    rig.apply(daemonset(PLUGIN, "kube-system", annotations=CRASH))
+    until(lambda: str(rig.pods(ns="kube-system")).count("CrashLoopBackOff") >= 2)
+    assert rig.sweep() == {"overdue": 0, "signals": 0, "failed_detectors": 0}

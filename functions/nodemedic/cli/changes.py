@@ -37,7 +37,9 @@ def _change(command: str, arguments: dict[str, Any]) -> None:
         incidents.show_outcome(
             incident, with_pods=arguments["dry_run"] or incident["state"] == "notified"
         )
-    raise typer.Exit(0 if command == "close" else incidents.exit_status(incident))
+    # How it had ended before is no failure of `close`; an undo that failed is.
+    closed = command == "close" and incident["state"] != "needs_person"
+    raise typer.Exit(0 if closed else incidents.exit_status(incident))
 
 
 @app.command(rich_help_panel=_REMEDIES)

@@ -9,7 +9,7 @@ from nodemedic.engine.guards import Guards, Ledger
 from nodemedic.model.clock import now
 from nodemedic.model.cluster import Node
 from nodemedic.model.errors import Displaced, Held
-from nodemedic.model.gate import IGNORE, Write
+from nodemedic.model.gate import IGNORE, Write, is_ignored
 from nodemedic.model.incident import Incident
 from nodemedic.world import Services, World
 
@@ -77,7 +77,7 @@ class IncidentGate(OpenGate):
         return super().allows(change, kind)
 
     def respect(self, subject: str, marks: Mapping[str, str]) -> None:
-        if marks.get(IGNORE, "false").strip().lower() != "false":
+        if is_ignored(marks):
             self._hold(Held("ignore", f"{subject} is marked {IGNORE}"))
 
     def claim(self, node: Node, *, out_of_service: bool = False) -> None:

@@ -71,6 +71,7 @@ def merged(latest: Incident | None, new: Incident, remedy: Remedy[Any]) -> Incid
     # In the same incident, so that an undo that keeps failing calls a person only once.
     retry = latest.left_as_is and not latest.request and all(s.is_undo for s in new.signals)
     if not (latest.is_open or new.placeholder or retry or _reopens(latest, remedy)):
+        new.signals += remedy.unresolved(latest)
         return new
     take_news(latest, new)
     if new.unsaved:

@@ -136,6 +136,8 @@ def wake(
         if latest is None or latest.id != incident.id or not latest.is_open:
             return None
         latest.due_at, latest.close_request = now(), close_request or latest.close_request
+        if close_request:
+            latest.state, latest.held_by = "running", None
         return latest
 
     changed = Store(services).amend(incident.key, change)

@@ -8,7 +8,9 @@ from nodemedic.model.units import rough_size
 
 
 class Misfit(NamedTuple):
-    kind: Literal["label", "taint", "size", "zone", "tag", "max", "quota", "launch", "unknown"]
+    kind: Literal[
+        "label", "taint", "size", "zone", "volume", "tag", "max", "quota", "launch", "unknown"
+    ]
     why: str
 
 

@@ -9,6 +9,10 @@ from nodemedic.model.cluster import Node
 IGNORE = "nodemedic/ignore"
 
 
+def is_ignored(marks: Mapping[str, str]) -> bool:
+    return marks.get(IGNORE, "false").strip().lower() != "false"
+
+
 class Write(Enum):
     # Disturbs something: guards apply, unless the incident is forced.
     CHANGE = auto()

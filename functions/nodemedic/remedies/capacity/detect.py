@@ -6,6 +6,7 @@ from nodemedic.model.clock import minutes
 from nodemedic.model.cluster import Pod, is_gpu
 from nodemedic.model.signals import PodsPending
 from nodemedic.remedies.capacity import prospects
+from nodemedic.remedies.capacity.scaling import Progress
 from nodemedic.remedies.capacity.shapes import Prospect
 from nodemedic.snapshot import Snapshot
 
@@ -13,6 +14,7 @@ from nodemedic.snapshot import Snapshot
 _PROVISIONING = minutes(15)
 # Each may cost reads of its volumes. The rest have their turn once these run.
 _MOST_PODS = 200
+_LEFT_TO_A_PERSON = minutes(24 * 60)
 
 
 def detect(snapshot: Snapshot) -> Iterator[PodsPending]:
@@ -20,10 +22,12 @@ def detect(snapshot: Snapshot) -> Iterator[PodsPending]:
     prospects.remember(snapshot)
     if policy.mode == "off":
         return
+    tried = _tried_in_vain(snapshot)
     stuck = [
         pod
         for pod in world.pods.unscheduled()
         if pod.is_work
+        and pod.key not in tried
         and pod.unschedulable_since
         and snapshot.at - pod.unschedulable_since >= policy.pending_for
     ]
@@ -69,6 +73,18 @@ def detect(snapshot: Snapshot) -> Iterator[PodsPending]:
             yield PodsPending(at=snapshot.at, group=None, pods=[pod.key], workload=pod.workload)
     for asg, pods in wanted.items():
         yield PodsPending(at=snapshot.at, group=asg, pods=sorted(pod.key for pod in pods))
+
+
+def _tried_in_vain(snapshot: Snapshot) -> set[str]:
+    """Pods that a new node did not help. They would raise one empty group after another."""
+    return {
+        pod
+        for incident in snapshot.incidents
+        if incident.runbook == "still-pending"
+        and incident.closed_at
+        and snapshot.at - incident.closed_at < _LEFT_TO_A_PERSON
+        for pod in Progress.model_validate(incident.progress).pods
+    }
 
 
 def _short(prospect: Prospect, snapshot: Snapshot) -> bool:

@@ -163,6 +163,9 @@ class Prospect:
     ) -> Misfit | None:
         """The first reason that the pod could not run on the real node, or on `shape`."""
         shape = shape or self.real
+        # A claim that is missing, unbound or taken: the scheduler looks at no node then.
+        if "persistentvolumeclaim" in pod.scheduler_message.lower():
+            return Misfit("volume", "no new node helps while the pod waits for its volume claim")
         if "cpu" not in shape.resources:
             return Misfit("unknown", "its instance type is unknown, and it has never had a node")
         by_zone = [

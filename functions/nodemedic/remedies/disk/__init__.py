@@ -2,7 +2,7 @@
 
 from nodemedic.model import requests
 from nodemedic.model.signals import Alarm, DiskPressure
-from nodemedic.remedies.disk.admit import admit, detect
+from nodemedic.remedies.disk.admit import admit, detect, unresolved
 from nodemedic.remedies.disk.ladder import by_hand, finish, step
 from nodemedic.remedies.disk.rungs import Progress
 from nodemedic.remedy import Remedy
@@ -17,4 +17,5 @@ REMEDY = Remedy(
     finish=finish,
     detect=detect,
     by_hand=by_hand,
+    unresolved=unresolved,
 )

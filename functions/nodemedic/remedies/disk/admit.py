@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from nodemedic.model import requests
 from nodemedic.model.cluster import Node
-from nodemedic.model.incident import About
+from nodemedic.model.incident import About, Incident
 from nodemedic.model.metrics import CONTAINER_INSIGHTS, Query, Series
 from nodemedic.model.signals import Alarm, AnySignal, Asked, DiskPressure
 from nodemedic.remedy import Case, about_node, asked_entry
@@ -105,14 +105,22 @@ def detect(snapshot: Snapshot) -> Iterator[AnySignal]:
             yield DiskPressure(at=snapshot.at, node=node.name)
     # An alarm fires once, so a disk that was left full would never be heard of again.
     for incident in snapshot.incidents:
-        alarms = incident.signals_of(Alarm)
         if (
             incident.remedy == "disk"
-            and incident.state in ("notified", "needs_person")
             and incident.about.node in snapshot.nodes
-            and alarms
-            and alarms[-1].state == "ALARM"
             and snapshot.at - (incident.closed_at or snapshot.at)
             >= snapshot.policy.disk.remind_after
         ):
-            yield alarms[-1].model_copy(update={"at": snapshot.at, "value": None})
+            for alarm in unresolved(incident):
+                yield alarm.model_copy(update={"at": snapshot.at, "value": None})
+
+
+def standing(incident: Incident) -> list[Alarm]:
+    """Bytes and inodes alarm apart: the last word of each alarm that has not gone back to OK."""
+    in_order = sorted(incident.signals_of(Alarm), key=lambda alarm: alarm.at)
+    latest = {alarm.name: alarm for alarm in in_order}
+    return [alarm for alarm in latest.values() if alarm.state == "ALARM"]
+
+
+def unresolved(incident: Incident) -> list[Alarm]:
+    return standing(incident) if incident.state in ("notified", "needs_person") else []

@@ -23,7 +23,8 @@ class Gauge:
     is_percent: bool = True
 
     def is_full(self, value: float) -> bool:
-        return value <= self.threshold if self.falls else value >= self.threshold
+        # A condition's alarm is "above 0".
+        return value <= self.threshold if self.falls else value >= self.threshold and value > 0
 
     def show(self, value: float) -> str:
         free = " free" if self.falls else ""
@@ -39,11 +40,9 @@ class Gauge:
         return None
 
 
-def gauge_of(incident: Incident, node: Node, world: World) -> Gauge:
-    raised = [alarm for alarm in incident.signals_of(Alarm) if alarm.state == "ALARM"]
+def gauge_of(alarm: Alarm | None, incident: Incident, node: Node, world: World) -> Gauge:
     threshold = world.policy.disk.threshold
-    if raised:
-        alarm = raised[-1]
+    if alarm:
         result = next((query for query in alarm.queries if query.is_result), alarm.queries[0])
         by_name = result.series and result.series.name.endswith(("percent", "utilization"))
         return Gauge(

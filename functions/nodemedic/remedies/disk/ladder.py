@@ -10,30 +10,41 @@ from nodemedic.model.signals import Alarm, DiskPressure
 from nodemedic.model.text import shell
 from nodemedic.operations import replace
 from nodemedic.remedies.disk import rungs
+from nodemedic.remedies.disk.admit import standing
 from nodemedic.remedies.disk.gauge import Gauge, gauge_of
 from nodemedic.remedies.disk.rungs import Climbed, Progress
 from nodemedic.world import World
 
 _REPLACE = "replace"
 _HOST = "host"
+# The kubelet keeps DiskPressure for five minutes after the space has been freed.
+_PRESSURE_LINGERS = minutes(6)
 
 
 def step(incident: Incident, progress: Progress, world: World) -> Outcome:
     if incident.about.node is None:
         return _no_node(incident)
     node = world.nodes.get(incident.about.node)
-    if progress.climbing == _REPLACE:
+    if progress.replace.asg:
         return _replace(node, incident, progress, world)
     if node is None:
         return done("The node has left the cluster")
-    gauge = gauge_of(incident, node, world)
+    alarm = _alarm_in_hand(incident, progress)
+    gauge = gauge_of(alarm, incident, node, world)
     if progress.wait_until is None:
-        _begin(gauge, incident, progress, world)
+        _begin(gauge, alarm, incident, progress, world)
     # A rung that a guard holds back has not begun, and the disk may clear meanwhile.
     at_work = progress.restart.began_at or (progress.climbing == _HOST and progress.command_id)
-    if not at_work and (outcome := _measure(gauge, node, incident, progress, world)):
-        return outcome
-    return _climb(gauge, node, incident, progress, world)
+    outcome = None if at_work else _measure(gauge, node, incident, progress, world)
+    if alarm and isinstance(outcome, Ending) and outcome.state == "done":
+        others = {one.name for one in standing(incident)} - {alarm.name, *progress.cleared}
+        if others:
+            rungs.report(incident, f"{alarm.name}: {outcome.reason}")
+            progress.cleared.append(alarm.name)
+            following = _alarm_in_hand(incident, progress)
+            progress.first = progress.last = following.value if following else None
+            return Again(timedelta(0), "measuring")
+    return outcome or _climb(gauge, node, incident, progress, world)
 
 
 def finish(incident: Incident, progress: Progress, world: World) -> None:
@@ -60,14 +71,21 @@ def _no_node(incident: Incident) -> Ending:
     )
 
 
-def _begin(gauge: Gauge, incident: Incident, progress: Progress, world: World) -> None:
-    alarms = [alarm for alarm in incident.signals_of(Alarm) if alarm.state == "ALARM"]
-    progress.first = alarms[0].value if alarms else None
+def _alarm_in_hand(incident: Incident, progress: Progress) -> Alarm | None:
+    raised = (alarm for alarm in incident.signals_of(Alarm) if alarm.state == "ALARM")
+    return next((alarm for alarm in raised if alarm.name not in progress.cleared), None)
+
+
+def _begin(
+    gauge: Gauge, alarm: Alarm | None, incident: Incident, progress: Progress, world: World
+) -> None:
+    # A request may come long after the alarm that it takes over.
+    progress.first = alarm.value if alarm and not incident.request else None
     if progress.first is None and (point := gauge.read(now() - minutes(10), world)):
         progress.first = point.value
     progress.last = progress.first
     # Readings from before the alarm say nothing about it.
-    progress.acted_at = max(alarms[-1].at, now() - minutes(10)) if alarms else now()
+    progress.acted_at = max(alarm.at, now() - minutes(10)) if alarm else now()
     progress.wait_until = now() + world.policy.disk.settle
 
 
@@ -94,7 +112,7 @@ def _measure(
     if relieved and (not gauge.is_full(point.value) if point else by_pressure and not alarms):
         how = f"after {progress.action}" if progress.action else "by itself"
         return done(f"{_change(gauge, progress) if point else 'DiskPressure cleared'} {how}")
-    if relieved and point is None and alarms and alarms[-1].state == "OK" and not progress.action:
+    if relieved and point is None and alarms and not standing(incident) and not progress.action:
         # A series that vanishes also goes to OK, so this is no proof.
         return notified(
             "The alarm went back to OK, though no fresh reading confirms it; nothing was changed"
@@ -103,7 +121,9 @@ def _measure(
         gauge.is_percent and not gauge.falls and (progress.last or 0) >= policy.urgent_at
     )
     until = progress.acted_at if about_to_fill else progress.wait_until
-    if point is None and progress.action and not by_pressure:
+    if progress.action and not relieved and not (point and gauge.is_full(point.value)):
+        until = max(until, progress.acted_at + _PRESSURE_LINGERS)
+    elif progress.action and point is None:
         # Whatever the hurry, an action is judged only on a reading taken after it.
         until = max(until, progress.acted_at + min(max(policy.settle, seconds(15)), minutes(5)))
     if now() >= until:
@@ -136,7 +156,7 @@ def _climb(
         and not incident.request
     ):
         progress.climbing = _REPLACE
-        return Again(timedelta(0), "replacing the node")
+        return _replace(node, incident, progress, world)
     else:
         return _give_up(gauge, node, incident, progress, world)
     if isinstance(result, Again):

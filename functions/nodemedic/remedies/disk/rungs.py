@@ -1,11 +1,12 @@
 """The rungs of the disk ladder. Each returns Again while it works, then what it did."""
 
 from datetime import datetime, timedelta
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from nodemedic.model.base import Stored
 from nodemedic.model.clock import minutes, now, since
-from nodemedic.model.cluster import Node, Workload
+from nodemedic.model.cluster import Node, Pod, Workload
 from nodemedic.model.errors import PermanentError
 from nodemedic.model.incident import Incident
 from nodemedic.model.outcome import Again
@@ -24,6 +25,8 @@ class Progress(Stored):
     # The rungs that are behind us, by name, so that a changed policy cannot shift them.
     climbed: list[str] = []
     climbing: str | None = None
+    # Alarms are measured one after another. These have been seen to clear.
+    cleared: list[str] = []
     first: float | None = None
     last: float | None = None
     # The last action: what it was, when it ended, and how long its effect may take.
@@ -100,12 +103,12 @@ def clean_host(
             report(incident, "Skipped the host clean-up: the node's SSM agent is not online")
             return Climbed(None)
         world.gate.claim(node)
-        mounted = [
-            p for pod in world.pods.on_node(node.name) if not pod.finished for p in pod.host_paths
-        ]
+        pods = [pod for pod in world.pods.on_node(node.name) if not pod.finished]
+        mounted = [path for pod in pods for path in pod.host_paths]
+        roots = [root for root in policy.roots if not _all_in_use(root, pods, incident)]
         try:
             progress.command_id = world.hosts.clean(
-                instance_id, path, policy.roots, policy.keep_images, policy.older_than, mounted
+                instance_id, path, roots, policy.keep_images, policy.older_than, mounted
             )
         except PermanentError as error:
             report(incident, f"Skipped the host clean-up: {error}")
@@ -128,6 +131,15 @@ def clean_host(
     for skipped in result.skipped:
         report(incident, f"The host clean-up skipped {skipped}")
     return Climbed("cleaning the host")
+
+
+def _all_in_use(root: str, pods: list[Pod], incident: Incident) -> bool:
+    """Cleaners and monitors, which are DaemonSets, mount whole disks without needing them."""
+    for pod in pods:
+        if pod.is_work and any(map(PurePosixPath(root).is_relative_to, pod.host_paths)):
+            report(incident, f"The host clean-up skipped {root}: {pod.key} mounts all of it")
+            return True
+    return False
 
 
 def clean_command(node: str | None, path: str) -> str:

@@ -8,7 +8,7 @@ from nodemedic.model.base import Stored
 from nodemedic.model.clock import now, seconds, since
 from nodemedic.model.cloud import Group, Instance
 from nodemedic.model.errors import Held, ServiceError
-from nodemedic.model.gate import IGNORE, Write
+from nodemedic.model.gate import Write, is_ignored
 from nodemedic.model.incident import Incident
 from nodemedic.model.signals import Interruption
 from nodemedic.operations import hold
@@ -79,7 +79,7 @@ def _detach(instance: Instance, warning: Interruption, incident: Incident, world
     started = f"started a replacement in {group.name}"
     if group.members.get(instance.id) != "InService":
         return started if records(world).get(instance.id) else ""
-    if IGNORE in group.tags or IGNORE in instance.tags:
+    if is_ignored(group.tags) or is_ignored(instance.tags):
         return ""
     try:
         if world.gate.allows(f"start a replacement in {group.name}", Write.EXTRA):

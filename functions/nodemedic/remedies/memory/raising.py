@@ -8,7 +8,7 @@ from nodemedic.cluster.workloads import memory_patch
 from nodemedic.model.base import Stored
 from nodemedic.model.clock import now, seconds, since, span
 from nodemedic.model.cluster import Container, Pod, Workload
-from nodemedic.model.gate import Write
+from nodemedic.model.gate import Write, is_ignored
 from nodemedic.model.incident import Incident
 from nodemedic.model.outcome import Again, Ending, Outcome, done, needs_person, notified
 from nodemedic.model.signals import OutOfMemory
@@ -38,6 +38,8 @@ class Progress(Stored):
     wanted: int = 0
     raised_at: datetime | None = None
     putting_back: str | None = None
+    # Pods evicted for the present limit.
+    evicted: list[str] = []
 
 
 def records(world: World) -> Records[Raised]:
@@ -132,7 +134,7 @@ def _plan(
         )
         return needs_person("memory-owned", why, _patch_command(workload, container, raised.limit))
     progress.container, progress.before, progress.wanted = container.name, limit, raised.limit
-    progress.raised_at = None
+    progress.raised_at, progress.evicted = None, []
     return Again(timedelta(0), f"raising the limit to {quantity(raised.limit)}")
 
 
@@ -180,7 +182,9 @@ def _watch(
             if limit_of(killed)
             else Again(seconds(1), "looking again")
         )
-    _unblock_statefulset(workload, [pod for pod in pods if pod not in new], world)
+    # Behind a partition a pod comes back as it was, so each is evicted only once.
+    outdated = [pod for pod in pods if pod not in new and pod.name not in progress.evicted]
+    progress.evicted += _unblock_statefulset(workload, outdated, world)
     stranded = [
         pod
         for pod in new
@@ -217,11 +221,12 @@ def _watch(
     )
 
 
-def _unblock_statefulset(workload: Workload, outdated: list[Pod], world: World) -> None:
-    """A StatefulSet's rollout waits for ever behind a pod that is not Ready."""
-    stuck = next((pod for pod in outdated if not pod.ready), None)
-    if stuck and workload.kind == "StatefulSet":
-        world.pods.evict(stuck)
+def _unblock_statefulset(workload: Workload, outdated: list[Pod], world: World) -> list[str]:
+    """A StatefulSet's rollout waits for ever behind a pod that is not Ready. Returns who went."""
+    stuck = next((p for p in outdated if not p.ready and not is_ignored(p.annotations)), None)
+    if stuck and workload.kind == "StatefulSet" and not world.pods.evict(stuck).refused_by:
+        return [stuck.name]
+    return []
 
 
 def _put_back(

@@ -26,14 +26,14 @@ def detect(snapshot: Snapshot) -> Iterator[AnySignal]:
             for pod in (snapshot.world.pods.of(workload) if workload else ())
             if pod.node and not pod.stops_at and _in_service(snapshot.nodes.get(pod.node))
         }
-        if not workload or not pods:
-            continue
         # Where the DaemonSet also runs on nodes without a GPU, those pods may fail by design.
         if monitor.duty in ("gpus", "gpu_metrics"):
             world, nodes = snapshot.world, snapshot.nodes
             pods = {
                 name: pod for name, pod in pods.items() if symptoms.has_gpus(nodes[name], world)
-            } or pods
+            }
+        if not workload or not pods:
+            continue
         ailing = _silent(monitor, pods, snapshot) | _unwell(pods)
         broken = {
             n: what for n, (what, at) in ailing.items() if snapshot.at - at >= policy.unhealthy_for

@@ -6,9 +6,9 @@ from nodemedic.model import requests
 from nodemedic.model.base import Stored
 from nodemedic.model.clock import minutes, now, seconds, since
 from nodemedic.model.cluster import Node, Pod, Workload
-from nodemedic.model.errors import BadInput
+from nodemedic.model.errors import BadInput, Held
 from nodemedic.model.incident import About, Incident
-from nodemedic.model.outcome import Again, Ending, Outcome, done, needs_person
+from nodemedic.model.outcome import Again, Ending, Outcome, done, needs_person, notified
 from nodemedic.model.signals import Asked, MonitorBroken, RolloutBroken
 from nodemedic.model.text import clip, count, shell, some, suggestion
 from nodemedic.operations import restart_pod
@@ -24,6 +24,7 @@ class Progress(Stored):
     # The nodes still to do, the present one first.
     nodes: list[str] | None = None
     mended: list[str] = []
+    protected: list[str] = []
     restart: Restart = Restart()
     tries: int = 0
     next_try_at: datetime | None = None
@@ -69,8 +70,15 @@ def step(incident: Incident, progress: Progress, world: World) -> Outcome:
         return _summary(workload, incident, progress)
     node = world.nodes.get(progress.nodes[0])
     if node and node.ready:
-        if outcome := _mend(workload, node, incident, progress, world):
-            return outcome
+        try:
+            if outcome := _mend(workload, node, incident, progress, world):
+                return outcome
+        except Held as held:
+            # One protected node must not stop the round of all the others.
+            if incident.about.node or held.guard not in ("ignore", "control-plane"):
+                raise
+            incident.note(f"Skipped {node.name}: {held}")
+            progress.protected.append(node.name)
         progress.mended += [node.name] * bool(progress.tries)
     else:
         incident.note(f"Skipped {progress.nodes[0]}, which is gone or NotReady")
@@ -192,6 +200,9 @@ def _bad_rollout(
 
 
 def _summary(workload: Workload, incident: Incident, progress: Progress) -> Ending:
+    left = f"; left alone on the protected {some(progress.protected)}" if progress.protected else ""
+    if left and not progress.mended:
+        return notified(f"Nothing was restarted{left}")
     if not progress.mended:
         incident.quiet = not incident.request
         return done("Nothing had to be restarted")
@@ -202,4 +213,4 @@ def _summary(workload: Workload, incident: Incident, progress: Progress) -> Endi
         if len(progress.mended) == 1
         else count(len(progress.mended), "node") + " in turn"
     )
-    return done(f"Restarted {workload.name} on {where}{was}")
+    return done(f"Restarted {workload.name} on {where}{was}{left}")
