@@ -117,12 +117,22 @@ class Api:
         return None if missing else answer.checked().body
 
     def items(
-        self, url: str, accept: str = "application/json", **query: str | None
+        self,
+        url: str,
+        accept: str = "application/json",
+        *,
+        cached: bool = False,
+        **query: str | None,
     ) -> Iterator[Json]:
-        """A list, one page in memory at a time."""
+        """A list, one page in memory at a time.
+
+        A `cached` list may be stale and comes in one page, so it is for narrow selections. To
+        select afresh, older API servers read every object of the kind from etcd.
+        """
+        query["resourceVersion"] = "0" if cached else None
         while True:
             page = self.send("GET", url, accept=accept, limit=_PAGE, **query).checked().body  # type: ignore[arg-type]
-            query["continue"] = page["metadata"].get("continue")
+            query |= {"continue": page["metadata"].get("continue"), "resourceVersion": None}
             yield from page.pop("items", None) or []
             if not query["continue"]:
                 return

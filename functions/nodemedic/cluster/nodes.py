@@ -53,9 +53,11 @@ class Nodes:
             return sum(1 for _ in self._api.items(_NODES, METADATA_ONLY))
         return len(page.get("items") or []) + int(page["metadata"].get("remainingItemCount", 0))
 
-    def cordoned(self) -> dict[str, Cordon | None]:
+    def cordoned(self, *, cached: bool = False) -> dict[str, Cordon | None]:
         """Every cordoned node, with our annotation if the cordon is ours."""
-        found = self._api.items(_NODES, METADATA_ONLY, fieldSelector="spec.unschedulable=true")
+        found = self._api.items(
+            _NODES, METADATA_ONLY, cached=cached, fieldSelector="spec.unschedulable=true"
+        )
         return {raw["metadata"]["name"]: reading.cordon_of(raw["metadata"]) for raw in found}
 
     def attached_volumes(self, name: str) -> list[str]:

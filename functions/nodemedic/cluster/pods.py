@@ -38,9 +38,10 @@ class Pods:
         return reading.pod(raw) if raw else None
 
     def on_node(self, node: str, *, cached: bool = False) -> list[Pod]:
-        """`cached` may be stale. It spares older API servers a read of every pod from etcd."""
-        selector, version = f"spec.nodeName={node}", "0" if cached else None
-        return list(self._list("/api/v1/pods", fieldSelector=selector, resourceVersion=version))
+        found = self._api.items(
+            "/api/v1/pods", cached=cached, fieldSelector=f"spec.nodeName={node}"
+        )
+        return list(map(reading.pod, found))
 
     def unscheduled(self) -> Iterator[Pod]:
         return self._list("/api/v1/pods", fieldSelector="spec.nodeName=,status.phase=Pending")
@@ -129,7 +130,7 @@ class Pods:
             answer.checked()
 
     def _list(self, url: str, **selectors: str | None) -> Iterator[Pod]:
-        return map(reading.pod, self._api.items(url, "application/json", **selectors))
+        return map(reading.pod, self._api.items(url, "application/json", cached=False, **selectors))
 
 
 def _options(pod: Pod, grace: int | None, *, real: bool) -> Json:

@@ -76,7 +76,7 @@ def storm_pause_ends(
         return None
     others = [
         cordon.since
-        for name, cordon in world.nodes.cordoned().items()
+        for name, cordon in world.nodes.cordoned(cached=True).items()
         if cordon and cordon.forced and name != node.name and cordon.since > cordoned_at - _RECENT
     ]
     if not others:
