@@ -5,13 +5,18 @@ import json
 from tests.rig import until
 
 
+def _at_rest(rig):
+    """An instance's last events reopen its incident for a moment, so both views must be quiet."""
+    status, incidents = rig.ask("status"), {one["id"]: one for one in rig.incidents()}
+    quiet = not status["incidents"] and all(one["closed_at"] for one in incidents.values())
+    return quiet and (status, incidents)
+
+
 def check_aftermath(rig):
     """Hooks are answered, nothing outlives its reason, and Slack has each outcome."""
-    until(lambda: not rig.ask("incidents", open=True))
+    status, incidents = until(lambda: _at_rest(rig))
     assert all((r["result"], r["timed_out"]) == ("CONTINUE", False) for r in rig.hook_results())
-    status = rig.ask("status")
     assert [hold for hold in status["holds"] if hold["owner"] != "tester"] == []
-    incidents = {incident["id"]: incident for incident in rig.incidents()}
     assert all(incidents[cordon["incident"]]["state"] == "done" for cordon in status["cordons"])
     assert not any(incident["runbook"] == "step-failed" for incident in incidents.values())
     until(lambda: rig.idle() and "In progress" not in json.dumps([m["text"] for m in rig.slack()]))

@@ -17,7 +17,7 @@ from nodemedic_sandbox import FunctionError
 from tests import samples
 from tests.aftermath import check_aftermath
 from tests.manifests import GPU, budget, daemonset, deployment, pod, sandboxed
-from tests.rig import until
+from tests.rig import moment, until
 
 POLICY = """
 disk: {settle: 0s, clean_host: auto, cleaners: [{namespace: ml, daemonset: agent, period: 1s}]}
@@ -149,6 +149,16 @@ def hasten_the_watchdog(rig):
             rig.aws("sqs").send_message(QueueUrl=names["FollowUpQueue"], MessageBody=body)
 
 
+def hasten_the_budget(rig):
+    """An eviction that was cut off after its budget counted it blocks that for two minutes."""
+    budgets = "/apis/policy/v1/namespaces/ml/poddisruptionbudgets"
+    for one in rig.kube("GET", budgets)["items"]:
+        counted = one["status"].get("disruptedPods", {})
+        if stale := [name for name, at in counted.items() if moment(at) < samples.ago(5)]:
+            status = {"status": {"disruptedPods": dict.fromkeys(stale)}}
+            rig.kube("PATCH", f"{budgets}/{one['metadata']['name']}/status", status)
+
+
 def play(rig, scene, kill_points):
     """Run the scene to its end, and return how many workers died."""
     rig.deploy(POLICY)
@@ -163,6 +173,7 @@ def play(rig, scene, kill_points):
             deaths = dead
             rig.kill_at_call(next(kill_points, 0))
             hasten_the_watchdog(rig)
+        hasten_the_budget(rig)
         found = rig.incidents(remedy)
         if not found and begin == rig.sweep:
             with contextlib.suppress(FunctionError):

@@ -36,7 +36,7 @@ class Lease:
         self._over = threading.Event()
         # Set when the table shows something that the runner has not seen.
         self.news = threading.Event()
-        self.first_try: Future[None] = in_background(self._sync)
+        self.first_try: Future[None] = in_background(self.sync)
         threading.Thread(target=self._keep, daemon=True).start()
 
     @property
@@ -72,7 +72,7 @@ class Lease:
         """Before a write. A worker that was paused finds out here that it has been replaced."""
         stored = self.stored
         if not self._lost and stored and stored.lease and stored.lease.until <= now():
-            renewal = in_background(self._sync)
+            renewal = in_background(self.sync)
             try:
                 renewal.result(timeout=0.25 if forced else None)
             except (ServiceError, TimeoutError):
@@ -113,11 +113,12 @@ class Lease:
     def _keep(self) -> None:
         while not self._over.wait(RENEW_EVERY):
             try:
-                self._sync()
+                self.sync()
             except ServiceError as error:
                 logger.warning("the lease was not renewed", extra={"error": str(error)})
 
-    def _sync(self) -> None:
+    def sync(self) -> None:
+        """Claim the lease, or renew it and store what was offered."""
         with self._writing:
             if self._over.is_set():
                 return

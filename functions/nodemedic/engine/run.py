@@ -153,8 +153,12 @@ class Run:
             or not self._lease.held
         ):
             return
-        incident.told, incident.told_of = True, mark
+        first, incident.told, incident.told_of = not incident.told, True, mark
         notice, before = notice_of(incident), self._last_notice
+        if first:
+            # Whoever takes over must know that Slack shows it, or it may stay "In progress".
+            self._lease.offer(incident)
+            before = self._send(self._lease.sync)
 
         def tell() -> None:
             wait(filter(None, [before]))

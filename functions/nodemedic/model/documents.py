@@ -55,7 +55,7 @@ def _nests(value: Any) -> bool:
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for key, value in pairs:
-        if found.setdefault(key, value) != value:
+        if found.setdefault(key, value) is not value and found[key] != value:
             raise BadInput(f'the key "{clip(key, 60)}" is given twice, with different values')
     return found
 
@@ -70,5 +70,7 @@ def complaint(fault: ErrorDetails) -> str:
         return "is missing"
     if fault["type"] in ("model_type", "dict_type", "model_attributes_type"):
         return "expected keys and values"
+    if fault["type"] == "string_pattern_mismatch":
+        return f"has a wrong or missing character; it must match {fault['ctx']['pattern']}"
     message = fault["msg"].removeprefix("Value error, ").replace("Input should be", "expected")
     return redact(message)

@@ -92,7 +92,8 @@ def _going(
         if world.nodes.cordon(node, marked, out_of_service=True):
             progress.drain.cordoned_at = now()
             incident.note(f"Marked {node.name} out of service, which frees its pods and volumes")
-            ending.reason += f"; marked out of service to free {count(len(pods), 'pod')}"
+            freed = f" to free {count(len(pods), 'pod')}" if pods else ""
+            ending.reason += f"; marked out of service{freed}"
     return progress.verdict or ending
 
 
