@@ -160,3 +160,39 @@ def test_incidents_that_a_release_left_in_the_table_are_listed(rig):
         )
     listed = {one["id"]: one["reason"] for one in rig.ask("incidents", limit=len(ended))}
     assert listed == {name: incident["reason"] for name, incident in ended.items()}
+
+
+def test_dry_runs_say_what_would_follow_the_first_change(rig):
+    node, _ = rig.group(size=2, max=3)
+    rig.run(daemonset("logs"))
+    replaced = rig.do("replace", node=node.name.partition(".")[0], dry_run=True)
+    assert f"then drain {node.name} and terminate {node.instance_id}" in replaced["reason"]
+    assert (
+        "on 1 more node" in rig.do("restart-monitor", daemonset="ml/logs", dry_run=True)["reason"]
+    )
+
+
+def test_refused_drain_spends_no_cap_and_stays_in_the_status_until_closed(rig):
+    rig.deploy("guards: {max_per_hour: 1}")
+    [node] = rig.group()
+    rig.run(pod("bare", node.name))
+    rehearsed = rig.do("drain", node=node.name, dry_run=True)
+    assert (rehearsed["reason"][:7], rehearsed["command"]) == ("Dry run", None)
+    refused = rig.do("drain", node=node.name)
+    assert refused["id"] in rig.cli("status").stdout
+    rig.ask("close", id=refused["id"])
+    assert rig.ask("status")["needs_person"] == []
+    assert rig.do("drain", node=node.name, force=True)["state"] == "done"
+
+
+def test_resume_of_one_remedy_says_that_everything_is_paused(rig):
+    rig.ask("pause")
+    assert "without --remedy" in rig.request("resume", remedy="drain")["error"]
+    assert rig.ask("status")["paused"]
+
+
+def test_uncordon_of_a_doomed_node_says_so(rig):
+    [node] = rig.group()
+    rig.send(samples.spot(node.instance_id))
+    rig.ended("evacuate")
+    assert "may still be taken away (Spot" in rig.do("uncordon", node=node.name)["reason"]

@@ -30,9 +30,10 @@ def show_status(status: Report) -> None:
         say(f"Hold: {hold['group']} at {size}, by {hold['owner']}. {hold['reason']}".strip())
     for cordon in status["cordons"]:
         say(f"Cordon: {cordon['node']} until {when(cordon['until'])}. {cordon['reason']}")
-    if status["incidents"]:
-        say("Open incidents", "bold")
-        incidents.show_list(status["incidents"])
+    for key, heading in {"incidents": "Open incidents", "needs_person": "Left to a person"}.items():
+        if status[key]:
+            say(heading, "bold")
+            incidents.show_list(status[key])
     nothing = {
         "pauses": "no pause",
         "incidents": "no open incident",

@@ -45,6 +45,10 @@ class Nodes:
             if node.instance_id == name:
                 return node
             known += [node.name, *filter(None, [node.instance_id])]
+        # Reports leave the domain out.
+        longer = [full for full in known if full.startswith(f"{name}.")]
+        if len(longer) == 1 and "." not in name and (found := self.get(longer[0])):
+            return found
         raise BadInput(f'no node "{clip(name, 80)}" in this cluster{suggestion(name, known)}')
 
     def count(self) -> int:

@@ -33,6 +33,10 @@ class OpenGate:
             self.recorded.append(change)
         return real
 
+    def foresee(self, sequel: str) -> None:
+        if self.recorded:
+            self.recorded.append(f"then {sequel}")
+
     def respect(self, subject: str, marks: Mapping[str, str]) -> None:
         return
 

@@ -77,9 +77,11 @@ class Guards:
         limits = self._services.policy.guards
         kept = max(_HOUR, limits.cooldown)
         ledger.starts = {key: s for key, s in ledger.starts.items() if since(s.at) < kept}
-        recent = sum(since(start.at) < _HOUR for start in ledger.starts.values())
-        if recent >= limits.max_per_hour:
-            raise Held("max_per_hour", f"{count(recent, 'chosen incident')} began in the last hour")
+        recent = [start.at for start in ledger.starts.values() if since(start.at) < _HOUR]
+        if len(recent) >= limits.max_per_hour:
+            why = f"{count(len(recent), 'chosen incident')} began in the last hour"
+            first = f", the first at {clock_time(min(recent))}" if recent else ""
+            raise Held("max_per_hour", why + first)
         for start in ledger.starts.values():
             cooling = start.subject == incident.subject and since(start.at) < limits.cooldown
             if cooling and incident.request is None:

@@ -100,6 +100,8 @@ class Stepper:
             if gate.rehearsal != "all" or outcome.after <= _DRY_RUN_WAITS:
                 return outcome
             reason = f"would wait: {outcome.note}"
+        elif outcome.state == "needs_person" and gate.rehearsal == "all":
+            reason, by_hand = outcome.reason, None
         elif outcome.state == "needs_person":
             # Nobody is paged for a remedy that was told only to report.
             return outcome.model_copy(update={"state": "notified"})

@@ -38,6 +38,7 @@ def status(world: World, services: Services) -> dict[str, Any]:
         cordons, unreachable = world.nodes.cordoned(), None
     except ServiceError as error:
         cordons, unreachable = {}, str(error)
+    latest = Store(services).latest()
     return {
         "version": __version__,
         "policy_hash": policy.hash,
@@ -50,9 +51,8 @@ def status(world: World, services: Services) -> dict[str, Any]:
         "pauses": [
             {"remedy": name, **pause.model_dump(mode="json")} for name, pause in pauses.items()
         ],
-        "incidents": [
-            incident.public() for incident in Store(services).latest() if incident.is_open
-        ],
+        "incidents": [incident.public() for incident in latest if incident.is_open],
+        "needs_person": [i.public() for i in latest if i.state == "needs_person"],
         "holds": [
             {"group": record.name, "original_min": record.original_min}
             | held.model_dump(mode="json", include={"min", "owner", "reason", "until"})
@@ -80,6 +80,8 @@ def switch(request: requests.Pause | requests.Resume, services: Services) -> dic
         if isinstance(request, requests.Pause):
             until = now() + request.lasts if request.lasts else None
             ledger.pauses[name] = Pause(by=request.requested_by, reason=request.reason, until=until)
+        elif request.remedy and set(ledger.in_force()) & {name, EVERYTHING} == {EVERYTHING}:
+            raise BadInput(f"{name} is paused with all chosen work; resume without --remedy")
         else:
             ledger.pauses = {
                 key: p for key, p in ledger.pauses.items() if request.remedy and key != name

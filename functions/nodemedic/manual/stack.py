@@ -120,10 +120,11 @@ def uninstall(request: requests.Uninstall, services: Services) -> dict[str, Any]
         *_left_behind(world),
     ]
     done = (
-        "would undo what is listed"
+        "would pause, and leave things as listed"
         if request.dry_run
         else "Undid everything and paused; the stack can be deleted"
     )
+    lines = [f"(dry run) {line}" for line in lines] if request.dry_run else lines
     return audit.record(request, services, done, lines).public()
 
 

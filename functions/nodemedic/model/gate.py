@@ -28,6 +28,9 @@ class Gate(Protocol):
     def allows(self, change: str, kind: Write = Write.CHANGE) -> bool:
         """True: make the write. False: it was recorded as a rehearsal. Raises Held to defer."""
 
+    def foresee(self, sequel: str) -> None:
+        """A rehearsal ends at its first write. This says what would follow that."""
+
     def respect(self, subject: str, marks: Mapping[str, str]) -> None:
         """Raise Held if these annotations or tags ask nodemedic to keep off."""
 

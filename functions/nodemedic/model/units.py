@@ -52,7 +52,7 @@ def parse_size(value: object) -> int:
 def parse_percent(value: object) -> float:
     text = "".join(value.split()) if isinstance(value, str) else ""
     if not re.fullmatch(_NUMBER + "%", text) or float(text[:-1]) > 100:
-        raise ValueError("expected a percentage from 0% to 100%, with its sign")
+        raise ValueError("expected a percentage from 0% to 100%, as in 85%")
     return float(text[:-1])
 
 

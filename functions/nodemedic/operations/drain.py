@@ -64,10 +64,12 @@ def refusal(
     drain: Drain, node: Node, terms: Terms, incident: Incident, world: World
 ) -> Ending | None:
     """Before anything is touched: is there a pod that a chosen drain may not move?"""
-    world.gate.claim(node, out_of_service=True)
     drain.pods = {}
     plan = _plan(drain, world.pods.on_node(node.name), terms)
     blockers = [f"{pod.key} {move.why}" for pod, _, move in plan if move.kind == "blocked"]
+    # A request that is turned down spends none of the hourly cap.
+    if not (blockers and incident.request):
+        world.gate.claim(node, out_of_service=True)
 
     def probe(entry: tuple[Pod, Tracked, Move]) -> None:
         if refused_by := world.pods.probe_eviction(entry[0]).refused_by:

@@ -120,6 +120,7 @@ def _await_new_node(
     )
     if held := hold.place(world, group, wanted, one_more=True):
         incident.note(f"Holding {group.name} at min {held.min} for a new node")
+    world.gate.foresee(f"drain {state.node} and terminate {state.instance_id}")
     gpus = old is not None and old.advertises_gpus
     newcomers = [member for member in group.members if member not in state.members_before]
     nodes = [world.node_of(world.instances.get(member)) for member in newcomers]

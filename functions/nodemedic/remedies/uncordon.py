@@ -84,6 +84,8 @@ def step(incident: Incident, _: NoProgress, world: World) -> Outcome:
         if not (node.unschedulable or node.cordon):
             return done(f"{node.name} was not cordoned")
         why, whose = f"asked by {incident.request.requested_by}", None
+        if node.cordon and node.cordon.forced and not lapsed(node, _instance(node, world)):
+            why += f", though it may still be taken away ({node.cordon.reason})"
     else:
         why, whose = (
             lapsed(node, _instance(node, world)) or "",

@@ -129,9 +129,12 @@ def _measure(
     if now() >= until:
         return None
     what = f"after {progress.action}" if progress.action else "to see if the kubelet clears it"
-    level = "DiskPressure" if progress.last is None else gauge.show(progress.last)
+    if progress.action and point is None:
+        incident.note(f"Waiting for a reading of {gauge.path} {what}")
+    unmeasured = "under DiskPressure" if node.disk_pressure else "no reading yet"
+    level = unmeasured if progress.last is None else f"at {gauge.show(progress.last)}"
     return Again.polling(
-        max(progress.acted_at, incident.opened_at), f"at {level}; waiting {what}", until
+        max(progress.acted_at, incident.opened_at), f"{level}; waiting {what}", until
     )
 
 
@@ -173,7 +176,8 @@ def _climb(
 def _give_up(
     gauge: Gauge, node: Node, incident: Incident, progress: Progress, world: World
 ) -> Ending:
-    tried = f"after {progress.action}" if progress.action else "and nothing could be tried"
+    untried = f"with no cleaner restarted (disk.clean_host is {world.policy.disk.clean_host})"
+    tried = f"after {progress.action}" if progress.action else untried
     if progress.measured and progress.last is not None and gauge.is_full(progress.last):
         why = f"Still at {gauge.show(progress.last)} {tried}"
     elif node.disk_pressure:
@@ -186,8 +190,7 @@ def _give_up(
     commands = list(progress.suggestions)
     if world.policy.disk.replace != "off":
         commands.append(shell("nodemedic", "replace", node.name))
-    if commands[1:]:
-        rungs.report(incident, f"If that is not enough: {commands[1]}")
+    incident.about.details += [f"The last resort: {command}" for command in commands[1:]]
     return needs_person(
         "disk-still-full",
         why,

@@ -72,6 +72,8 @@ def step(incident: Incident, progress: Progress, world: World) -> Outcome:
     if node and node.ready:
         try:
             if outcome := _mend(workload, node, incident, progress, world):
+                if rest := progress.nodes[1:]:
+                    world.gate.foresee(f"do the same on {count(len(rest), 'more node')} in turn")
                 return outcome
         except Held as held:
             # One protected node must not stop the round of all the others.
