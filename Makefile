@@ -49,7 +49,7 @@ sam-build: install $(SAM)
 
 # The built artifact, the wheel and a git install.
 test-build: sam-build
-	$(BIN)/pytest -n 2 tests/build
+	$(BIN)/pytest tests/build
 
 template: install
 	$(BIN)/python infra/embed_script.py

@@ -12,6 +12,12 @@ def _at_rest(rig):
     return quiet and (status, incidents)
 
 
+def _slack_is_final(rig):
+    # A notifier that was killed gets its batch again after the visibility timeout.
+    texts = [message["text"] for message in rig.slack()]
+    return texts and "In progress" not in json.dumps(texts)
+
+
 def check_aftermath(rig):
     """Hooks are answered, nothing outlives its reason, and Slack has each outcome."""
     status, incidents = until(lambda: _at_rest(rig))
@@ -19,6 +25,5 @@ def check_aftermath(rig):
     assert [hold for hold in status["holds"] if hold["owner"] != "tester"] == []
     assert all(incidents[cordon["incident"]]["state"] == "done" for cordon in status["cordons"])
     assert not any(incident["runbook"] == "step-failed" for incident in incidents.values())
-    until(lambda: rig.idle() and "In progress" not in json.dumps([m["text"] for m in rig.slack()]))
-    assert rig.slack()
+    until(lambda: rig.idle() and _slack_is_final(rig))
     assert rig.queued("EventDeadLetters") == rig.queued("FollowUpDeadLetters") == []

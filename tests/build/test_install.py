@@ -17,11 +17,14 @@ def run(*command, cwd, env=None):
     return subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
 
 
+def pip_of(folder):
+    return [sys.executable, "-m", "pip", "--python", folder / "venv/bin/python"]
+
+
 def install(folder, requirement):
     """Into a new environment, which gets no pip of its own."""
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / "venv"], check=True)
-    pip = [sys.executable, "-m", "pip", "--python", folder / "venv/bin/python"]
-    installed = run(*pip, "install", "--no-compile", *PINS, requirement, cwd=folder)
+    installed = run(*pip_of(folder), "install", "--no-compile", *PINS, requirement, cwd=folder)
     assert installed.returncode == 0, installed.stderr
     return folder / "venv/bin/nodemedic"
 
@@ -35,14 +38,16 @@ def wheel(tmp_path_factory):
     return path
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_demo_runs_outside_the_checkout(source, request, tmp_path):
+def test_demo_runs_outside_the_checkout_from_a_wheel_and_from_git(wheel, tmp_path):
     # Older pips refuse a git URL without a host.
     checkout = ROOT.as_uri().replace("file://", "git+file://localhost")
-    url = checkout if source == "git" else request.getfixturevalue("wheel").as_uri()
-    demo = run(install(tmp_path, f"nodemedic[sandbox] @ {url}"), "demo", cwd=tmp_path)
-    assert demo.returncode == 0, demo.stderr
-    assert "Done: Spot interruption" in demo.stdout
+    for url in (wheel.as_uri(), checkout):
+        # One environment serves both, because its dependencies take a minute to install.
+        demo = run(install(tmp_path, f"nodemedic[sandbox] @ {url}"), "demo", cwd=tmp_path)
+        assert demo.returncode == 0, demo.stderr
+        assert "Done: Spot interruption" in demo.stdout
+        assert run(*pip_of(tmp_path), "uninstall", "-y", "nodemedic", cwd=tmp_path).returncode == 0
+        assert not (tmp_path / "venv/bin/nodemedic").exists()
 
 
 def test_without_the_extra_the_commands_work_and_the_demo_says_what_to_install(wheel, tmp_path):
