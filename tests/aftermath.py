@@ -15,7 +15,7 @@ def _at_rest(rig):
 def _slack_is_final(rig):
     # A notifier that was killed gets its batch again after the visibility timeout.
     texts = [message["text"] for message in rig.slack()]
-    return texts and "In progress" not in json.dumps(texts)
+    return texts and "in progress" not in json.dumps(texts).lower()
 
 
 def check_aftermath(rig):
@@ -25,5 +25,5 @@ def check_aftermath(rig):
     assert [hold for hold in status["holds"] if hold["owner"] != "tester"] == []
     assert all(incidents[cordon["incident"]]["state"] == "done" for cordon in status["cordons"])
     assert not any(incident["runbook"] == "step-failed" for incident in incidents.values())
-    until(lambda: rig.idle() and _slack_is_final(rig))
+    until(lambda: rig.idle() and _slack_is_final(rig), explain=rig.all_of_slack)
     assert rig.queued("EventDeadLetters") == rig.queued("FollowUpDeadLetters") == []

@@ -14,10 +14,10 @@ from tests.samples import ago
 PATIENCE = 90
 
 
-def until(look, timeout=PATIENCE, every=0.2):
+def until(look, timeout=PATIENCE, every=0.2, explain=str):
     give_up = time.monotonic() + timeout
     while not (found := look()):
-        assert time.monotonic() < give_up, f"not within {timeout} s; last seen: {found!r}"
+        assert time.monotonic() < give_up, f"not within {timeout} s: {found!r} {explain()}"
         time.sleep(every)
     return found
 

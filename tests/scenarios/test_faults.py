@@ -47,6 +47,37 @@ def test_worker_that_was_paused_and_lost_its_lease_does_no_harm(rig):
     check_aftermath(rig)
 
 
+def test_worker_that_was_paused_does_not_announce_an_incident_that_has_ended(rig):
+    node = doomed(rig)
+    rig.fault("kubernetes", "hang", 600)
+    rig.send(samples.spot(node.instance_id))
+    begun = rig.incident()
+    rig.pause_workers()
+    rig.clear_faults()
+    rig.sweep_until(lambda: rig.incidents(id=begun["id"], state="done"))
+    rig.posted("Drained 5 pods")
+    rig.resume_workers()
+    rig.settle()
+    check_aftermath(rig)
+
+
+def test_lease_that_comes_in_the_middle_of_a_step_starts_no_second_message(rig):
+    node = doomed(rig)
+    rig.send(samples.rebalance(node.instance_id))
+    earlier = rig.ended()
+    rig.fault("dynamodb", "fail", 600)
+    rig.fault("kubernetes", "hang", 600)
+    rig.send(samples.spot(node.instance_id))
+    until(lambda: "the lease was not renewed" in rig.logs())
+    rig.fault("dynamodb", "fail", 0)
+    rig.incident(state="running")
+    rig.clear_faults()
+    rig.posted("Drained 5 pods")
+    check_aftermath(rig)
+    [message] = rig.slack()
+    assert earlier["id"] in message["text"]
+
+
 @pytest.mark.parametrize("seed", range(2))
 def test_events_of_many_nodes_twice_late_and_shuffled(rig, seed):
     nodes = rig.group(size=3)

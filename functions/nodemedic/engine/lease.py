@@ -9,6 +9,7 @@ import threading
 import uuid
 from collections.abc import Callable
 from concurrent.futures import Future
+from datetime import datetime
 
 from nodemedic.aws.table import Row
 from nodemedic.engine.merging import take_news, take_work
@@ -32,11 +33,12 @@ class Lease:
         self._pending: Incident | None = None
         self._fallback = fallback and fallback.model_copy(deep=True)
         self._lost = False
+        self._wrote_at: datetime | None = None
         self._writing = threading.Lock()
         self._over = threading.Event()
         # Set when the table shows something that the runner has not seen.
         self.news = threading.Event()
-        self.first_try: Future[None] = in_background(self.sync)
+        self.first_try: Future[None] = in_background(self._sync)
         threading.Thread(target=self._keep, daemon=True).start()
 
     @property
@@ -72,7 +74,7 @@ class Lease:
         """Before a write. A worker that was paused finds out here that it has been replaced."""
         stored = self.stored
         if not self._lost and stored and stored.lease and stored.lease.until <= now():
-            renewal = in_background(self.sync)
+            renewal = in_background(self._sync)
             try:
                 renewal.result(timeout=0.25 if forced else None)
             except (ServiceError, TimeoutError):
@@ -96,11 +98,19 @@ class Lease:
             if incident.id != stored.id or self._outdates(stored, incident):
                 return False
             self._pending = None
-            self._write(incident, release=release)
+            self._write(incident, now(), release=release)
             return not release or self._over.is_set()
+
+    def written_since(self, moment: datetime) -> Incident | None:
+        """The record, if a write shows that the lease was still ours at `moment`."""
+        self._sync(unless_written_since=moment)
+        return self.stored if self._wrote_since(moment) else None
 
     def end(self) -> None:
         self._over.set()
+
+    def _wrote_since(self, moment: datetime | None) -> bool:
+        return moment is not None and self._wrote_at is not None and self._wrote_at >= moment
 
     def _outdates(self, stored: Incident, incident: Incident) -> bool:
         """True when work began without the table, which turned out to know more."""
@@ -113,23 +123,23 @@ class Lease:
     def _keep(self) -> None:
         while not self._over.wait(RENEW_EVERY):
             try:
-                self.sync()
+                self._sync()
             except ServiceError as error:
                 logger.warning("the lease was not renewed", extra={"error": str(error)})
 
-    def sync(self) -> None:
+    def _sync(self, unless_written_since: datetime | None = None) -> None:
         """Claim the lease, or renew it and store what was offered."""
         with self._writing:
-            if self._over.is_set():
+            if self._over.is_set() or self._wrote_since(unless_written_since):
                 return
             if self._row is None:
                 self._take()
                 return
-            stored, pending = self._row.value, self._pending
+            as_of, stored, pending = now(), self._row.value, self._pending
             assert stored
             usable = pending and pending.id == stored.id and not self._outdates(stored, pending)
             try:
-                self._write(pending if pending and usable else stored, release=False)
+                self._write(pending if pending and usable else stored, as_of, release=False)
             except LeaseLost:
                 return
 
@@ -141,7 +151,7 @@ class Lease:
         if self._lost:
             self._over.set()
 
-    def _write(self, incident: Incident, *, release: bool) -> None:
+    def _write(self, incident: Incident, as_of: datetime, *, release: bool) -> None:
         assert self._row
         try:
             self._row = self._store.save(incident, self.owner, self._row, release=release)
@@ -150,7 +160,7 @@ class Lease:
             self._over.set()
             self.news.set()
             raise
-        stored = self._row.value
+        stored, self._wrote_at = self._row.value, as_of
         assert stored
         if stored.lease is None:
             self._over.set()

@@ -88,6 +88,7 @@ def merged(latest: Incident | None, new: Incident, remedy: Remedy[Any]) -> Incid
 
 def take_news(incident: Incident, other: Incident) -> bool:
     """Add the signals and handed-in work that `incident` lacks. True if there were any."""
+    incident.told |= other.told
     known = {signal.symptom for signal in incident.signals}
     fresh = [signal for signal in other.signals if signal.symptom not in known]
     if fresh:

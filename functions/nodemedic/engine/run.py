@@ -153,16 +153,16 @@ class Run:
             or not self._lease.held
         ):
             return
-        first, incident.told, incident.told_of = not incident.told, True, mark
+        incident.told, incident.told_of = True, mark
+        self._lease.offer(incident)
         notice, before = notice_of(incident), self._last_notice
-        if first:
-            # Whoever takes over must know that Slack shows it, or it may stay "In progress".
-            self._lease.offer(incident)
-            before = self._send(self._lease.sync)
 
         def tell() -> None:
             wait(filter(None, [before]))
-            self._outbox.tell(notice)
+            # Whoever closes the incident must know of this notice and send a newer one.
+            stored = self._lease.written_since(notice.as_of)
+            if stored and stored.id == notice.id and stored.told:
+                self._outbox.tell(notice)
 
         self._last_notice = self._send(tell)
 

@@ -60,7 +60,7 @@ class Store:
                 incident = merging.merged(latest, copy, remedy)
             elif copy.unsaved and len(copy.timeline) > len(latest.timeline):
                 merging.take_news(copy, latest)
-                incident = copy.model_copy(update={"told": latest.told, "paged": latest.paged})
+                incident = copy.model_copy(update={"paged": latest.paged})
             else:
                 incident = None
             return _lease(incident or (latest if latest and latest.is_open else None), owner)
