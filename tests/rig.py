@@ -121,6 +121,14 @@ class Rig:
     def delete_budget(self, name):
         self.kube("DELETE", f"/apis/policy/v1/namespaces/ml/poddisruptionbudgets/{name}")
 
+    def make_nodes_read_only(self):
+        """For the functions. Returns what gives them their rights back."""
+        role = "/apis/rbac.authorization.k8s.io/v1/clusterroles/nodemedic"
+        rules = self.kube("GET", role)["rules"]
+        read_only = {"apiGroups": [""], "resources": ["nodes"], "verbs": ["get", "list"]}
+        self.kube("PATCH", role, {"rules": [read_only, *rules[1:]]})
+        return lambda: self.kube("PATCH", role, {"rules": rules})
+
     def writes(self, suffix=""):
         """The functions' accepted, real writes to the cluster."""
         return [

@@ -1,4 +1,4 @@
-"""What a step may see and do. Every write in here passes the gate."""
+"""What a step may see and do. Every write to the cluster or the account passes the gate."""
 
 import os
 from collections.abc import Callable

@@ -230,13 +230,10 @@ def test_undo_that_fails_is_tried_at_every_sweep_and_calls_a_person_once(rig):
     [node] = rig.group()
     rig.send(samples.rebalance(node.instance_id))
     rig.ended()
-    role = "/apis/rbac.authorization.k8s.io/v1/clusterroles/nodemedic"
-    rules = rig.kube("GET", role)["rules"]
-    read_only = {"apiGroups": [""], "resources": ["nodes"], "verbs": ["get", "list"]}
-    rig.kube("PATCH", role, {"rules": [read_only, *rules[1:]]})
+    restore = rig.make_nodes_read_only()
     failed = rig.swept("uncordon")
     rig.sweep_until(lambda: rig.ended("uncordon")["closed_at"] != failed["closed_at"])
-    rig.kube("PATCH", role, {"rules": rules})
+    restore()
     rig.sweep_until(lambda: rig.untouched(node))
     assert len(rig.published()) == len(rig.incidents("uncordon")) == 1
 

@@ -126,3 +126,23 @@ def test_time_under_a_pause_does_not_count_toward_a_drains_timeout(rig):
     rig.incident("drain", held_by="pause")
     rig.delete_budget("server")
     assert rig.ended("drain")["state"] == "done"
+
+
+def test_ignored_pod_holds_a_chosen_drain_and_not_a_forced_one(rig):
+    [node] = rig.group()
+    rig.run(deployment("server", annotations={"nodemedic/ignore": "true"}))
+    assert rig.do("drain", node=node.name)["held_by"] == "ignore"
+    assert rig.writes() == []
+    rig.send(samples.spot(node.instance_id))
+    assert rig.ended("evacuate")["reason"].startswith("Drained 1 pod")
+
+
+def test_cordon_of_a_paused_drain_still_expires(rig):
+    [node] = rig.group()
+    rig.run(deployment("server"), budget("server"))
+    rig.ask("drain", node=node.name, for_="3s")
+    rig.told("Waiting for")
+    rig.ask("pause")
+    rig.sweep_until(lambda: rig.untouched(node))
+    rig.ask("resume")
+    assert "expired before the drain could go on" in rig.ended("drain")["reason"]

@@ -315,3 +315,16 @@ def test_termination_closes_what_is_open(rig):
     rig.told("Waiting for")
     rig.aws("ec2").terminate_instances(InstanceIds=[node.instance_id])
     assert "before 1 pod could be evicted" in rig.ended(timeout=30)["reason"]
+
+
+def test_hook_of_an_empty_node_is_answered_though_the_cluster_has_stopped_answering(rig):
+    waits = "volume_wait: 1s, load_balancer_wait: 8s"
+    rig.deploy(f"evacuate: {{hook_limit: 8s, override_budgets: false, {waits}}}")
+    [node] = rig.group()
+    # The load balancers cannot be asked, so the hook waits for them.
+    rig.fault("autoscaling", "fail", 600)
+    rig.scale_in(node)
+    rig.told("Waiting for load balancers")
+    rig.fault("kubernetes", "fail", 600)
+    rig.fault("autoscaling", "fail", 0)
+    released(rig, node)

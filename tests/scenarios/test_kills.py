@@ -45,6 +45,7 @@ def evacuate(rig):
     yield lambda: rig.send(samples.spot(node.instance_id))
     assert moved_within_the_budget(rig, node)
     assert rig.sizes()[1] == len(rig.asg()["Instances"]) == 1
+    assert "started a replacement" in rig.ended("evacuate")["reason"]
 
 
 def evacuate_for_a_hook(rig):

@@ -1,7 +1,7 @@
 import pytest
 
 from tests import samples
-from tests.manifests import budget, deployment
+from tests.manifests import budget, deployment, pod
 from tests.rig import until
 
 
@@ -132,4 +132,41 @@ def test_cordon_that_a_person_asked_for_outlasts_a_shorter_one(rig):
     rig.ended("evacuate")
     assert [cordon["incident"] for cordon in rig.ask("status")["cordons"]] == [asked["id"]]
     rig.do("uncordon", node=node.name)
+    assert rig.untouched(node)
+
+
+def test_warning_that_overtakes_a_close_is_still_answered(rig):
+    [node] = rig.group()
+    rig.run(pod("trainer", node.name))
+    rig.send(samples.health([node.instance_id], 86_400))
+    rig.posted("the drain begins at")
+    rig.settle()
+    # The close is stored, but no worker is woken for it.
+    rig.fault("sqs", "fail", 600)
+    rig.request("close", id=rig.incident()["id"])
+    rig.send(samples.spot(node.instance_id))
+    until(lambda: not rig.pods())
+    rig.clear_faults()
+    assert rig.swept("evacuate")["reason"].startswith("Drained 1 pod")
+
+
+def test_maintenance_that_follows_a_rebalance_cordon_undoes_its_own(rig):
+    rig.deploy("evacuate: {on_rebalance: cordon, drain_timeout: 2s}")
+    [node] = rig.group()
+    rig.run(deployment("server"), budget("server"))
+    rig.send(samples.rebalance(node.instance_id))
+    rig.ended()
+    rig.send(samples.health([node.instance_id], 600))
+    assert "the cordon was undone" in rig.ended(state="needs_person")["reason"]
+    assert rig.untouched(node)
+
+
+def test_second_window_of_one_instance_is_waited_for_after_the_first(rig):
+    [node] = rig.group()
+    rig.send(samples.health([node.instance_id], 86_400, eventArn="arn:aws:health:::event/later"))
+    rig.posted("the drain begins at")
+    rig.send(samples.health([node.instance_id], 600))
+    rig.incident(reason="drained; waiting for AWS's maintenance")
+    rig.reboot(node)
+    until(lambda: "the drain begins at" in rig.incident(state="running")["reason"])
     assert rig.untouched(node)

@@ -107,6 +107,17 @@ def test_close_stops_a_drain_and_undoes_it(rig):
     assert rig.untouched(node)
 
 
+def test_close_whose_undo_fails_exits_with_1(rig):
+    [node] = rig.group()
+    rig.run(deployment("server"), budget("server"))
+    begun = rig.ask("drain", node=node.name)
+    rig.told("Waiting for")
+    rig.make_nodes_read_only()
+    closed = rig.cli("close", begun["id"])
+    assert closed.returncode == 1
+    assert "cleaning up failed" in closed.stdout
+
+
 @pytest.mark.parametrize(
     ("arguments", "says"),
     [
@@ -178,6 +189,8 @@ def test_refused_drain_spends_no_cap_and_stays_in_the_status_until_closed(rig):
     rig.run(pod("bare", node.name))
     rehearsed = rig.do("drain", node=node.name, dry_run=True)
     assert (rehearsed["reason"][:7], rehearsed["command"]) == ("Dry run", None)
+    [bare] = rig.do("drain", node=node.name, dry_run=True, force=True)["pods"]
+    assert "nothing would recreate it" in bare["fate"]
     refused = rig.do("drain", node=node.name)
     assert refused["id"] in rig.cli("status").stdout
     rig.ask("close", id=refused["id"])

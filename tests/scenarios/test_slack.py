@@ -2,7 +2,7 @@ import json
 
 from tests import samples
 from tests.manifests import budget, deployment, pod, sandboxed
-from tests.rig import until
+from tests.rig import story, until
 
 
 def drainable(rig, **options):
@@ -111,3 +111,32 @@ def test_storm_shares_one_summary_and_no_pod_lands_on_a_doomed_node(rig):
     assert len(rig.writes("/eviction")) <= 30 + first
     rig.posted("8 done")
     assert len(rig.slack()) == 3
+
+
+def test_page_that_sns_refuses_does_not_keep_the_incident_open(rig):
+    [node] = rig.group()
+    rig.run(pod("bare", node.name))
+    rig.fault("sns", "fail", 600, 403)
+    assert "The pager was not called" in story(rig.do("drain", node=node.name))
+    rig.posted("Needs a person")
+
+
+def test_slack_hears_while_the_pager_is_down_and_the_page_follows(rig):
+    [node] = rig.group()
+    rig.run(pod("bare", node.name))
+    rig.expects_errors = True
+    rig.fault("sns", "fail", 600)
+    rig.request("drain", node=node.name)
+    rig.posted("Needs a person")
+    rig.clear_faults()
+    rig.sweep_until(rig.published)
+    assert len(rig.slack()) == 1
+
+
+def test_announcement_that_the_queue_refuses_is_sent_later(rig):
+    [node] = rig.group()
+    rig.fault("sqs", "fail", 600)
+    rig.send(samples.health([node.instance_id], 86_400))
+    until(lambda: "left to the sweep" in rig.logs())
+    rig.clear_faults()
+    rig.sweep_until(lambda: "the drain begins at" in rig.all_of_slack())

@@ -1,9 +1,11 @@
+import itertools
 import json
 import subprocess
 import time
 
 import pytest
 
+from nodemedic.cluster.api import CONNECTIONS
 from tests import samples
 from tests.manifests import (
     TOLERATE_ALL,
@@ -391,3 +393,17 @@ def test_warning_after_a_rebalance_replace_has_begun_leaves_no_surplus(rig):
     assert rig.ended()["state"] == "done"
     assert rig.sizes() == (1, 1, 3)
     assert len(rig.asg()["Instances"]) == 1
+
+
+def test_pods_that_one_budget_covers_do_not_all_ask_to_be_refused(rig):
+    [node] = rig.group()
+    servers = [pod(f"server-{n}", node.name, app="server") for n in range(40)]
+    rig.run(*servers, pod("free", node.name), budget("server", minAvailable=40))
+    rig.send(samples.spot(node.instance_id))
+    rig.told("Waiting for disruption budget server")
+    calls = [call["path"] for call in rig.kube_calls() if call["who"] == "EventsFunction"]
+    first = next(n for n, path in enumerate(calls) if path.endswith("/eviction"))
+    one_round = list(itertools.takewhile(lambda path: path.endswith("/eviction"), calls[first:]))
+    assert len(one_round) <= CONNECTIONS + 1
+    rig.delete_budget("server")
+    assert rig.ended()["reason"].startswith("Drained 41 pods")

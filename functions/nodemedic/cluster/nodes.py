@@ -36,19 +36,18 @@ class Nodes:
         named = map(self.get, _likely_names(instance_id, hints))
         return _of_instance(instance_id, filter(None, named))
 
+    def by_host(self, name: str) -> Node | None:
+        """By its name, which reports and metrics may give without the domain."""
+        if (node := self.get(name)) or "." in name:
+            return node
+        longer = [node for node in self.all() if node.name.startswith(f"{name}.")]
+        return longer[0] if len(longer) == 1 else None
+
     def named(self, name: str) -> Node:
         """The node that a person means by a name or an instance id."""
-        if node := self.get(name):
+        if node := (self.find(name) if name.startswith("i-") else None) or self.by_host(name):
             return node
-        known = []
-        for node in self.all():
-            if node.instance_id == name:
-                return node
-            known += [node.name, *filter(None, [node.instance_id])]
-        # Reports leave the domain out.
-        longer = [full for full in known if full.startswith(f"{name}.")]
-        if len(longer) == 1 and "." not in name and (found := self.get(longer[0])):
-            return found
+        known = [word for node in self.all() for word in (node.name, node.instance_id) if word]
         raise BadInput(f'no node "{clip(name, 80)}" in this cluster{suggestion(name, known)}')
 
     def count(self) -> int:

@@ -38,10 +38,8 @@ class Pods:
         return reading.pod(raw) if raw else None
 
     def on_node(self, node: str, *, cached: bool = False) -> list[Pod]:
-        found = self._api.items(
-            "/api/v1/pods", cached=cached, fieldSelector=f"spec.nodeName={node}"
-        )
-        return list(map(reading.pod, found))
+        selector = f"spec.nodeName={node}"
+        return list(self._list("/api/v1/pods", cached=cached, fieldSelector=selector))
 
     def unscheduled(self) -> Iterator[Pod]:
         return self._list("/api/v1/pods", fieldSelector="spec.nodeName=,status.phase=Pending")
@@ -129,8 +127,9 @@ class Pods:
         if not _is_gone(answer):
             answer.checked()
 
-    def _list(self, url: str, **selectors: str | None) -> Iterator[Pod]:
-        return map(reading.pod, self._api.items(url, "application/json", cached=False, **selectors))
+    def _list(self, url: str, *, cached: bool = False, **selectors: str | None) -> Iterator[Pod]:
+        found = self._api.items(url, "application/json", cached=cached, **selectors)
+        return map(reading.pod, found)
 
 
 def _options(pod: Pod, grace: int | None, *, real: bool) -> Json:

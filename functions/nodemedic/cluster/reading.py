@@ -190,6 +190,7 @@ def pod(raw: Json) -> Pod:
         uid=meta["uid"],
         node=spec.get("nodeName"),
         owner=_owner(meta),
+        labels_hash=hash(frozenset(meta.get("labels", {}).items())),
         annotations=_annotations(meta),
         spec=pod_spec(spec, status),
         phase=status.get("phase", "Pending"),

@@ -36,7 +36,7 @@ class Lease:
         self._wrote_at: datetime | None = None
         self._writing = threading.Lock()
         self._over = threading.Event()
-        # Set when the table shows something that the runner has not seen.
+        # Set when the table shows something that the runner has not seen, or the lease is lost.
         self.news = threading.Event()
         self.first_try: Future[None] = in_background(self._sync)
         threading.Thread(target=self._keep, daemon=True).start()

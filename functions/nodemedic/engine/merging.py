@@ -73,7 +73,9 @@ def merged(latest: Incident | None, new: Incident, remedy: Remedy[Any]) -> Incid
     if not (latest.is_open or new.placeholder or retry or _reopens(latest, remedy)):
         new.signals += remedy.unresolved(latest)
         return new
-    take_news(latest, new)
+    if take_news(latest, new) and new.forced:
+        # Whoever closed it did not know that the node is going.
+        latest.close_request = None
     if new.unsaved:
         take_work(latest, new)
         latest.handed_in += 1

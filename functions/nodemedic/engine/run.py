@@ -14,17 +14,19 @@ from nodemedic.engine.stepping import Stepper
 from nodemedic.engine.store import LEASE, Store, leased
 from nodemedic.errands import Errands, in_background
 from nodemedic.model.clock import now, seconds
-from nodemedic.model.errors import LeaseLost, ServiceError
+from nodemedic.model.errors import LeaseLost, PermanentError, ServiceError
 from nodemedic.model.incident import Incident
 from nodemedic.model.messages import FollowUp
 from nodemedic.model.outcome import Again, Ending
 from nodemedic.remedy import Remedy
-from nodemedic.telemetry import logger, measure
+from nodemedic.telemetry import logger, measure, report_error
 from nodemedic.world import Services
 
 # Waits under this are taken in process.
 SHORT_WAIT = seconds(5)
 WATCHDOG_DELAY = LEASE + seconds(1)
+_RETELL_AFTER = seconds(10)
+_SEND_PATIENCE = 3
 
 
 class Run:
@@ -64,7 +66,7 @@ class Run:
         finally:
             self._lease.end()
             # Lambda freezes threads once the handler returns.
-            wait(self._sending, timeout=3)
+            wait(self._sending, timeout=_SEND_PATIENCE)
             logger.thread_safe_clear_keys()
 
     def _hand_in(self, incident: Incident) -> None:
@@ -110,6 +112,9 @@ class Run:
         return False
 
     def _park(self, incident: Incident, after: timedelta) -> bool:
+        if self._last_notice and not _succeeded(self._last_notice):
+            # The next news may be days away.
+            incident.told_of, after = "", min(after, _RETELL_AFTER)
         incident.due_at = now() + after
         if not self._lease.save(incident, release=True):
             return False
@@ -131,18 +136,28 @@ class Run:
         closed = incident.model_copy(deep=True, update=dict(ending))
         closed.ending, closed.due_at, closed.closed_at = None, None, now()
         self._store.archive(closed)
-        if ending.state == "needs_person" and incident.paged != ending.reason:
-            self._outbox.page(closed)
-            incident.paged = closed.paged = ending.reason
-        if incident.told or not incident.quiet or ending.state == "needs_person":
-            wait(filter(None, [self._last_notice]))
-            self._outbox.tell(notice_of(closed))
-            incident.told = closed.told = True
+        try:
+            if ending.state == "needs_person" and incident.paged != ending.reason:
+                self._page(closed)
+                incident.paged = closed.paged = ending.reason
+        finally:
+            # Slack does not wait for a pager that is down.
+            if incident.told or not incident.quiet or ending.state == "needs_person":
+                wait(filter(None, [self._last_notice]))
+                self._outbox.tell(notice_of(closed))
+                incident.told = closed.told = True
         if not self._lease.save(closed, release=True):
             return False
         logger.info(ending.reason, extra={"outcome": ending.state})
         measure("Incidents", remedy=incident.remedy, outcome=ending.state)
         return True
+
+    def _page(self, closed: Incident) -> None:
+        try:
+            self._outbox.page(closed)
+        except PermanentError as error:
+            report_error("the pager was not called", error)
+            closed.note(f"The pager was not called: {error}")
 
     def _tell_progress(self, incident: Incident) -> None:
         """Only for a new state or timeline entry: polling is not news."""
@@ -172,6 +187,7 @@ class Run:
                 send()
             except ServiceError as error:
                 logger.warning("a message was not sent", extra={"error": str(error)})
+                raise
 
         self._sending.append(in_background(logged))
         return self._sending[-1]
@@ -179,3 +195,8 @@ class Run:
     def _follow_up(self, incident: Incident, watches: str | None = None) -> FollowUp:
         carried = incident.model_copy(deep=True) if incident.forced else None
         return FollowUp(key=incident.key, watches=watches, incident=carried)
+
+
+def _succeeded(sending: Future[None]) -> bool:
+    wait([sending], timeout=_SEND_PATIENCE)
+    return sending.done() and sending.exception() is None

@@ -11,7 +11,7 @@ from nodemedic.engine.lease import Lease
 from nodemedic.engine.outbox import Outbox
 from nodemedic.engine.registry import REMEDIES
 from nodemedic.engine.run import Run
-from nodemedic.engine.store import Store, leased
+from nodemedic.engine.store import Store, due, leased
 from nodemedic.errands import Errands, in_background
 from nodemedic.model.clock import now, seconds
 from nodemedic.model.errors import BadInput, ServiceError, TemporaryError
@@ -76,12 +76,8 @@ class Runner:
             stored is None or stored.id != carried.id or (carried.unsaved and not message.watches)
         ):
             return True
-        if stored is None or not stored.is_open or leased(stored):
-            return False
         # A message that is early was overtaken by another, and ends here.
-        return (
-            stored.lease is not None or stored.due_at is None or stored.due_at <= now() + seconds(1)
-        )
+        return stored is not None and due(stored)
 
     def _admit(self, signal: AnySignal, errands: Errands) -> list[tuple[Remedy[Any], Case]]:
         policy = self._services.policy

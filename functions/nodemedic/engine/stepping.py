@@ -17,8 +17,6 @@ from nodemedic.world import Services, World
 
 GIVE_UP_FAILING = minutes(15)
 GIVE_UP_HELD = timedelta(hours=24)
-# A dry run reports a longer wait instead of sitting through it.
-_DRY_RUN_WAITS = seconds(0)
 
 
 class Stepper:
@@ -32,8 +30,9 @@ class Stepper:
         progress = self._remedy.progress.model_validate(incident.progress)
         incident.state, incident.held_by = "running", None
         try:
+            incident.dismissed = incident.close_request is not None
             if incident.close_request:
-                incident.ending, incident.dismissed = done(incident.close_request), True
+                incident.ending = done(incident.close_request)
             if incident.ending is None:
                 outcome = self._rehearsed(
                     self._decide(incident, progress, world), incident, progress, gate
@@ -97,7 +96,8 @@ class Stepper:
             if isinstance(outcome, Ending) and outcome.state == "needs_person":
                 reason += f"; {outcome.reason}"
         elif isinstance(outcome, Again):
-            if gate.rehearsal != "all" or outcome.after <= _DRY_RUN_WAITS:
+            # A dry run reports a wait instead of sitting through it.
+            if gate.rehearsal != "all" or outcome.after <= seconds(0):
                 return outcome
             reason = f"would wait: {outcome.note}"
         elif outcome.state == "needs_person" and gate.rehearsal == "all":
@@ -137,9 +137,7 @@ def _held(incident: Incident, held: Held) -> Outcome:
         return notified(str(held))
     if since(incident.held_since) > GIVE_UP_HELD:
         return notified(f"given up after {span(GIVE_UP_HELD)}, still {held}")
-    if incident.state != "held" and not any(
-        f"held by {held.guard}" in e.text for e in incident.timeline
-    ):
+    if not any(held.lead in entry.text for entry in incident.timeline):
         incident.note(str(held))
     incident.state = "held"
     return Again(min(max(since(incident.held_since) / 10, seconds(5)), seconds(60)), str(held))

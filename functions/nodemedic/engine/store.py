@@ -29,6 +29,13 @@ def leased(incident: Incident) -> bool:
     return incident.lease is not None and incident.lease.until > now()
 
 
+def due(incident: Incident) -> bool:
+    """It waits for a worker: its time has come, or its worker has died."""
+    if not incident.is_open or leased(incident):
+        return False
+    return incident.lease is not None or (incident.due_at or now()) <= now() + seconds(1)
+
+
 class Store:
     def __init__(self, services: Services) -> None:
         self._latest = services.records("incident", Incident, _keep_latest)
@@ -53,16 +60,10 @@ class Store:
         """Lease an open incident. `carried` is a worker's copy, which the table may have missed."""
 
         def change(latest: Incident | None) -> Incident | None:
-            if carried is None:
-                return _lease(latest, owner) if latest and latest.is_open else None
-            copy = carried.model_copy(deep=True, update={"lease": None})
-            if latest is None or latest.id != copy.id:
+            incident = None
+            if carried and (carried.unsaved or latest is None or latest.id != carried.id):
+                copy = carried.model_copy(deep=True, update={"lease": None})
                 incident = merging.merged(latest, copy, remedy)
-            elif copy.unsaved and len(copy.timeline) > len(latest.timeline):
-                merging.take_news(copy, latest)
-                incident = copy.model_copy(update={"paged": latest.paged})
-            else:
-                incident = None
             return _lease(incident or (latest if latest and latest.is_open else None), owner)
 
         return self._latest.update(key, change)

@@ -1,4 +1,4 @@
-"""The sweep: looks for what no event announces and for overdue work, and only enqueues."""
+"""The sweep: enqueues what no event announces, and overdue work. It writes only our records."""
 
 from collections.abc import Iterable
 
@@ -7,10 +7,9 @@ from nodemedic.engine.guards import Guards
 from nodemedic.engine.merging import is_news
 from nodemedic.engine.outbox import Outbox
 from nodemedic.engine.registry import REMEDIES
-from nodemedic.engine.store import Store, leased
-from nodemedic.model.clock import minutes, now, seconds, since
+from nodemedic.engine.store import Store, due
+from nodemedic.model.clock import minutes, since
 from nodemedic.model.errors import MedicError
-from nodemedic.model.incident import Incident
 from nodemedic.model.messages import FollowUp
 from nodemedic.model.signals import AnySignal
 from nodemedic.snapshot import Snapshot
@@ -20,7 +19,7 @@ from nodemedic.world import Services, World
 
 def sweep(services: Services) -> dict[str, int]:
     outbox, incidents = Outbox(services), Store(services).latest()
-    overdue = [incident for incident in incidents if _overdue(incident)]
+    overdue = [incident for incident in incidents if due(incident)]
     for incident in overdue:
         outbox.follow_up(FollowUp(key=incident.key))
     open_ids = {incident.id for incident in incidents if incident.is_open}
@@ -46,10 +45,3 @@ def sweep(services: Services) -> dict[str, int]:
     if "nodes" in vars(snapshot):
         measure("Sweeps")
     return {"overdue": len(overdue), "signals": signals, "failed_detectors": failures}
-
-
-def _overdue(incident: Incident) -> bool:
-    if not incident.is_open or leased(incident):
-        return False
-    due = incident.due_at is None or incident.due_at <= now() + seconds(1)
-    return due or incident.lease is not None

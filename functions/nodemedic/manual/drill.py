@@ -12,7 +12,7 @@ from nodemedic.model import requests
 from nodemedic.model.clock import now
 from nodemedic.model.errors import BadInput
 from nodemedic.model.incident import Incident
-from nodemedic.operations.drain import API_ERROR
+from nodemedic.operations.eviction import API_ERROR
 from nodemedic.signals.ec2 import DRILL_SOURCE, SPOT_WARNING
 from nodemedic.slack.notifier import Posts
 from nodemedic.world import Services, World

@@ -173,6 +173,8 @@ class Pod:
     node: str | None
     # The workload: a Deployment rather than its ReplicaSet.
     owner: Owner | None
+    # Equal for pods with the same labels, within one process. The sweep holds every pod.
+    labels_hash: int
     annotations: Mapping[str, str]
     spec: PodSpec
     phase: str

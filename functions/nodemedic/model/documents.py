@@ -11,6 +11,15 @@ from nodemedic.model.text import clip, redact
 
 MAX_BYTES = 1024 * 1024
 MAX_DEPTH = 32
+OBJECT_NAME = r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$"
+# These two reach a shell; the SSM document admits the same characters.
+HOST_PATH = r"^/[A-Za-z0-9_./@:+-]*$"
+IMAGE = r"^[A-Za-z0-9_./@:+*-]+$"
+_IN_WORDS = {
+    OBJECT_NAME: 'a Kubernetes name: letters and digits, with "-" or "." between them',
+    HOST_PATH: 'a path that begins with "/" and has only letters, digits and _ . / @ : + -',
+    IMAGE: "an image name that has only letters, digits and _ . / @ : + * -",
+}
 
 
 def decode(raw: bytes) -> str:
@@ -71,6 +80,7 @@ def complaint(fault: ErrorDetails) -> str:
     if fault["type"] in ("model_type", "dict_type", "model_attributes_type"):
         return "expected keys and values"
     if fault["type"] == "string_pattern_mismatch":
-        return f"has a wrong or missing character; it must match {fault['ctx']['pattern']}"
+        pattern = fault["ctx"]["pattern"]
+        return f"expected {_IN_WORDS.get(pattern, f'text that matches {pattern}')}"
     message = fault["msg"].removeprefix("Value error, ").replace("Input should be", "expected")
     return redact(message)

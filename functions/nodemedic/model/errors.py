@@ -29,7 +29,8 @@ class Held(MedicError):
     """A guard defers this write."""
 
     def __init__(self, guard: str, why: str, *, for_good: bool = False) -> None:
-        super().__init__(f"held by {guard}: {why}")
+        self.lead = f"held by {guard}"
+        super().__init__(f"{self.lead}: {why}")
         self.guard = guard
         self.for_good = for_good
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, get_args
 from pydantic import AfterValidator, ConfigDict, Field, StringConstraints, ValidationError
 
 from nodemedic.model.base import Strict
-from nodemedic.model.documents import complaint, field_path
+from nodemedic.model.documents import HOST_PATH, complaint, field_path
 from nodemedic.model.errors import BadInput
 from nodemedic.model.text import clip, redact, suggestion
 from nodemedic.model.units import Duration
@@ -71,7 +71,7 @@ class Replace(Change):
 class CleanDisk(Change):
     command: Literal["clean-disk"] = "clean-disk"
     node: Name
-    path: str = Field("/", pattern=r"^/[A-Za-z0-9_./@:+-]*$", max_length=255)
+    path: str = Field("/", pattern=HOST_PATH, max_length=255)
 
 
 class RestartMonitor(Change):

@@ -36,6 +36,8 @@ def ensure(node: Node, terms: Terms, incident: Incident, world: World, *, had_it
     world.gate.claim(node, out_of_service=True)
     present = node.cordon if node.unschedulable else None
     if had_it and not terms.forced and (present is None or present.incident != incident.id):
+        if terms.cordon_until <= now():
+            raise Displaced(f"The cordon on {node.name} expired before the drain could go on")
         raise Displaced(f"{node.name} was uncordoned by somebody else, which stands")
     if (
         present

@@ -1,27 +1,21 @@
 """The drain: cordon, evict in parallel, and list again until the node is empty."""
 
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
-from typing import TypeVar
 
 from nodemedic.cluster.api import CONNECTIONS
-from nodemedic.cluster.pods import Eviction
 from nodemedic.model.clock import now, seconds, since, span
 from nodemedic.model.cluster import Node, Pod
-from nodemedic.model.errors import Held, ServiceError, TemporaryError
+from nodemedic.model.errors import Held
 from nodemedic.model.incident import Incident
 from nodemedic.model.outcome import Again, Ending, Outcome, done, needs_person
 from nodemedic.model.text import count, shell, some
-from nodemedic.operations import cordon
+from nodemedic.operations import cordon, eviction
 from nodemedic.operations.drain_plan import Move, Terms, decide, last_chance
-from nodemedic.operations.drain_record import Drain, Tracked
-from nodemedic.telemetry import measure, report_error
+from nodemedic.operations.drain_record import GONE, Drain
+from nodemedic.operations.eviction import Plan
+from nodemedic.telemetry import measure
 from nodemedic.world import World
 
-T = TypeVar("T")
-Plan = list[tuple[Pod, Tracked, Move]]
-API_ERROR = "an API error"
 # Calls at once when others need the API server too. It queues all of nodemedic as one user.
 _GENTLY = 4
 # Passes between fresh lists, so that a cache that has fallen far behind hides no pod for long.
@@ -31,18 +25,22 @@ _OUTSTANDING = ("blocked", "wait", "evict", "shorten", "leaving")
 
 def advance(drain: Drain, node: Node, terms: Terms, incident: Incident, world: World) -> Outcome:
     """The caller lifts the cordon if a chosen drain does not end well."""
+    try:
+        return _advance(drain, node, terms, incident, world)
+    except Held:
+        drain.held_at = drain.held_at or now()
+        raise
+
+
+def _advance(drain: Drain, node: Node, terms: Terms, incident: Incident, world: World) -> Outcome:
     if (
         not terms.forced
         and not drain.cordoned_at
         and (no := refusal(drain, node, terms, incident, world))
     ):
         return no
-    try:
-        if cordon.ensure(node, terms, incident, world, had_it=drain.cordoned_at is not None):
-            drain.cordoned_at = drain.cordoned_at or now()
-    except Held:
-        drain.held_at = drain.held_at or now()
-        raise
+    if cordon.ensure(node, terms, incident, world, had_it=drain.cordoned_at is not None):
+        drain.cordoned_at = drain.cordoned_at or now()
     if drain.held_at and drain.began_at:
         drain.held_for += since(drain.held_at)
     drain.began_at, drain.held_at = drain.began_at or now(), None
@@ -67,21 +65,24 @@ def refusal(
     drain.pods = {}
     plan = _plan(drain, world.pods.on_node(node.name), terms)
     blockers = [f"{pod.key} {move.why}" for pod, _, move in plan if move.kind == "blocked"]
+    if not blockers:
+        _respect(plan, world)
     # A request that is turned down spends none of the hourly cap.
     if not (blockers and incident.request):
         world.gate.claim(node, out_of_service=True)
-
-    def probe(entry: tuple[Pod, Tracked, Move]) -> None:
-        if refused_by := world.pods.probe_eviction(entry[0]).refused_by:
-            entry[1].fate = f"would be refused for now by {refused_by}"
-
-    _each(probe, [entry for entry in plan if entry[2].kind == "evict"])
+    eviction.probe(plan, world)
     drain.show(incident)
     if not blockers:
         return None
     incident.about.details = blockers[:20]
     why = f"{node.name} was not drained: {some(blockers, 2)}"
     return needs_person("drain-refused", why, shell("nodemedic", "drain", node.name, "--dry-run"))
+
+
+def _respect(plan: Plan, world: World) -> None:
+    for pod, _, move in plan:
+        if move.kind in ("evict", "wait"):
+            world.gate.respect(pod.key, pod.annotations)
 
 
 def _outstanding(drain: Drain, node: Node, terms: Terms, world: World) -> Plan:
@@ -114,8 +115,8 @@ def _plan(drain: Drain, pods: list[Pod], terms: Terms) -> Plan:
             )
     for uid in drain.pods.keys() - {pod.uid for pod in pods}:
         tracked = drain.pods[uid]
+        tracked.fate = tracked.fate if tracked.told and not tracked.stuck else GONE
         tracked.stuck, tracked.refused_by = False, None
-        tracked.fate = tracked.fate if tracked.told and "still" not in tracked.fate else "gone"
     return plan
 
 
@@ -126,10 +127,10 @@ def _pass(drain: Drain, node: Node, terms: Terms, incident: Incident, world: Wor
     if plan and terms.not_yet and not any(tracked.told for tracked in drain.pods.values()):
         incident.note(terms.not_yet.capitalize())
         return Again(seconds(2), terms.not_yet)
-    due = _due(plan, drain.passes)
+    if not terms.forced:
+        _respect(plan, world)
     at_once = _GENTLY if drain.in_storm else CONNECTIONS
-    results = _each(lambda entry: _stop(*entry, terms, world), due, at_once)
-    if any(results):
+    if eviction.stop_pods(plan, drain.passes, at_once, terms, world):
         drain.moved_at, drain.emptied_at = now(), None
         _note_progress(drain, plan, incident)
     else:
@@ -147,64 +148,6 @@ def _pass(drain: Drain, node: Node, terms: Terms, incident: Incident, world: Wor
         return needs_person("deadline-missed", why, "kubectl get pdb --all-namespaces")
     waiting = f"; waiting for {budgets}" if budgets else ""
     return Again(_interval(drain, plan, terms), f"{count(len(plan), 'pod')} left{waiting}")
-
-
-def _due(plan: Plan, turn: int) -> Plan:
-    """Of the pods that one budget has refused, one asks for all; they take turns."""
-    due: Plan = []
-    refused: dict[tuple[str, str], Plan] = {}
-    for entry in plan:
-        pod, tracked, move = entry
-        if move.kind == "evict" and tracked.told:
-            # The cache has yet to hear of it.
-            continue
-        if move.kind == "evict" and tracked.refused_by and not move.last_chance:
-            refused.setdefault((pod.namespace, tracked.refused_by), []).append(entry)
-        elif move.kind in ("evict", "shorten"):
-            due.append(entry)
-    return due + [entries[turn % len(entries)] for entries in refused.values()]
-
-
-def _stop(pod: Pod, tracked: Tracked, move: Move, terms: Terms, world: World) -> bool:
-    """True if the pod has now been told to stop."""
-    try:
-        eviction = _evict(pod, tracked, move, terms, world)
-        if eviction.rehearsed:
-            refused = f"would be refused for now by {eviction.refused_by}"
-            tracked.fate = refused if eviction.refused_by else "would be evicted"
-            return False
-        if eviction.refused_by and not move.last_chance:
-            tracked.refused_by, tracked.fate = (
-                eviction.refused_by,
-                f"refused by {eviction.refused_by}",
-            )
-            return False
-        if eviction.refused_by:
-            world.pods.delete(pod, move.grace or 1, terms.reason)
-    except ServiceError as error:
-        if not terms.forced:
-            raise
-        # One pod's bad luck must not keep the others' results from being recorded.
-        tracked.fate = f"not yet evicted: {error}"
-        return False
-    tracked.told = not eviction.gone
-    tracked.overrode = tracked.overrode or eviction.refused_by
-    tracked.fate = (
-        f"deleted at its last chance, past {tracked.overrode}" if tracked.overrode else "evicted"
-    )
-    return True
-
-
-def _evict(pod: Pod, tracked: Tracked, move: Move, terms: Terms, world: World) -> Eviction:
-    """To forced work an admission webhook or missing RBAC is one more refusal, like a budget."""
-    try:
-        return world.pods.evict(pod, move.grace)
-    except ServiceError as error:
-        if not terms.forced or (isinstance(error, TemporaryError) and not move.last_chance):
-            raise
-        if not tracked.refused_by:
-            report_error("an eviction failed", error)
-        return Eviction(refused_by=f"{API_ERROR} ({error.code or 'no answer'})")
 
 
 def _note_progress(drain: Drain, plan: Plan, incident: Incident) -> None:
@@ -231,7 +174,8 @@ def _announce(drain: Drain, node: Node, terms: Terms, incident: Incident, world:
         message = f"Cordoned and draining: {terms.reason} (incident {incident.id})"
         world.events.record("Node", node.name, node.uid, "NodemedicDrain", message)
         drain.announced = True
-    _each(on_pod, [uid for uid, t in drain.pods.items() if t.told and not t.announced], _GENTLY)
+    evicted = [uid for uid, t in drain.pods.items() if t.told and not t.announced]
+    eviction.each(on_pod, evicted, _GENTLY)
 
 
 def _interval(drain: Drain, plan: Plan, terms: Terms) -> timedelta:
@@ -255,22 +199,9 @@ def _emptied(drain: Drain, terms: Terms) -> Ending:
 
 
 def _timed_out(drain: Drain, node: Node, timeout: timedelta) -> Ending:
-    left = [
-        f"{t.key} ({t.fate})"
-        for t in drain.pods.values()
-        if t.work and not t.told and t.fate != "gone"
-    ]
+    left = [f"{t.key} ({t.fate})" for t in drain.untold()]
     why = f"{node.name} was not empty after {span(timeout)}, so the cordon was undone"
     command = shell("nodemedic", "drain", node.name, "--dry-run")
     return needs_person(
         "drain-timed-out", f"{why}: {some(left) or 'pods are still stopping'}", command
     )
-
-
-def _each(
-    work: Callable[[T], object], items: Sequence[T], at_once: int = CONNECTIONS
-) -> list[object]:
-    if len(items) <= 1:
-        return [work(item) for item in items]
-    with ThreadPoolExecutor(at_once) as pool:
-        return list(pool.map(work, items))

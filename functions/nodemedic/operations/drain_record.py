@@ -8,6 +8,8 @@ from nodemedic.model.incident import Incident, PodFate
 from nodemedic.model.text import count, some
 from nodemedic.operations.drain_plan import CORDON_TAINT
 
+GONE = "gone"
+
 
 class Tracked(Stored):
     key: str
@@ -54,6 +56,10 @@ class Drain(Stored):
                 came_back=late and (again or pod.spec.tolerates(CORDON_TAINT)),
             )
         return self.pods[pod.uid]
+
+    def untold(self) -> list[Tracked]:
+        """The pods that have to move and have not been told to stop."""
+        return [t for t in self.pods.values() if t.work and not t.told and t.fate != GONE]
 
     def show(self, incident: Incident) -> None:
         tracked = self.pods.values()

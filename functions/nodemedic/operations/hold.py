@@ -85,6 +85,12 @@ def release(
     return _change(world, asg, record.name, remove)
 
 
+def release_own(
+    world: World, asg: str, incident_id: str, why: str = "it was released"
+) -> Holds | None:
+    return release(world, asg, lambda held: held.id == incident_id, why)
+
+
 def _change(world: World, asg: str, name: str, edit: Callable[[Holds, Group], None]) -> Holds:
     table, owner = records(world), uuid.uuid4().hex
 

@@ -83,7 +83,7 @@ def advance(
 
 def finish(state: Replace, incident: Incident, world: World) -> None:
     if state.asg:
-        hold.release(world, state.asg, lambda held: held.id == incident.id)
+        hold.release_own(world, state.asg, incident.id)
     if not state.terminating:
         cordon.lift(state.node, incident, world)
 
@@ -153,7 +153,7 @@ def _no_new_node(state: Replace, group: Group, why: str) -> Ending:
 def _terminate(state: Replace, group: Group, incident: Incident, world: World) -> Outcome:
     if not state.terminating:
         # The hold goes first: Auto Scaling refuses a decrement below min.
-        hold.release(world, group.asg, lambda held: held.id == incident.id)
+        hold.release_own(world, group.asg, incident.id)
         world.gate.allows(f"terminate {state.instance_id}")
         state.terminating, state.began_at = True, now()
         return Again(seconds(0), f"terminating {state.instance_id}")

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, 
 
 from nodemedic.model.base import Strict
 from nodemedic.model.cloud import OUR_HOOK
+from nodemedic.model.documents import HOST_PATH, IMAGE, OBJECT_NAME
 from nodemedic.model.units import Duration, Percent, Size, parse_percent
 
 
@@ -40,6 +41,13 @@ def _root(path: str) -> str:
     return path
 
 
+def _to_others(fallbacks: dict[str, list[str]]) -> dict[str, list[str]]:
+    for group, others in fallbacks.items():
+        if group in others:
+            raise ValueError(f"{group} is its own fallback; name another group")
+    return fallbacks
+
+
 def _key(default: object, description: str, **limits: Any) -> Any:
     """Defaults are written as a policy would write them, so that the docs can show them."""
     return Field(default, description=description, validate_default=True, **limits)
@@ -47,15 +55,12 @@ def _key(default: object, description: str, **limits: Any) -> Any:
 
 Mode = Annotated[Literal["off", "notify", "auto"], BeforeValidator(_word)]
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=255)]
-ObjectName = Annotated[
-    str, BeforeValidator(_word), StringConstraints(pattern=r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$")
-]
+ObjectName = Annotated[str, BeforeValidator(_word), StringConstraints(pattern=OBJECT_NAME)]
 NodeLimit = Annotated[
     str, BeforeValidator(_node_limit), WithJsonSchema({"type": ["string", "integer"]})
 ]
-# These two reach a shell; the SSM document admits the same characters.
-Root = Annotated[str, StringConstraints(pattern=r"^/[A-Za-z0-9_./@:+-]*$"), AfterValidator(_root)]
-Image = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_./@:+*-]+$")]
+Root = Annotated[str, StringConstraints(pattern=HOST_PATH), AfterValidator(_root)]
+Image = Annotated[str, StringConstraints(pattern=IMAGE)]
 
 
 class Evacuate(Strict):
@@ -193,7 +198,9 @@ class Capacity(Strict):
     hold_for: Duration = _key("30m", "The longest such hold; then a person is asked.")
     max_held_gpus: int = _key(8, "The most GPUs under holds at once.", ge=0)
     groups: list[Name] = _key([], "Groups to raise besides those tagged for the autoscaler.")
-    fallbacks: dict[Name, list[Name]] = _key({}, "For a group, where to go when launches fail.")
+    fallbacks: Annotated[dict[Name, list[Name]], AfterValidator(_to_others)] = _key(
+        {}, "For a group, where to go when launches fail."
+    )
     surplus_after: Duration | None = _key(
         None, "How long a node may stay empty after a hold; `hold_for` if left out."
     )

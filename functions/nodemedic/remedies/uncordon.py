@@ -36,10 +36,10 @@ def _instance(node: Node, world: World) -> Instance | None:
 
 
 def detect(snapshot: Snapshot) -> Iterator[CordonLapsed]:
-    at_work = {incident.id for incident in snapshot.incidents if incident.is_open}
+    at_work = {incident.id for incident in snapshot.incidents if incident.state == "running"}
     for node in snapshot.nodes.values():
         cordon = node.cordon
-        # An open incident looks after its own cordon, and EC2 is asked only where it matters.
+        # A running incident looks after its own cordon, and EC2 is asked only where it matters.
         if not cordon or cordon.incident in at_work or not (cordon.set_taint or lapsed(node, None)):
             continue
         if lapsed(node, _instance(node, snapshot.world)):

@@ -60,7 +60,7 @@ def step(incident: Incident, progress: Progress, world: World) -> Outcome:
     if progress.asg is None:
         return _choose(incident, progress, world)
     if progress.asg in progress.failed:
-        hold.release(world, progress.asg, lambda held: held.id == incident.id, "its launches fail")
+        hold.release_own(world, progress.asg, incident.id, "its launches fail")
         world.gate.claim_gpus(0, 0)
         incident.note(f"Undid the hold on {progress.name}, whose launches fail")
         progress.asg = progress.held_at = None
@@ -88,7 +88,7 @@ def step(incident: Incident, progress: Progress, world: World) -> Outcome:
 
 
 def finish(incident: Incident, progress: Progress, world: World) -> None:
-    if progress.asg and hold.release(world, progress.asg, lambda held: held.id == incident.id):
+    if progress.asg and hold.release_own(world, progress.asg, incident.id):
         incident.note(f"Released the hold on {progress.name}")
 
 

@@ -84,8 +84,9 @@ def _node(alarm: Alarm, world: World) -> Node | None:
     name = next((alarm.dimensions[key] for key in _NODE_KEYS if key in alarm.dimensions), None)
     if instance_id := alarm.dimensions.get("InstanceId"):
         return world.node_of(world.instances.get(instance_id), name)
-    short = (name or "").partition(".")[0]
-    return next((node for node in world.nodes.all() if node.name.partition(".")[0] == short), None)
+    # The host's own idea of its domain need not be the node's.
+    host = name or ""
+    return world.nodes.get(host) or world.nodes.by_host(host.partition(".")[0])
 
 
 def _case(signal: AnySignal, node: Node, path: str, entry: str, world: World) -> Case:

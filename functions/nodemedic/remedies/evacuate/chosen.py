@@ -8,8 +8,9 @@ from nodemedic.model.signals import Maintenance, Rebalance
 from nodemedic.model.text import shell
 from nodemedic.operations import cordon, drain, replace
 from nodemedic.operations.drain_plan import Terms
+from nodemedic.operations.drain_record import Drain
 from nodemedic.remedies.evacuate import wording
-from nodemedic.remedies.evacuate.progress import Causes, Progress, window_end
+from nodemedic.remedies.evacuate.progress import Causes, Progress, causes, window, window_end
 from nodemedic.world import World
 
 
@@ -30,15 +31,20 @@ def step(incident: Incident, progress: Progress, live: Causes, world: World) -> 
     assert live.maintenance
     if progress.planned.began_at:
         # AWS has moved the window.
-        cordon.lift(incident.about.node, incident, world)
-        world.gate.release()
-        progress.planned, progress.boot_id = type(progress.planned)(), None
+        stand_down(incident, progress, world)
     begins = live.maintenance.start - policy.maintenance_lead
     incident.about.title = wording.title(live.maintenance)
     window = clock_time(live.maintenance.start)
     return Again(
         begins - now(), f"the window opens at {window}; the drain begins at {clock_time(begins)}"
     )
+
+
+def stand_down(incident: Incident, progress: Progress, world: World) -> None:
+    """Undo the planned drain, so that a later window starts afresh."""
+    cordon.lift(incident.about.node, incident, world)
+    world.gate.release()
+    progress.planned, progress.boot_id = Drain(), None
 
 
 def _replace(incident: Incident, progress: Progress, node: Node | None, world: World) -> Outcome:
@@ -58,18 +64,31 @@ def _maintenance(
         progress.replacing = possible and replace.obstacle(node, world) is None
     if progress.replacing or node is None:
         return _replace(incident, progress, node, world)
-    progress.boot_id = progress.boot_id or node.boot_id
+    progress.boot_id, progress.keep_cordon = progress.boot_id or node.boot_id, False
     if progress.planned.emptied_at:
         if node.boot_id != progress.boot_id and node.ready:
-            return done("The node is back after its maintenance, and in service again")
+            back = "The node is back after its maintenance, and in service again"
+            return _served(incident, progress, event, back, world)
         if not (node.unschedulable and node.cordon and node.cordon.incident == incident.id):
-            return done("The node is in service again")
+            return _served(incident, progress, event, "The node is in service again", world)
         return Again.polling(progress.planned.emptied_at, "drained; waiting for AWS's maintenance")
     outcome = drain.advance(progress.planned, node, terms, incident, world)
     if isinstance(outcome, Again) or outcome.state != "done":
         return outcome
     incident.note(outcome.reason)
     return Again(seconds(1), "drained; waiting for AWS's maintenance")
+
+
+def _served(
+    incident: Incident, progress: Progress, event: Maintenance, how: str, world: World
+) -> Outcome:
+    stand_down(incident, progress, world)
+    progress.served.append(window(event))
+    if causes(incident, progress, world.policy).maintenance is None:
+        return done(how)
+    incident.note(f"{how}; it has another window")
+    progress.replacing = None
+    return Again(seconds(0), "it has another window")
 
 
 def _rebalance(

@@ -52,7 +52,7 @@ def pursue(
     wanted = progress.replace.asg or any(tracked.work for tracked in drain.pods.values())
     if drain.passes and not wanted:
         return False
-    if instance and not (instance.spot and instance.asg):
+    if instance and not (instance.spot and (instance.asg or incident.about.group)):
         return False
     if instance and wanted:
         try:
@@ -72,7 +72,11 @@ def pursue(
 
 
 def _detach(instance: Instance, warning: Interruption, incident: Incident, world: World) -> str:
-    group = world.groups.get(instance.asg or "")
+    if instance.asg is None:
+        # A worker that has died may have got this far.
+        earlier = records(world).get(instance.id)
+        return f"started a replacement in {incident.about.group}" if earlier else ""
+    group = world.groups.get(instance.asg)
     # EKS and Capacity Rebalancing start a replacement themselves.
     if not group or group.managed or group.capacity_rebalance or not world.groups.owns(group):
         return ""
@@ -96,6 +100,6 @@ def _take_back_surge(group: Group, incident: Incident, world: World) -> bool:
     record = hold.records(world).get(group.asg)
     if record is None or not (record.hold(incident.id) or incident.id in record.ended):
         return False
-    hold.release(world, group.asg, lambda held: held.id == incident.id)
+    hold.release_own(world, group.asg, incident.id)
     live = world.groups.get(group.asg) or group
     return live.desired > live.min

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from nodemedic.model.clock import now, seconds, span
+from nodemedic.model.clock import now, seconds, since, span
 from nodemedic.model.cloud import Instance
 from nodemedic.model.cluster import Node
 from nodemedic.model.errors import PermanentError
@@ -65,15 +65,16 @@ def _terms(live: Causes, world: World) -> Terms:
 
 
 def _past_hook_limit(live: Causes, progress: Progress, terms: Terms, world: World) -> Ending | None:
-    limit = world.policy.evacuate.hook_limit
+    policy = world.policy.evacuate
+    limit = policy.hook_limit
     last = terms.deadline + STUCK_AFTER * 2 if terms.deadline else live.hooks[0].at + limit
-    if now() < last or progress.drain.emptied_at:
+    if now() < last:
         return None
-    left = [
-        f"{t.key} ({t.fate})"
-        for t in progress.drain.pods.values()
-        if t.work and not t.told and t.fate != "gone"
-    ]
+    if (began := progress.drain.began_at) and (emptied := progress.drain.emptied_at):
+        # The waits end by themselves, unless the cluster has stopped answering.
+        waited = since(emptied) > max(policy.volume_wait, policy.load_balancer_wait)
+        return done(progress.drain.summary(span(emptied - began))) if waited else None
+    left = [f"{t.key} ({t.fate})" for t in progress.drain.untold()]
     what = f"with {some(left)} still on it" if left else "before it was seen to be empty"
     why = f"The hook's limit of {span(limit)} passed, so the instance was released {what}"
     return needs_person("hook-limit-reached", why, "kubectl get pdb --all-namespaces")

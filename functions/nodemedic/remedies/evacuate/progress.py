@@ -40,6 +40,8 @@ class Progress(Stored):
     boot_id: str | None = None
     # The chosen cordon has served, and stays until it expires.
     keep_cordon: bool = False
+    # The maintenance windows that are dealt with, though AWS has yet to close their events.
+    served: list[str] = []
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,10 @@ class Causes:
     @property
     def forced(self) -> bool:
         return bool(self.warning or self.hooks)
+
+
+def window(event: Maintenance) -> str:
+    return f"{event.event_arn} {event.start.timestamp():.0f}"
 
 
 def window_end(event: Maintenance) -> datetime:
@@ -80,7 +86,8 @@ def causes(incident: Incident, progress: Progress, policy: Policy) -> Causes:
 
     # The latest word on each Health event stands, and closing is final.
     events = sorted(incident.signals_of(Maintenance), key=lambda event: (event.closed, event.at))
-    standing = {event.event_arn: event for event in events}.values()
+    latest = {event.event_arn: event for event in events}.values()
+    standing = [event for event in latest if window(event) not in progress.served]
     warnings = filter(live, incident.signals_of(Interruption))
     return Causes(
         warning=min(warnings, key=lambda warning: warning.deadline, default=None),

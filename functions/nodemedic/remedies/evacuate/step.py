@@ -9,7 +9,7 @@ from nodemedic.model.text import count, shell
 from nodemedic.operations import cordon, hold, replace
 from nodemedic.operations.drain_plan import Terms
 from nodemedic.remedies.evacuate import chosen, forced, hooks
-from nodemedic.remedies.evacuate.progress import Progress, causes, glance
+from nodemedic.remedies.evacuate.progress import Progress, causes, glance, window
 from nodemedic.world import World
 
 
@@ -43,11 +43,13 @@ def finish(incident: Incident, progress: Progress, world: World) -> None:
     if progress.drain.cordoned_at:
         # Forced work has taken the cordon, and only its expiry or a restart ends it.
         if progress.replace.asg:
-            hold.release(world, progress.replace.asg, lambda held: held.id == incident.id)
+            hold.release_own(world, progress.replace.asg, incident.id)
     elif progress.replacing:
         replace.finish(progress.replace, incident, world)
     elif progress.planned.began_at and not progress.keep_cordon:
-        cordon.lift(incident.about.node, incident, world)
+        chosen.stand_down(incident, progress, world)
+    if incident.dismissed:
+        progress.served = [window(event) for event in incident.signals_of(Maintenance)]
 
 
 def by_hand(incident: Incident, progress: Progress) -> str | None:
@@ -71,9 +73,7 @@ def _going(
         if began
         else f"Already gone: the instance is {instance.state}"
     )
-    untold = [
-        t.key for t in progress.drain.pods.values() if t.work and not t.told and t.fate != "gone"
-    ]
+    untold = progress.drain.untold()
     if untold and not progress.verdict:
         ending.reason += f", before {count(len(untold), 'pod')} could be evicted"
     node = world.node_of(instance, incident.about.node) if instance.off else None
