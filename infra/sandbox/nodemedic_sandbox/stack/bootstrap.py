@@ -21,6 +21,10 @@ from typing import Any
 
 # Offsets of the flags that the daemon shares with every worker.
 DIVERT, COUNT_WRITES = 0, 1
+_IMPORTED_LATE = (
+    "kubernetes.utils.quantity.parse_quantity",
+    "aws_lambda_powertools.utilities.parameters.SecretsProvider",
+)
 
 
 class Context:
@@ -101,30 +105,47 @@ def _peak_rss() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
+def _share_results(kind: type, method: str) -> None:
+    compute, known = getattr(kind, method), {}
+
+    def shared(self: Any, *arguments: Any, **options: Any) -> Any:
+        key = (*arguments, *options.values())
+        if key not in known:
+            known[key] = compute(self, *arguments, **options)
+        return known[key]
+
+    setattr(kind, method, shared)
+
+
+def _preload_validators() -> None:
+    """The product builds these on first use, which each forked worker would do again."""
+    models = sys.modules["pydantic"].BaseModel.__subclasses__() if "pydantic" in sys.modules else []
+    while models:
+        model = models.pop()
+        models += model.__subclasses__()
+        if model.__module__.startswith("nodemedic."):
+            model.model_rebuild(raise_errors=False)
+
+
 def _preload_service_models() -> None:
-    """Parsing these is most of what a forked worker would spend on its first clients."""
+    """Finding and parsing these is most of what a forked worker would spend on its clients."""
     if "botocore.session" not in sys.modules:
         return
-    reader: Any = sys.modules["botocore.loaders"].JSONFileLoader
-    read, parsed = reader.load_file, {}
-
-    def load_file(self: Any, path: str) -> Any:
-        if path not in parsed:
-            parsed[path] = read(self, path)
-        return parsed[path]
-
-    reader.load_file = load_file
+    loaders = sys.modules["botocore.loaders"]
+    _share_results(loaders.JSONFileLoader, "load_file")
+    _share_results(loaders.Loader, "list_available_services")
     session = sys.modules["botocore.session"].Session()
     for service in ("ec2", "autoscaling", "dynamodb", "sqs", "eks"):
         session.create_client(service, aws_access_key_id="unused", aws_secret_access_key="unused")
 
 
 def _fork_on_demand(channel: socket.socket, handlers: list[str]) -> None:
-    for handler in handlers:
+    for handler in (*handlers, *_IMPORTED_LATE):
         # As on Lambda, a handler that cannot be imported fails its own invocations.
         with contextlib.suppress(Exception):
             _load(handler)
     _preload_service_models()
+    _preload_validators()
     gc.freeze()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     packages = [sys.modules.get(handler.partition(".")[0]) for handler in handlers]
