@@ -4,6 +4,8 @@ SAM := .venv-sam/bin/sam
 # The policy that `sam build` packs. Each stack may have its own, outside the checkout.
 NODEMEDIC_POLICY ?= infra/policy.yaml
 export SAM_CLI_TELEMETRY := 0
+# Tests start hundreds of interpreters, each of which would compile its imports again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install demo test test-kills lint bench sam-build test-build template schema
 

@@ -15,10 +15,12 @@ PATIENCE = 90
 
 
 def until(look, timeout=PATIENCE, every=0.2, explain=str):
-    give_up = time.monotonic() + timeout
+    """Looks less often as the wait grows, since looking takes the CPU from what is awaited."""
+    began = time.monotonic()
     while not (found := look()):
-        assert time.monotonic() < give_up, f"not within {timeout} s: {found!r} {explain()}"
-        time.sleep(every)
+        waited = time.monotonic() - began
+        assert waited < timeout, f"not within {timeout} s: {found!r} {explain()}"
+        time.sleep(max(every, min(every * (1 + waited / 2), 1)))
     return found
 
 

@@ -22,11 +22,22 @@ def pip_of(folder):
 
 
 def install(folder, requirement):
-    """Into a new environment, which gets no pip of its own."""
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / "venv"], check=True)
     installed = run(*pip_of(folder), "install", "--no-compile", *PINS, requirement, cwd=folder)
     assert installed.returncode == 0, installed.stderr
     return folder / "venv/bin/nodemedic"
+
+
+def uninstall(folder):
+    assert run(*pip_of(folder), "uninstall", "-y", "nodemedic", cwd=folder).returncode == 0
+    assert not (folder / "venv/bin/nodemedic").exists()
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """One environment for all, since dependencies are slow to install. The extra comes last."""
+    folder = tmp_path_factory.mktemp("installed")
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / "venv"], check=True)
+    return folder
 
 
 @pytest.fixture(scope="module")
@@ -38,27 +49,25 @@ def wheel(tmp_path_factory):
     return path
 
 
-def test_demo_runs_outside_the_checkout_from_a_wheel_and_from_git(wheel, tmp_path):
-    # Older pips refuse a git URL without a host.
-    checkout = ROOT.as_uri().replace("file://", "git+file://localhost")
-    for url in (wheel.as_uri(), checkout):
-        # One environment serves both, because its dependencies take a minute to install.
-        demo = run(install(tmp_path, f"nodemedic[sandbox] @ {url}"), "demo", cwd=tmp_path)
-        assert demo.returncode == 0, demo.stderr
-        assert "Done: Spot interruption" in demo.stdout
-        assert run(*pip_of(tmp_path), "uninstall", "-y", "nodemedic", cwd=tmp_path).returncode == 0
-        assert not (tmp_path / "venv/bin/nodemedic").exists()
-
-
-def test_without_the_extra_the_commands_work_and_the_demo_says_what_to_install(wheel, tmp_path):
-    nodemedic = install(tmp_path, wheel)
-    assert run(nodemedic, "--version", cwd=tmp_path).stdout == f"nodemedic {__version__}\n"
+def test_without_the_extra_the_commands_work_and_the_demo_says_what_to_install(wheel, folder):
+    nodemedic = install(folder, wheel)
+    assert run(nodemedic, "--version", cwd=folder).stdout == f"nodemedic {__version__}\n"
     typed = {
         "_NODEMEDIC_COMPLETE": "complete_bash",
         "COMP_WORDS": "nodemedic dr",
         "COMP_CWORD": "1",
     }
-    assert set(run(nodemedic, cwd=tmp_path, env=typed).stdout.split()) == {"drain", "drill"}
-    demo = run(nodemedic, "demo", cwd=tmp_path)
+    assert set(run(nodemedic, cwd=folder, env=typed).stdout.split()) == {"drain", "drill"}
+    demo = run(nodemedic, "demo", cwd=folder)
     assert demo.returncode == 1
     assert "pip install 'nodemedic[sandbox]'" in demo.stderr
+
+
+def test_demo_runs_outside_the_checkout_from_a_wheel_and_from_git(wheel, folder):
+    # Older pips refuse a git URL without a host.
+    checkout = ROOT.as_uri().replace("file://", "git+file://localhost")
+    for url in (wheel.as_uri(), checkout):
+        uninstall(folder)
+        demo = run(install(folder, f"nodemedic[sandbox] @ {url}"), "demo", cwd=folder)
+        assert demo.returncode == 0, demo.stderr
+        assert "Done: Spot interruption" in demo.stdout

@@ -17,7 +17,7 @@ CHANGES = {
 }
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def folder(tmp_path_factory):
     folder, template = tmp_path_factory.mktemp("sandbox"), shipped("template.yaml").read_text()
     for pattern, replacement in CHANGES.items():

@@ -65,6 +65,9 @@ def test_lease_that_comes_in_the_middle_of_a_step_starts_no_second_message(rig):
     node = doomed(rig)
     rig.send(samples.rebalance(node.instance_id))
     earlier = rig.ended()
+    # A notifier that cannot record its post would repeat it.
+    rig.posted("raised risk")
+    rig.settle()
     rig.fault("dynamodb", "fail", 600)
     rig.fault("kubernetes", "hang", 600)
     rig.send(samples.spot(node.instance_id))
@@ -223,6 +226,21 @@ def test_override_by_a_worker_that_never_got_the_lease_is_reported(rig):
     rig.clear_faults()
     rig.posted("overrode disruption budget server")
     assert len(rig.incidents()) == 1
+
+
+def test_override_that_is_handed_in_after_the_instance_has_ended_is_reported(rig):
+    node = doomed(rig)
+    rig.scale_in(node)
+    until(lambda: rig.instance_state(node) == "terminated")
+    rig.ended()
+    key = {"kind": {"S": "incident"}, "name": {"S": f"evacuate/{node.instance_id}"}}
+    item = rig.aws("dynamodb").get_item(TableName=rig.resources()["Table"], Key=key)["Item"]
+    copy = json.loads(item["doc"]["S"]) | {"state": "running", "closed_at": None, "unsaved": True}
+    next(iter(copy["progress"]["drain"]["pods"].values()))["overrode"] = "disruption budget late"
+    copy["timeline"].append({"at": copy["opened_at"], "text": "Overrode a refusal"})
+    message = json.dumps({"key": copy["key"], "incident": copy})
+    rig.aws("sqs").send_message(QueueUrl=rig.resources()["FollowUpQueue"], MessageBody=message)
+    rig.posted("overrode disruption budget late")
 
 
 def test_undo_that_fails_is_tried_at_every_sweep_and_calls_a_person_once(rig):

@@ -93,10 +93,9 @@ def test_other_clusters_and_plain_instances_cause_no_write_or_message(rig):
         rig.send(samples.spot(instance.instance_id), samples.rebalance(instance.instance_id))
     rig.send(samples.hook(other.instance_id, "other"))
     rig.settle()
-    assert {call["operation"] for call in rig.aws_calls()} <= {
-        "DescribeInstances",
-        "DescribeCluster",
-    }
+    # The group is asked about only if EC2 is slow to say whose instance it is.
+    reads = {"DescribeInstances", "DescribeCluster", "DescribeAutoScalingGroups"}
+    assert {call["operation"] for call in rig.aws_calls()} <= reads
     assert (rig.writes(), rig.slack()) == ([], [])
     assert '"ERROR"' not in rig.logs()
 

@@ -66,15 +66,19 @@ class Drain(Stored):
         incident.pods = [PodFate(pod=t.key, fate=t.fate) for t in tracked][:300]
         incident.about.workloads = list(dict.fromkeys(t.workload for t in tracked if t.work))
 
+    def overrides(self) -> str:
+        deleted = [t for t in self.pods.values() if t.overrode]
+        budgets, pods = some(t.overrode or "" for t in deleted), some(t.key for t in deleted)
+        return f"overrode {budgets} to delete {pods} in time" if deleted else ""
+
     def summary(self, took: str) -> str:
         tracked = self.pods.values()
         moved = [t for t in tracked if t.work and not t.came_back]
         parts = [
             f"Drained {count(len(moved), 'pod')} in {took}" if moved else "No pods had to move"
         ]
-        if deleted := [t for t in tracked if t.overrode]:
-            budgets = some(t.overrode or "" for t in deleted)
-            parts.append(f"overrode {budgets} to delete {some(t.key for t in deleted)} in time")
+        if overrides := self.overrides():
+            parts.append(overrides)
         if stuck := [t.key for t in tracked if t.stuck]:
             parts.append(f"still terminating past its grace: {some(stuck)}")
         if back := [t.key for t in tracked if t.came_back]:

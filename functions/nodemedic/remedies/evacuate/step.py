@@ -14,6 +14,12 @@ from nodemedic.world import World
 
 
 def step(incident: Incident, progress: Progress, world: World) -> Outcome:
+    if (
+        progress.verdict
+        and (overrides := progress.drain.overrides()) not in progress.verdict.reason
+    ):
+        # A worker without the lease has handed it in since.
+        progress.verdict.reason += f"; {overrides}"
     changes = incident.signals_of(StateChange)
     instance = glance(incident.subject, world, len(changes))
     if instance:

@@ -77,6 +77,8 @@ def _load(name: str) -> Any:
 
 
 def _work(channel: socket.socket) -> None:
+    # Busy functions do not slow AWS down, so forty workers must not starve its simulation.
+    os.nice(10)
     stream = channel.makefile("rw")
     print(json.dumps({"pid": os.getpid()}), file=stream, flush=True)
     setup = json.loads(stream.readline())
