@@ -14,8 +14,10 @@ install: .venv/.installed
 .venv/.installed: requirements.txt requirements-dev.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "nodemedic needs Python 3.11 or newer; try make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet -r requirements-dev.txt
+	$(BIN)/python -m pip install --quiet --no-compile -r requirements-dev.txt
 	$(BIN)/python -m pip install --quiet --no-deps --editable .
+	@# Compiling only what is used halves the install.
+	@$(BIN)/python -c 'import boto3, kubernetes, nodemedic.cli.main, nodemedic_sandbox.commands'
 	@touch $@
 
 $(SAM): requirements-sam.txt

@@ -24,6 +24,10 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.get_closest_marker("long") is None)
+
+
 @pytest.fixture(scope="session")
 def shared_sandbox(tmp_path_factory):
     sandbox = Sandbox.up(tmp_path_factory.mktemp("sandbox"), empty=True, schedules=False)

@@ -3,6 +3,7 @@
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from nodemedic_sandbox import KubeError
 
@@ -29,20 +30,28 @@ def bare_loop(rig, nodes):
         rig.patch_node(node, {"spec": {"unschedulable": True}})
         return rig.kube("GET", f"/api/v1/pods?fieldSelector=spec.nodeName={node.name}")["items"]
 
-    def evict(pod):
-        name = pod["metadata"]["name"]
-        body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
-        while True:
-            try:
-                return rig.kube("POST", f"/api/v1/namespaces/ml/pods/{name}/eviction", body)
-            except KubeError as error:
-                if error.status != 429:
-                    raise
-                time.sleep(0.1)
-
     with ThreadPoolExecutor(16) as pool:
         pods = [pod for listed in pool.map(cordon_and_list, nodes) for pod in listed]
-        list(pool.map(evict, pods))
+        list(pool.map(partial(_evict, rig), pods))
+
+
+def evict_known(rig, node, pods):
+    """The bare loop without its list."""
+    rig.patch_node(node, {"spec": {"unschedulable": True}})
+    with ThreadPoolExecutor(16) as pool:
+        list(pool.map(partial(_evict, rig), pods))
+
+
+def _evict(rig, pod):
+    name = pod["metadata"]["name"]
+    body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
+    while True:
+        try:
+            return rig.kube("POST", f"/api/v1/namespaces/ml/pods/{name}/eviction", body)
+        except KubeError as error:
+            if error.status != 429:
+                raise
+            time.sleep(0.1)
 
 
 def import_time(python, package):

@@ -3,9 +3,11 @@
 import time
 
 from tests import samples
+from tests.bench import rivals
 from tests.bench.figures import ROUNDS, Figure, fill, medians, time_to_evict
 from tests.bench.one_node import warm_up
 from tests.manifests import GPU, daemonset, deployment, pod
+from tests.rig import until
 
 POLICY = """
 memory: {workloads: [{namespace: ml, name: controller, ceiling: 2Gi}]}
@@ -28,9 +30,22 @@ def measure(rig, share):
     # The controllers take a while to digest it.
     time.sleep(30 * share + 5)
 
-    def drain():
+    def filled():
         [node] = rig.group(f"spot-{time.monotonic_ns()}", type="m5.xlarge")
         fill(rig, [node], 30)
+        return node
+
+    def bare():
+        """What the cluster itself makes of 30 evictions, with no list and no drainer."""
+        node = filled()
+        pods = rig.pods(node)
+        took = time_to_evict(rig, 30, lambda: rivals.evict_known(rig, node, pods))
+        until(lambda: not rig.pods(node))
+        rig.kube("DELETE", f"/api/v1/nodes/{node.name}")
+        return {"bare": took}
+
+    def drain():
+        node = filled()
         began = time.time()
         took = time_to_evict(rig, 30, lambda: rig.send(samples.spot(node.instance_id)))
         rig.ended(subject=node.instance_id)
@@ -43,7 +58,7 @@ def measure(rig, share):
         assert rig.sweep()["failed_detectors"] == 0
         return {"sweep": time.time() - began}
 
-    got = medians([drain], 2 * ROUNDS + 1) | medians([sweep])
+    got = medians([drain, bare], 2 * ROUNDS + 1) | medians([sweep])
     # A forked worker shares its parent's pages, so memory is read from new interpreters.
     [node] = rig.group("last")
     pending = {"command": "why-pending", "pod": "ml/pending"}
@@ -72,6 +87,8 @@ def big_cluster(rig):
     yield Figure("spot drain of 30 pods, big", big["drain"])
     # Drains of a tenth of a second differ by this much from run to run.
     yield Figure("big / small", big["drain"] / small["drain"], "x", at_most=1.25)
+    yield Figure("the cordon and evictions alone, small", small["bare"])
+    yield Figure("the cordon and evictions alone, big", big["bare"])
     yield Figure("its API calls to the last eviction, small", small["calls"], "")
     yield Figure(
         "its API calls to the last eviction, big", big["calls"], "", at_most=small["calls"]

@@ -19,6 +19,7 @@ def cluster(rig, policy=QUICK, size=1, more=""):
 
 
 def report(rig, node, **values):
+    """In this order, so name a divisor last: to metric math, a point yet to come is 0."""
     for name, value in values.items():
         rig.put_metric(name, {"InstanceId": node.instance_id, **AGENT}, {0: value}, "CWAgent")
 
@@ -153,7 +154,7 @@ def test_inode_alarm_is_measured_by_its_own_math(rig):
     rig.told("Restarted")
 
     def reported_and_ended():
-        report(rig, node, disk_inodes_total=1000, disk_inodes_used=300)
+        report(rig, node, disk_inodes_used=300, disk_inodes_total=1000)
         return rig.incidents("disk", state="done")
 
     assert (
@@ -230,7 +231,7 @@ def test_bytes_that_clear_do_not_hide_inodes_that_do_not(rig):
     until(lambda: story(rig.incident("disk")).count("went to ALARM") == 2)
 
     def reported_and_ended(**fields):
-        report(rig, node, disk_used_percent=40, disk_inodes_total=1000, disk_inodes_used=930)
+        report(rig, node, disk_used_percent=40, disk_inodes_used=930, disk_inodes_total=1000)
         return rig.incidents("disk", state="needs_person", **fields)
 
     assert until(reported_and_ended, every=0.5)[0]["reason"].startswith("Still at 93%")

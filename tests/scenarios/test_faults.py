@@ -15,6 +15,7 @@ def doomed(rig, **options):
     return node
 
 
+@pytest.mark.long
 def test_watchdog_takes_a_spot_drain_over_from_a_dead_worker(rig):
     node = doomed(rig)
     rig.run(pod("server", node.name), budget("server"))
@@ -111,7 +112,7 @@ def test_events_of_many_nodes_twice_late_and_shuffled(rig, seed):
 @pytest.mark.parametrize(
     ("kind", "status", "seconds"),
     [
-        ("hang", None, 90),
+        pytest.param("hang", None, 90, marks=pytest.mark.long),
         ("throttle", 429, 3),
         ("fail", 500, 3),
         ("fail", 401, 3),

@@ -65,6 +65,7 @@ def test_api_outage_during_a_hook_is_never_taken_for_no_node(rig):
     assert len(rig.writes("/eviction")) == 1
 
 
+@pytest.mark.long
 def test_long_drain_goes_on_across_invocations_with_heartbeats(rig):
     [node] = rig.group(hook_timeout=30)
     rig.run(

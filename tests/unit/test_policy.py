@@ -125,7 +125,7 @@ def test_any_file_gives_a_policy_or_a_clear_error(text):
 
 
 @settings(max_examples=300)
-@given(st.data())
-def test_damaged_policy_gives_a_policy_or_a_clear_error(data):
+@given(st.just(yaml.safe_load(FULL)), st.data())
+def test_damaged_policy_gives_a_policy_or_a_clear_error(document, data):
     with contextlib.suppress(BadInput):
-        assert read(yaml.safe_dump(damaged(yaml.safe_load(FULL), data))).hash
+        assert read(yaml.safe_dump(damaged(document, data))).hash

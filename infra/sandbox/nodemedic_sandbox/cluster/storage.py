@@ -6,7 +6,7 @@ The API server learns of these writes through its own watch, as it would of anot
 import asyncio
 import base64
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import aiohttp
 
@@ -15,6 +15,7 @@ from nodemedic_sandbox.errors import SandboxError
 
 BATCH = 500
 _QUIET = 0.1
+_EVENTS = "/registry/events"
 
 
 def _encode(text: str) -> str:
@@ -33,7 +34,8 @@ class Storage:
 
     async def remember(self, without: str) -> None:
         """Take what is stored now as the empty cluster, less the keys that contain `without`."""
-        self._baseline = {key for key in await self._keys() if without not in key}
+        keys = await self._keys()
+        self._baseline = {key for key in keys if without not in key and _EVENTS not in key}
         stored = await self._read("/registry/namespaces")
         self._namespaces = {key: stored[key] for key in stored.keys() & self._baseline}
 
@@ -49,11 +51,11 @@ class Storage:
         )
         # A controller that sees a pod go before its owner does makes another, so go round again.
         while extra := await self._keys() - self._baseline:
-            shared = {key.split("/")[2] for key in self._baseline}
-            whole = {key.split("/")[2] for key in extra} - shared
-            ranges = [_under(f"/registry/{resource}") for resource in whole]
-            ranges += [{"key": _encode(key)} for key in extra if key.split("/")[2] in shared]
-            await self._commit([{"requestDeleteRange": keys} for keys in ranges])
+            # Nothing watches Events.
+            await self._post("deleterange", _under(_EVENTS))
+            watched = (key for key in extra if not key.startswith(f"{_EVENTS}/"))
+            keys = iter(sorted(watched, key=lambda key: key.startswith("/registry/pods/")))
+            await asyncio.gather(*(self._delete(keys) for _ in range(8)))
             await asyncio.sleep(_QUIET)
 
     async def put(self, objects: Mapping[str, Json]) -> None:
@@ -63,6 +65,11 @@ class Storage:
                 for key, value in objects.items()
             ]
         )
+
+    async def _delete(self, keys: Iterator[str]) -> None:
+        """A revision each: a watch that resumes in the middle of one misses the rest of it."""
+        for key in keys:
+            await self._post("deleterange", {"key": _encode(key)})
 
     async def _keys(self) -> set[str]:
         keys = await self._read("/registry", keys_only=True)
