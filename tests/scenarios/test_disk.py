@@ -19,7 +19,6 @@ def cluster(rig, policy=QUICK, size=1, more=""):
 
 
 def report(rig, node, **values):
-    """In this order, so name a divisor last: to metric math, a point yet to come is 0."""
     for name, value in values.items():
         rig.put_metric(name, {"InstanceId": node.instance_id, **AGENT}, {0: value}, "CWAgent")
 
@@ -161,6 +160,20 @@ def test_inode_alarm_is_measured_by_its_own_math(rig):
         until(reported_and_ended, every=0.5)[0]["reason"]
         == "91% to 30% after restarting volume-monitor"
     )
+
+
+def test_math_on_a_series_that_has_stopped_is_no_success(rig):
+    node = cluster(rig, "settle: 0s, " + CLEANER % "1s")
+    rig.send(samples.disk_alarm(node.instance_id, number=24))
+
+    def reported_and_ended():
+        # CloudWatch makes 0% of this.
+        report(rig, node, disk_inodes_total=1000)
+        return [one for one in rig.incidents("disk") if one["closed_at"]]
+
+    [incident] = until(reported_and_ended, every=0.5)
+    assert incident["state"] == "needs_person"
+    assert "No reading" in incident["reason"]
 
 
 @pytest.mark.parametrize("number", [26, 28, 29, 30])

@@ -79,11 +79,17 @@ class Metrics:
         ):
             pairs = zip(result.get("Timestamps", []), result.get("Values", []), strict=True)
             found.setdefault(result["Id"], []).extend(Point(*p) for p in pairs if p[0] >= start)
-        return {name: sorted(points) for name, points in found.items()}
+        # To metric math a missing point is 0, so a result counts only where each input has one.
+        inputs = [query.id for query in queries if query.series and not query.is_result]
+        times = [{point.at for point in found.pop(name, [])} for name in inputs]
+        return {
+            name: sorted(point for point in points if all(point.at in seen for seen in times))
+            for name, points in found.items()
+        }
 
 
 def _query(query: Query, period: int) -> dict[str, Any]:
-    head = {"Id": query.id, "ReturnData": query.is_result}
+    head = {"Id": query.id, "ReturnData": query.is_result or query.series is not None}
     if query.series is None:
         return {**head, "Expression": query.expression}
     metric = {
