@@ -78,6 +78,7 @@ def test_leading_zero_is_not_octal_and_aliases_work():
         ("disk: {mode: on}", "disk.mode: expected 'off', 'notify' or 'auto'"),
         ("disk:\n\tmode: off", "policy.yaml:2: not valid YAML: a tab"),
         ("disk: {roots: [/var/lib]}", "holds the node's own files"),
+        ("disk: {roots: [/opt]}", "holds the node's own files"),
         ("disk: {roots: ['/mnt/a;b']}", "disk.roots.0: expected a path that begins with"),
         ("memory: {report_namespaces: [a_b]}", "expected a Kubernetes name"),
         ("capacity: {fallbacks: {gpu: [gpu]}}", "gpu is its own fallback"),

@@ -31,7 +31,7 @@ def _root(path: str) -> str:
     path = path.rstrip("/")
     parts = path.split("/")[1:]
     system = {"bin", "boot", "dev", "etc", "lib", "lib64", "proc", "run", "sbin", "sys", "usr"}
-    node = ("/var/lib/kubelet", "/var/lib/containerd", "/var/lib/docker")
+    node = ("/var/lib/kubelet", "/var/lib/containerd", "/var/lib/docker", "/opt/cni")
     if not parts or any(part in ("", ".", "..") for part in parts):
         raise ValueError("expected a plain absolute path other than /")
     if parts[0] in system or any(
