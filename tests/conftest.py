@@ -30,7 +30,9 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session")
 def shared_sandbox(tmp_path_factory):
-    sandbox = Sandbox.up(tmp_path_factory.mktemp("sandbox"), empty=True, schedules=False)
+    # Busy functions do not slow AWS down, so forty workers must not starve its simulation.
+    options = {"empty": True, "schedules": False, "worker_niceness": 10}
+    sandbox = Sandbox.up(tmp_path_factory.mktemp("sandbox"), **options)
     yield sandbox
     sandbox.down()
 

@@ -40,6 +40,7 @@ class Sandbox(Connection):
         binaries: str | Path | None = None,
         schedules: bool = True,
         template: str | Path | None = None,
+        worker_niceness: int = 0,
     ) -> Self:
         lifecycle.check_installation()
         for path in filter(None, (artifact, python, template)):
@@ -50,6 +51,7 @@ class Sandbox(Connection):
             "deployment": vars(Deployment(policy, dict(parameters or {}), slack, schedules)),
             "artifact": artifact and str(Path(artifact).resolve()),
             "python": python and str(Path(python).absolute()),
+            "worker_niceness": worker_niceness,
             "binaries": str(control_plane(binaries)),
             "template": str(Path(template or shipped("template.yaml")).resolve()),
         }

@@ -45,7 +45,9 @@ async def _start(settings: Json, home: Home, processes: Processes) -> None:
     (home / "flags").write_bytes(bytes(8))
     with (home / "flags").open("r+b") as file:
         flags = mmap.mmap(file.fileno(), 0)
-    runtime = Runtime(home, processes, port, settings["artifact"], settings["python"])
+    runtime = Runtime(
+        home, processes, port, settings["artifact"], settings["python"], settings["worker_niceness"]
+    )
     template, kubelet_port = Path(settings["template"]), kubelet.getsockname()[1]
     moto = MotoProcess(home, processes)
     fixtures = Fixtures(home, plane, runtime, template, endpoint, kubelet_port, flags, moto)

@@ -77,11 +77,10 @@ def _load(name: str) -> Any:
 
 
 def _work(channel: socket.socket) -> None:
-    # Busy functions do not slow AWS down, so forty workers must not starve its simulation.
-    os.nice(10)
     stream = channel.makefile("rw")
     print(json.dumps({"pid": os.getpid()}), file=stream, flush=True)
     setup = json.loads(stream.readline())
+    os.nice(setup["niceness"])
     os.environ.clear()
     os.environ.update(setup["environment"])
     os.chdir(os.environ["LAMBDA_TASK_ROOT"])

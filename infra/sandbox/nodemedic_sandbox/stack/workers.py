@@ -61,8 +61,15 @@ class Runtime:
     """Outlives resets, since preloading is the slow part."""
 
     def __init__(
-        self, home: Home, processes: Processes, port: int, artifact: str | None, python: str | None
+        self,
+        home: Home,
+        processes: Processes,
+        port: int,
+        artifact: str | None,
+        python: str | None,
+        niceness: int,
     ) -> None:
+        self._niceness = niceness
         self._home, self._processes, self._port = home, processes, port
         self._artifact, self._python = artifact and Path(artifact), python or sys.executable
         self._root = self._artifact or home / "task"
@@ -128,8 +135,8 @@ class Runtime:
             "AWS_LAMBDA_LOG_GROUP_NAME": f"/aws/lambda/{function.name}",
             "AWS_LAMBDA_LOG_STREAM_NAME": f"[$LATEST]{worker.pid}",
         }
-        flags = str(self._home / "flags")
-        worker.send({"environment": environment, "flags": flags, "host": HOST, "port": self._port})
+        setup = {"environment": environment, "niceness": self._niceness}
+        worker.send(setup | {"flags": str(self._home / "flags"), "host": HOST, "port": self._port})
         return worker
 
     def _environment(self, variables: dict[str, str]) -> dict[str, str]:
