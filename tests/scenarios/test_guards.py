@@ -40,6 +40,7 @@ def test_hourly_cap_holds_manual_work_too(rig):
     held = rig.cli("drain", second.name)
     assert held.returncode == 3
     assert "held by max_per_hour" in held.stdout
+    assert "there is room at" in held.stdout
     assert rig.untouched(second)
 
 

@@ -157,7 +157,7 @@ def test_maintenance_that_follows_a_rebalance_cordon_undoes_its_own(rig):
     rig.send(samples.rebalance(node.instance_id))
     rig.ended()
     rig.send(samples.health([node.instance_id], 600))
-    assert "the cordon was undone" in rig.ended(state="needs_person")["reason"]
+    assert "the drain's cordon was undone" in rig.ended(state="needs_person")["reason"]
     assert rig.untouched(node)
 
 

@@ -87,6 +87,46 @@ def test_chosen_drain_never_breaks_a_budget_and_is_undone_on_timeout(rig):
     assert rig.ask("close", id=incident["id"], reason="known")["state"] == "done"
 
 
+def test_drain_that_times_out_says_that_an_earlier_cordon_stays(rig):
+    [node] = rig.group()
+    rig.run(deployment("server"), budget("server"))
+    rig.patch_node(node, {"spec": {"unschedulable": True}})
+    incident = rig.do("drain", node=node.name, timeout="1s")
+    assert incident["reason"].endswith(f"; {node.name} stays cordoned, as it was before")
+    assert "Uncordoned" not in str(incident["timeline"])
+    assert rig.cordoned(node)
+    assert f"Cordon: {node.name}, by somebody else" in rig.cli("status").stdout
+
+
+def test_replace_that_times_out_says_that_its_new_node_stays(rig):
+    [node] = rig.group(min=1, max=3)
+    rig.run(deployment("server"), budget("server"))
+    incident = rig.do("replace", node=node.name, timeout="1s")
+    assert incident["runbook"] == "drain-timed-out"
+    assert "; gpu stays at a desired size of 2, with the new node ip-" in incident["reason"]
+    assert rig.sizes() == (1, 2, 3)
+
+
+def test_dry_run_names_what_is_refused_and_suggests_the_same_options(rig):
+    [node] = rig.group()
+    rig.run(statefulset("server"), budget("server"))
+    options = ["--force", "--timeout", "2m", "--for", "1h"]
+    shown = rig.cli("drain", node.name, *options, "--dry-run").stdout
+    assert "evicting ml/server-0 would be refused for now" in shown
+    assert f"Next: nodemedic drain {node.name} {' '.join(options)}\n" in shown
+
+
+def test_dry_runs_name_the_pods_that_an_answered_hook_would_end(rig):
+    [node] = rig.group()
+    rig.run(statefulset("server"), budget("server"))
+    rig.scale_in(node)
+    waiting = rig.told("Waiting for")
+    cost = f"{node.instance_id} leaves at once, with ml/server-0 still on it"
+    assert cost in rig.ask("close", id=waiting["id"], dry_run=True)["reason"]
+    assert cost in str(rig.ask("uninstall", dry_run=True)["details"])
+    assert rig.ready(node=node)
+
+
 def test_close_follows_a_held_incident_to_its_end(rig):
     [node] = rig.group()
     rig.ask("pause")
@@ -128,6 +168,7 @@ def test_close_whose_undo_fails_exits_with_1(rig):
         (["pause", "--remedy", "dsik"], 'did you mean "disk"'),
         (["hold", "gpus", "--min", "1", "--for", "1h"], 'did you mean "gpu"'),
         (["status", "--stack", "other"], 'no stack "other"'),
+        (["status", "--region", "us-east-1"], "goes before the command"),
         (["drain", "../../secrets"], "no node"),
     ],
 )

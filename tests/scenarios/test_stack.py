@@ -125,12 +125,14 @@ def test_redrive_replays_dead_letters_and_stale_ones_do_no_harm(rig):
     ):
         rig.aws("sqs").send_message(QueueUrl=rig.resources()["EventDeadLetters"], MessageBody=body)
     assert "would replay 3" in rig.cli("redrive", "--dry-run").stdout
-    assert rig.cli("redrive").returncode == 0
+    replayed = rig.cli("redrive")
+    assert replayed.returncode == 0
+    assert "Replayed 3 dead letters; 1 cannot be read" in replayed.stdout
     until(lambda: rig.cordoned(live))
     rig.settle()
     assert rig.untouched(stale)
     assert [message["Body"] for message in rig.queued("EventDeadLetters")] == ["{broken"]
-    rig.ask("redrive", discard_unreadable=True)
+    assert "discarded 1 unreadable" in rig.ask("redrive", discard_unreadable=True)["reason"]
     assert rig.queued("EventDeadLetters") == []
 
 

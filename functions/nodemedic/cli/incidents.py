@@ -58,10 +58,14 @@ def show_outcome(incident: Incident, *, with_pods: bool) -> None:
             wide=("Pod", "Fate"),
         )
     else:
+        told = {entry["text"] for entry in incident["timeline"]}
         for line in incident["details"]:
-            say(f"  {line}")
+            if line not in told:
+                say(f"  {line}")
     state = incident["state"]
-    say(f"{state.replace('_', ' ')}: {incident['reason']}", STYLES.get(state, ""))
+    # A guard's reason begins with "held by".
+    lead = "" if state == "held" else f"{state.replace('_', ' ')}: "
+    say(lead + incident["reason"], STYLES.get(state, ""))
     if state == "held":
         say(f"It goes ahead once it may; to drop it: nodemedic close {incident['id']}")
     if incident["command"]:

@@ -55,6 +55,8 @@ def main() -> None:
     except typer.TyperException as error:
         # Without arguments the help has been printed already, and there is no message.
         message = getattr(error, "format_message", error.__str__)()
+        if getattr(error, "option_name", None) in ("--profile", "--region"):
+            message = f"{message}; it goes before the command"
         status = output.fail(message, output.BAD_REQUEST) if message.strip() else output.BAD_REQUEST
     except typer.Abort:
         status = 130

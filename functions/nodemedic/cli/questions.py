@@ -26,7 +26,9 @@ def incidents(
     only_open: Annotated[
         bool, typer.Option("--open", help="Only those that have not ended.")
     ] = False,
-    limit: Annotated[int | None, typer.Option(help="How many; 100 by default.")] = None,
+    limit: Annotated[
+        int | None, typer.Option(help="How many; 100 by default. No open one is left out.")
+    ] = None,
     stack: StackName = None,
     as_json: AsJson = False,
 ) -> None:

@@ -30,6 +30,8 @@ def show_status(status: Report) -> None:
         say(f"Hold: {hold['group']} at {size}, by {hold['owner']}. {hold['reason']}".strip())
     for cordon in status["cordons"]:
         say(f"Cordon: {cordon['node']} until {when(cordon['until'])}. {cordon['reason']}")
+    for node in status["other_cordons"]:
+        say(f"Cordon: {node}, by somebody else")
     for key, heading in {"incidents": "Open incidents", "needs_person": "Left to a person"}.items():
         if status[key]:
             say(heading, "bold")
@@ -38,7 +40,7 @@ def show_status(status: Report) -> None:
         "pauses": "no pause",
         "incidents": "no open incident",
         "holds": "no hold",
-        "cordons": "no cordon",
+        "cordons": "no cordon of ours" if status["other_cordons"] else "no cordon",
     }
     if absent := [words for key, words in nothing.items() if not status[key]]:
         say(", ".join(absent).capitalize() + ".")

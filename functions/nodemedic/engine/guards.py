@@ -80,8 +80,10 @@ class Guards:
         recent = [start.at for start in ledger.starts.values() if since(start.at) < _HOUR]
         if len(recent) >= limits.max_per_hour:
             why = f"{count(len(recent), 'chosen incident')} began in the last hour"
-            first = f", the first at {clock_time(min(recent))}" if recent else ""
-            raise Held("max_per_hour", why + first)
+            if limits.max_per_hour:
+                room = sorted(recent)[-limits.max_per_hour] + _HOUR
+                why += f"; there is room at {clock_time(room)}"
+            raise Held("max_per_hour", f"{why}; the policy's guards.max_per_hour sets the cap")
         for start in ledger.starts.values():
             cooling = start.subject == incident.subject and since(start.at) < limits.cooldown
             if cooling and incident.request is None:

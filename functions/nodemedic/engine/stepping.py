@@ -8,9 +8,9 @@ from nodemedic.engine.gate import IncidentGate, Rehearsal
 from nodemedic.errands import Errands, Pending
 from nodemedic.model.clock import minutes, now, seconds, since, span
 from nodemedic.model.errors import Displaced, Held, LeaseLost, MedicError, TemporaryError
-from nodemedic.model.incident import Incident
+from nodemedic.model.incident import WOULD_BE_REFUSED, Incident
 from nodemedic.model.outcome import Again, Ending, Outcome, done, needs_person, notified, superseded
-from nodemedic.model.text import count
+from nodemedic.model.text import count, some
 from nodemedic.remedy import Remedy
 from nodemedic.telemetry import logger, report_error
 from nodemedic.world import Services, World
@@ -93,6 +93,8 @@ class Stepper:
             reason = f"would {_summary(gate.recorded)}"
             if gate.would_be_held:
                 reason += f", but it would be {gate.would_be_held}"
+            if refused := [p.pod for p in incident.pods if p.fate.startswith(WOULD_BE_REFUSED)]:
+                reason += f"; evicting {some(refused)} {WOULD_BE_REFUSED}"
             if isinstance(outcome, Ending) and outcome.state == "needs_person":
                 reason += f"; {outcome.reason}"
         elif isinstance(outcome, Again):

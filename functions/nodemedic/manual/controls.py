@@ -3,6 +3,7 @@
 from typing import Any
 
 from nodemedic import __version__
+from nodemedic.engine.gate import OpenGate
 from nodemedic.engine.guards import EVERYTHING, Guards, Ledger, Pause
 from nodemedic.engine.outbox import Outbox, notice_of
 from nodemedic.engine.registry import REMEDIES
@@ -13,7 +14,8 @@ from nodemedic.model.clock import clock_time, now
 from nodemedic.model.errors import BadInput, ServiceError
 from nodemedic.model.incident import Incident
 from nodemedic.model.messages import FollowUp
-from nodemedic.model.text import choice, clip, suggestion
+from nodemedic.model.signals import LifecycleHook
+from nodemedic.model.text import choice, clip, some, suggestion
 from nodemedic.operations import hold
 from nodemedic.world import Services, World
 
@@ -67,6 +69,7 @@ def status(world: World, services: Services) -> dict[str, Any]:
             for name, cordon in cordons.items()
             if cordon
         ],
+        "other_cordons": [name for name, cordon in cordons.items() if not cordon],
     }
 
 
@@ -101,6 +104,8 @@ def switch(request: requests.Pause | requests.Resume, services: Services) -> dic
         for key, p in ledger.in_force().items()
     ]
     reason = "; ".join([*paused, "forced drains and undo go on"]) if paused else "Nothing is paused"
+    if request.dry_run:
+        reason = f"afterwards, {reason[0].lower()}{reason[1:]}"
     return audit.record(request, services, reason).public()
 
 
@@ -109,9 +114,11 @@ def close(request: requests.Close, services: Services) -> dict[str, Any]:
     incident = _find(request.id, store)
     why = f"Closed by {request.requested_by}" + (f": {request.reason}" if request.reason else "")
     if request.dry_run:
-        return audit.record(
-            request, services, f"would close {incident.id}, which is {incident.state}"
-        ).public()
+        effect = f"would close {incident.id}, which is {incident.state}"
+        hooks = incident.signals_of(LifecycleHook)
+        if incident.is_open and any(hook.transition == "terminate" for hook in hooks):
+            effect += f"; {let_go(incident.subject, World(services, OpenGate('all')))}"
+        return audit.record(request, services, effect).public()
     if incident.is_open:
         return (wake(incident, services, why) or incident).public()
     if incident.state == "needs_person":
@@ -127,6 +134,17 @@ def close(request: requests.Close, services: Services) -> dict[str, Any]:
         store.archive(incident)
         Outbox(services).tell(notice_of(incident))
     return incident.public()
+
+
+def let_go(instance_id: str, world: World) -> str:
+    """What answering an instance's hook early costs."""
+    try:
+        node = world.node_of(world.instances.get(instance_id))
+        pods = [pod.key for pod in world.pods.on_node(node.name) if pod.is_work] if node else []
+        left = f", with {some(pods, 8)} still on it" if pods else ""
+    except ServiceError:
+        left = ", with any pods that are on it"
+    return f"with its hook answered, {instance_id} leaves at once{left}"
 
 
 def wake(

@@ -50,9 +50,8 @@ def install_hooks(request: requests.InstallHooks, services: Services) -> dict[st
             lines.append(f"{group.name}: {'needs the' if request.dry_run else 'added the'} hook")
             added += 1
     verb = "would add" if request.dry_run else "Added"
-    return audit.record(
-        request, services, f"{verb} {OUR_HOOK} to {count(added, 'group')}", lines
-    ).public()
+    summary = f"{verb} {OUR_HOOK} to {count(added, 'group')}" if added else "No group lacks a hook"
+    return audit.record(request, services, summary, lines).public()
 
 
 def dead_letter_queues(services: Services) -> dict[str, tuple[Queue, Queue]]:
@@ -71,13 +70,14 @@ def dead_letter_queues(services: Services) -> dict[str, tuple[Queue, Queue]]:
 
 def redrive(request: requests.Redrive, services: Services) -> dict[str, Any]:
     """Stale ones do no harm: every step looks at the world, and an old notice loses to a newer."""
-    lines, total = [], 0
+    lines, total, unreadable = [], 0, 0
     for name, (dead, live) in dead_letter_queues(services).items():
         moved = waiting = min(dead.length(), _MOST_REDRIVEN)
         if not request.dry_run:
             moved, broken = 0, []
             for body in dead.take(waiting):
                 fault = _parse_fault(body) if name == "event" else None
+                unreadable += bool(fault)
                 if fault and request.discard_unreadable:
                     lines.append(f"discarded an event: {fault}")
                     continue
@@ -91,7 +91,12 @@ def redrive(request: requests.Redrive, services: Services) -> dict[str, Any]:
         lines.append(count(moved, f"{name} message"))
         total += moved
     verb = "would replay" if request.dry_run else "Replayed"
-    return audit.record(request, services, f"{verb} {count(total, 'dead letter')}", lines).public()
+    summary = f"{verb} {count(total, 'dead letter')}"
+    if unreadable and request.discard_unreadable:
+        summary += f"; discarded {count(unreadable, 'unreadable event')}"
+    elif unreadable:
+        summary += f"; {unreadable} cannot be read and will come back (--discard-unreadable)"
+    return audit.record(request, services, summary, lines).public()
 
 
 def _parse_fault(body: str) -> str | None:
@@ -106,6 +111,9 @@ def uninstall(request: requests.Uninstall, services: Services) -> dict[str, Any]
     world, store = World(services, OpenGate("all" if request.dry_run else "none")), Store(services)
     running = [incident for incident in store.latest() if incident.is_open]
     lines = [f"incident {i.id} ({i.remedy} {i.subject}): closed" for i in running]
+    lines += [
+        controls.let_go(member, world) for group in _hooked(world) for member in _waiting(group)
+    ]
     if not request.dry_run:
         # Paused, or the next sweep would hold and cordon again before the stack is deleted.
         pause = Pause(by=request.requested_by, reason="uninstalled")
@@ -148,12 +156,20 @@ def _until_it_works(work: Callable[[], object]) -> None:
             return
 
 
+def _hooked(world: World) -> list[Group]:
+    self_managed = (group for group in world.groups.ours() if not group.managed)
+    return [group for group in self_managed if OUR_HOOK in world.hooks.on_terminate(group)]
+
+
+def _waiting(group: Group) -> list[str]:
+    """`Pending:Wait` is a launch hook's; the warm pool's waits can be ours."""
+    return [m for m, s in group.members.items() if s.endswith(":Wait") and s != "Pending:Wait"]
+
+
 def _remove_hooks(world: World) -> Iterator[str]:
-    for group in world.groups.ours():
-        if group.managed or OUR_HOOK not in world.hooks.on_terminate(group):
-            continue
+    for group in _hooked(world):
         # Deleting a hook abandons the actions that wait on it, so they are answered first.
-        for member in (m for m, state in group.members.items() if state.endswith(":Wait")):
+        for member in _waiting(group):
             waiting = LifecycleHook(
                 at=now(), instance_id=member, transition="terminate", group=group.asg, hook=OUR_HOOK
             )

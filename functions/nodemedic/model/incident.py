@@ -14,6 +14,8 @@ State = Literal["running", "held", "done", "notified", "superseded", "needs_pers
 OPEN = ("running", "held")
 # DynamoDB items hold 400 KB.
 _TIMELINE_ENTRIES = 100
+# How the fate of a pod begins when a rehearsal finds it protected.
+WOULD_BE_REFUSED = "would be refused for now"
 
 S = TypeVar("S", bound=Signal)
 R = TypeVar("R", bound=Change)
@@ -125,6 +127,11 @@ class Incident(Stored):
         if len(self.timeline) > _TIMELINE_ENTRIES:
             # How it began is worth more than the middle.
             del self.timeline[10]
+
+    def add_to_ending(self, text: str) -> None:
+        """For what only the clean-up finds out. It may run twice, too."""
+        if self.ending and text not in self.ending.reason:
+            self.ending.reason += f"; {text}"
 
     def public(self) -> dict[str, Any]:
         """The incident as `--json` and the manual function give it."""

@@ -11,6 +11,8 @@ from nodemedic.model.errors import BadInput
 from nodemedic.model.text import clip, redact, suggestion
 from nodemedic.model.units import Duration
 
+CORDON_LASTS = timedelta(hours=24)
+
 
 def _namespaced(value: str) -> str:
     namespace, slash, name = value.partition("/")
@@ -52,7 +54,7 @@ class Drain(Change):
     force: bool = False
     delete_emptydir_data: bool = False
     timeout: Period | None = None
-    lasts: Period = Field(timedelta(hours=24), alias="for")
+    lasts: Period = Field(CORDON_LASTS, alias="for")
 
 
 class Uncordon(Change):

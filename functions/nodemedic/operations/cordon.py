@@ -61,13 +61,22 @@ def lift(node_name: str | None, incident: Incident, world: World) -> None:
     node = world.nodes.get(node_name) if node_name else None
     ours = node and node.cordon and node.cordon.incident == incident.id
     if node and ours and world.nodes.uncordon(node, incident.id):
-        if earlier := node.cordon and node.cordon.outlived_by(now()):
-            incident.note(f"{node.name} stays cordoned, for incident {earlier.incident}")
+        if why := _stays(node):
+            incident.note(f"{node.name} stays cordoned, {why}")
+            incident.add_to_ending(f"{node.name} stays cordoned, {why}")
             return
         incident.note(f"Uncordoned {node.name}")
         world.events.record(
             "Node", node.name, node.uid, "NodemedicUncordon", f"Incident {incident.id}"
         )
+
+
+def _stays(node: Node) -> str | None:
+    if node.cordon is None or not node.unschedulable:
+        return None
+    if earlier := node.cordon.outlived_by(now()):
+        return f"for incident {earlier.incident}"
+    return None if node.cordon.set_unschedulable else "as it was before"
 
 
 def storm_pause_ends(

@@ -200,7 +200,7 @@ def _emptied(drain: Drain, terms: Terms) -> Ending:
 
 def _timed_out(drain: Drain, node: Node, timeout: timedelta) -> Ending:
     left = [f"{t.key} ({t.fate})" for t in drain.untold()]
-    why = f"{node.name} was not empty after {span(timeout)}, so the cordon was undone"
+    why = f"{node.name} was not empty after {span(timeout)}, so the drain's cordon was undone"
     command = shell("nodemedic", "drain", node.name, "--dry-run")
     return needs_person(
         "drain-timed-out", f"{why}: {some(left) or 'pods are still stopping'}", command

@@ -8,6 +8,7 @@ from nodemedic.cluster.api import CONNECTIONS
 from nodemedic.cluster.pods import Eviction
 from nodemedic.model.cluster import Pod
 from nodemedic.model.errors import ServiceError, TemporaryError
+from nodemedic.model.incident import WOULD_BE_REFUSED
 from nodemedic.operations.drain_plan import Move, Terms
 from nodemedic.operations.drain_record import Tracked
 from nodemedic.telemetry import report_error
@@ -28,7 +29,7 @@ def probe(plan: Plan, world: World) -> None:
 
     def ask(entry: tuple[Pod, Tracked, Move]) -> None:
         if refused_by := world.pods.probe_eviction(entry[0]).refused_by:
-            entry[1].fate = f"would be refused for now by {refused_by}"
+            entry[1].fate = f"{WOULD_BE_REFUSED} by {refused_by}"
 
     each(ask, [entry for entry in plan if entry[2].kind == "evict"])
 
@@ -111,5 +112,5 @@ class _Round:
 
 def _foreseen(pod: Pod, eviction: Eviction) -> str:
     if eviction.refused_by:
-        return f"would be refused for now by {eviction.refused_by}"
+        return f"{WOULD_BE_REFUSED} by {eviction.refused_by}"
     return "would be evicted" if pod.owner else "would be evicted, and nothing would recreate it"

@@ -86,6 +86,15 @@ def finish(state: Replace, incident: Incident, world: World) -> None:
         hold.release_own(world, state.asg, incident.id)
     if not state.terminating:
         cordon.lift(state.node, incident, world)
+        _own_up_to_surplus(state, incident, world)
+
+
+def _own_up_to_surplus(state: Replace, incident: Incident, world: World) -> None:
+    """Lowering desired would let Auto Scaling choose a node to end, so the extra one stays."""
+    group = world.groups.get(state.asg) if state.asg else None
+    if group and state.instance_id in group.members and group.desired > len(state.members_before):
+        new = f", with the new node {state.new_node}" if state.new_node else ""
+        incident.add_to_ending(f"{group.name} stays at a desired size of {group.desired}{new}")
 
 
 def _begin(state: Replace, node: Node, terms: Terms, incident: Incident, world: World) -> Outcome:

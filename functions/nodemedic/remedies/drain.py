@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from nodemedic.model import requests
-from nodemedic.model.clock import clock_time, now
+from nodemedic.model.clock import clock_time, now, span
 from nodemedic.model.incident import Incident
 from nodemedic.model.outcome import Again, Outcome, done
 from nodemedic.model.signals import Asked
@@ -65,7 +65,15 @@ def replace_step(incident: Incident, progress: Replace, world: World) -> Outcome
 
 
 def by_hand(incident: Incident, _: object) -> str:
-    return shell("nodemedic", incident.remedy, incident.about.node)
+    request = incident.request
+    assert isinstance(request, Request)
+    options = ["--force"] * request.force
+    options += ["--delete-emptydir-data"] * request.delete_emptydir_data
+    if request.timeout:
+        options += ["--timeout", span(request.timeout)]
+    if isinstance(request, requests.Drain) and request.lasts != requests.CORDON_LASTS:
+        options += ["--for", span(request.lasts)]
+    return shell("nodemedic", incident.remedy, incident.about.node, *options)
 
 
 DRAIN = Remedy(

@@ -65,7 +65,9 @@ def step(incident: Incident, _: NoProgress, world: World) -> Outcome:
         return done(f"Nothing is held on {group.name}; its min is {live.min}")
     why = next(reversed(record.ended.values()), "it was released")
     left = f", with {count(len(record.holds), 'hold')} left" if record.holds else ""
-    return done(f"A hold ended, as {why}; the min of {group.name} is {live.min}{left}")
+    ended = "Released" if released_at else f"A hold ended, as {why}"
+    above = f"; desired stays at {live.desired}" if live.desired > live.min else ""
+    return done(f"{ended}; the min of {group.name} is {live.min}{left}{above}")
 
 
 def _hold_id(incident: Incident, asked: Asked) -> str:
@@ -86,7 +88,8 @@ def _place(incident: Incident, asked: Asked, group: Group, world: World) -> str:
         manual=True,
     )
     hold.place(world, group, wanted)
-    return f"{group.name} is held at min {request.min} until {clock_time(wanted.until)}"
+    more = " or more" if group.min > request.min else ""
+    return f"{group.name} is held at min {request.min}{more} until {clock_time(wanted.until)}"
 
 
 def detect(snapshot: Snapshot) -> Iterator[AnySignal]:

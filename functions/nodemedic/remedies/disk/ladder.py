@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from nodemedic.model.clock import minutes, now, seconds, span
+from nodemedic.model.clock import clock_time, minutes, now, seconds, span
 from nodemedic.model.cluster import Node
 from nodemedic.model.incident import Incident
 from nodemedic.model.outcome import Again, Ending, Outcome, done, needs_person, notified
@@ -130,7 +130,7 @@ def _measure(
         return None
     what = f"after {progress.action}" if progress.action else "to see if the kubelet clears it"
     if progress.action and point is None:
-        incident.note(f"Waiting for a reading of {gauge.path} {what}")
+        incident.note(f"Waiting for a reading of {gauge.path} {what}, until {clock_time(until)}")
     unmeasured = "under DiskPressure" if node.disk_pressure else "no reading yet"
     level = unmeasured if progress.last is None else f"at {gauge.show(progress.last)}"
     return Again.polling(

@@ -209,7 +209,7 @@ def _summary(workload: Workload, incident: Incident, progress: Progress) -> Endi
         incident.quiet = not incident.request
         return done("Nothing had to be restarted")
     found = incident.signals_of(MonitorBroken)
-    was = f"; it was {found[0].ailment}, and works again" if found else "; Ready again"
+    was = f"; it works again (before: {found[0].ailment})" if found else "; Ready again"
     where = (
         progress.mended[0]
         if len(progress.mended) == 1
