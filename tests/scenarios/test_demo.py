@@ -1,5 +1,6 @@
 import os
 import signal
+import socket
 import subprocess
 import sys
 
@@ -55,3 +56,17 @@ def test_missing_binaries_are_named(tmp_path):
     demo = nodemedic("demo", env={"NODEMEDIC_BINARIES": str(tmp_path)})
     assert demo.returncode == 1
     assert demo.stderr == f"{tmp_path} lacks {', '.join(PROGRAMS)}\n"
+
+
+def test_fetch_that_fails_says_what_to_do(tmp_path):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        proxy = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+        env = {"HTTPS_PROXY": proxy, "https_proxy": proxy, "NO_PROXY": "", "no_proxy": ""}
+        caches = dict.fromkeys(["XDG_CACHE_HOME", "RATTLER_CACHE_DIR"], str(tmp_path))
+        demo = nodemedic("demo", env=env | caches | {"NODEMEDIC_BINARIES": ""})
+    assert demo.returncode != 0
+    assert "cannot fetch kubernetes-server" in demo.stderr
+    assert "NODEMEDIC_BINARIES" in demo.stderr
+    assert "Traceback" not in demo.stderr
+    assert not list(tmp_path.rglob(".complete"))

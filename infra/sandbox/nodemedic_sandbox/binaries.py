@@ -1,11 +1,10 @@
 """Programs from conda-forge, fetched once into the user's cache."""
 
-import asyncio
 import fcntl
 import hashlib
 import os
-import platform
 import shutil
+import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -29,7 +28,7 @@ def fetch(name: str, specs: Sequence[str]) -> Path:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not complete.exists():
                 shutil.rmtree(prefix, ignore_errors=True)
-                asyncio.run(_install(specs, prefix))
+                _install(specs, prefix, lock.fileno())
                 complete.touch()
     return prefix / "bin"
 
@@ -47,26 +46,13 @@ def control_plane(folder: str | Path | None = None) -> Path:
         raise SandboxError(f"{error}; or {_BRING_YOUR_OWN}") from error
 
 
-async def _install(specs: Sequence[str], prefix: Path) -> None:
-    try:
-        import rattler
-        from rattler import exceptions
-    except ImportError as error:
-        raise SandboxError("install the extra with pip install 'nodemedic[sandbox]'") from error
-
-    wanted = ", ".join(specs)
-    try:
-        records = await rattler.solve(
-            ["conda-forge"], list(specs), virtual_packages=rattler.VirtualPackage.detect()
-        )
-        await rattler.install(records, target_prefix=prefix, show_progress=False)
-    except exceptions.SolverError as error:
-        here = f"{platform.system()} {platform.machine()}"
-        raise SandboxError(f"conda-forge has no {wanted} for {here}: use Linux") from error
-    except Exception as error:
-        # rattler's errors share no base class.
-        cause = str(error).partition("\n")[0]
-        raise SandboxError(f"cannot fetch {wanted} ({cause}): check the network") from error
+def _install(specs: Sequence[str], prefix: Path, lock: int) -> None:
+    command = [sys.executable, "-m", "nodemedic_sandbox.conda", str(prefix), *specs]
+    # The child keeps the lock, should it outlive this process.
+    ran = subprocess.run(command, capture_output=True, text=True, pass_fds=[lock])
+    if ran.returncode:
+        cause = ran.stderr.strip().rpartition("\n")[2]
+        raise SandboxError(cause or f"fetching {', '.join(specs)} ended with {ran.returncode}")
 
 
 if __name__ == "__main__":
