@@ -291,7 +291,7 @@ def test_install_hooks_adds_the_hook_to_our_self_managed_groups_only(rig):
     assert hooks("ours") == []
     assert rig.cli("install-hooks").returncode == 0
     assert [hooks(name) for name in ("ours", "managed", "other")] == [[(300, "CONTINUE")], [], []]
-    assert "to 0 groups" in rig.ask("install-hooks")["reason"]
+    assert rig.ask("install-hooks")["reason"] == "No group lacks a hook"
 
 
 def test_machine_that_is_off_is_tainted_and_freed_when_it_returns(rig):
