@@ -244,6 +244,23 @@ def test_override_that_is_handed_in_after_the_instance_has_ended_is_reported(rig
     rig.posted("overrode disruption budget late")
 
 
+def test_drain_that_is_handed_in_after_a_quiet_ending_is_reported(rig):
+    [node] = rig.group()
+    rig.do("drain", node=node.name)
+    rig.scale_in(node)
+    until(lambda: rig.instance_state(node) == "terminated")
+    assert rig.ended("evacuate")["reason"] == "No pods had to move"
+    key = {"kind": {"S": "incident"}, "name": {"S": f"evacuate/{node.instance_id}"}}
+    item = rig.aws("dynamodb").get_item(TableName=rig.resources()["Table"], Key=key)["Item"]
+    copy = json.loads(item["doc"]["S"]) | {"state": "running", "closed_at": None, "unsaved": True}
+    evicted = {"key": "ml/late", "workload": "ml/late", "fate": "evicted", "told": True}
+    copy["progress"]["drain"]["pods"] = {"uid": evicted}
+    copy["timeline"].append({"at": copy["opened_at"], "text": "Evicting ml/late"})
+    message = json.dumps({"key": copy["key"], "incident": copy})
+    rig.aws("sqs").send_message(QueueUrl=rig.resources()["FollowUpQueue"], MessageBody=message)
+    rig.posted("Drained 1 pod")
+
+
 def test_undo_that_fails_is_tried_at_every_sweep_and_calls_a_person_once(rig):
     rig.deploy("evacuate: {on_rebalance: cordon, rebalance_for: 4s}")
     [node] = rig.group()

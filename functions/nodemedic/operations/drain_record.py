@@ -9,6 +9,7 @@ from nodemedic.model.text import count, some
 from nodemedic.operations.drain_plan import CORDON_TAINT
 
 GONE = "gone"
+_NONE_MOVED = "No pods had to move"
 
 
 class Tracked(Stored):
@@ -71,12 +72,19 @@ class Drain(Stored):
         budgets, pods = some(t.overrode or "" for t in deleted), some(t.key for t in deleted)
         return f"overrode {budgets} to delete {pods} in time" if deleted else ""
 
+    def moved(self) -> int:
+        return sum(t.work and not t.came_back for t in self.pods.values())
+
+    def amended(self, summary: str) -> str:
+        """An earlier summary, with what a worker without the lease has handed in since."""
+        if moved := self.moved():
+            summary = summary.replace(_NONE_MOVED, f"Drained {count(moved, 'pod')}")
+        overrides = self.overrides()
+        return summary if overrides in summary else f"{summary}; {overrides}"
+
     def summary(self, took: str) -> str:
-        tracked = self.pods.values()
-        moved = [t for t in tracked if t.work and not t.came_back]
-        parts = [
-            f"Drained {count(len(moved), 'pod')} in {took}" if moved else "No pods had to move"
-        ]
+        tracked, moved = self.pods.values(), self.moved()
+        parts = [f"Drained {count(moved, 'pod')} in {took}" if moved else _NONE_MOVED]
         if overrides := self.overrides():
             parts.append(overrides)
         if stuck := [t.key for t in tracked if t.stuck]:

@@ -14,12 +14,8 @@ from nodemedic.world import World
 
 
 def step(incident: Incident, progress: Progress, world: World) -> Outcome:
-    if (
-        progress.verdict
-        and (overrides := progress.drain.overrides()) not in progress.verdict.reason
-    ):
-        # A worker without the lease has handed it in since.
-        progress.verdict.reason += f"; {overrides}"
+    if progress.verdict:
+        progress.verdict.reason = progress.drain.amended(progress.verdict.reason)
     changes = incident.signals_of(StateChange)
     instance = glance(incident.subject, world, len(changes))
     if instance:
@@ -45,6 +41,9 @@ def step(incident: Incident, progress: Progress, world: World) -> Outcome:
 
 
 def finish(incident: Incident, progress: Progress, world: World) -> None:
+    if any(pod.told for pod in progress.drain.pods.values()):
+        # Evictions are news however it ends, also those that were made while the table was down.
+        incident.quiet = False
     hooks.complete_all(incident, progress, world)
     if progress.drain.cordoned_at:
         # Forced work has taken the cordon, and only its expiry or a restart ends it.
