@@ -30,6 +30,12 @@ Parameters:
     Description: Alarm on disks other than the root. It is billed for each CloudWatch agent disk metric in the account.
     AllowedValues: ["true", "false"]
     Default: "true"
+  UrgentConcurrency:
+    Type: String
+    Description: The most Lambda slots that queued forced work may take. The default fits an account limit of 10.
+    AllowedPattern: ^([2-9]|[1-9][0-9]{1,2}|1000)$
+    ConstraintDescription: a whole number from 2 to 1000
+    Default: "4"
   SubnetIds:
     Type: String
     Description: Optional, for a private endpoint. Comma-separated subnets with a route to the cluster, AWS APIs and Slack.
@@ -100,6 +106,7 @@ Globals:
         NODEMEDIC_DRY_RUN: !Ref DryRun
         NODEMEDIC_TABLE: !Ref Table
         NODEMEDIC_FOLLOW_UP_QUEUE: !Ref FollowUpQueue
+        NODEMEDIC_URGENT_QUEUE: !Ref UrgentQueue
         NODEMEDIC_NOTICE_QUEUE: !Ref NoticeQueue
         NODEMEDIC_EVENT_DEAD_LETTERS: !Ref EventDeadLetters
         NODEMEDIC_PAGER_TOPIC: !Ref PagerTopic
@@ -176,12 +183,58 @@ Resources:
       SourceAccount: !Ref AWS::AccountId
       SourceArn: !Sub arn:${AWS::Partition}:cloudwatch:${AWS::Region}:${AWS::AccountId}:alarm:*
 
+  # Under a low Lambda limit, most events of a wave are throttled and retried too late. This
+  # rule puts a copy of each into a queue, from which they are taken ten at a time.
+  WaveRule:
+    Type: AWS::Events::Rule
+    Properties:
+      Description: A copy of each event that dooms a node
+      EventPattern:
+        $or:
+          - source: [aws.ec2]
+            detail-type:
+              - EC2 Spot Instance Interruption Warning
+              - EC2 Capacity Reservation Instance Interruption Warning
+          - source: [aws.autoscaling]
+            detail-type: [EC2 Instance-terminate Lifecycle Action]
+      Targets:
+        - {Id: urgent, Arn: !GetAtt UrgentQueue.Arn}
+
+  UrgentFunction:
+    Type: AWS::Serverless::Function
+    Metadata: {BuildMethod: makefile, ContextPath: ., WorkingDirectory: .}
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-urgent
+      Description: Takes a wave of warnings in batches, and goes on with forced work after a wait
+      Handler: nodemedic.handlers.urgent.handler
+      Role: !GetAtt MedicRole.Arn
+      # Short, because the queue must hide a message at least this long.
+      Timeout: 20
+      # One whole CPU, for ten drains side by side.
+      MemorySize: 1769
+      RecursiveLoop: Allow
+      LoggingConfig: {LogGroup: !Ref Logs}
+      VpcConfig: !If
+        - InVpc
+        - SubnetIds: !Split [",", !Ref SubnetIds]
+          SecurityGroupIds: !Split [",", !Ref SecurityGroupIds]
+        - !Ref AWS::NoValue
+      Events:
+        Queue:
+          Type: SQS
+          Properties:
+            Queue: !GetAtt UrgentQueue.Arn
+            # A larger batch needs a batching window, for which Lambda may wait 20 s.
+            BatchSize: 10
+            ScalingConfig: {MaximumConcurrency: !Ref UrgentConcurrency}
+            FunctionResponseTypes: [ReportBatchItemFailures]
+
   FollowUpFunction:
     Type: AWS::Serverless::Function
     Metadata: {BuildMethod: makefile, ContextPath: ., WorkingDirectory: .}
     Properties:
       FunctionName: !Sub ${AWS::StackName}-follow-up
-      Description: Goes on with an incident after a wait, or takes it over from a dead worker
+      Description: Goes on with chosen work after a wait, or takes it over from a dead worker
       Handler: nodemedic.handlers.follow_up.handler
       Role: !GetAtt MedicRole.Arn
       Timeout: 180
@@ -198,8 +251,9 @@ Resources:
           Type: SQS
           Properties:
             Queue: !GetAtt FollowUpQueue.Arn
-            # One message each, so that a long step never keeps another incident waiting.
-            BatchSize: 1
+            BatchSize: 5
+            # However much chosen work there is, it leaves the other slots to forced work.
+            ScalingConfig: {MaximumConcurrency: 2}
             FunctionResponseTypes: [ReportBatchItemFailures]
 
   SweepFunction:
@@ -322,6 +376,30 @@ Resources:
       VisibilityTimeout: 190
       RedrivePolicy: {deadLetterTargetArn: !GetAtt FollowUpDeadLetters.Arn, maxReceiveCount: 20}
 
+  UrgentQueue:
+    Type: AWS::SQS::Queue
+    Properties:
+      SqsManagedSseEnabled: true
+      # A batch that Lambda fails to deliver comes back after this, well within a spot notice.
+      VisibilityTimeout: 20
+      # The events function gets a head start, so a lone warning is not worked on twice.
+      DelaySeconds: 2
+      RedrivePolicy: {deadLetterTargetArn: !GetAtt FollowUpDeadLetters.Arn, maxReceiveCount: 40}
+
+  UrgentQueuePolicy:
+    Type: AWS::SQS::QueuePolicy
+    Properties:
+      Queues: [!Ref UrgentQueue]
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: {Service: events.amazonaws.com}
+            Action: sqs:SendMessage
+            Resource: !GetAtt UrgentQueue.Arn
+            Condition:
+              ArnEquals: {"aws:SourceArn": !GetAtt WaveRule.Arn}
+
   FollowUpDeadLetters:
     Type: AWS::SQS::Queue
     Properties:
@@ -412,6 +490,7 @@ Resources:
                 Resource:
                   - !GetAtt InboxQueue.Arn
                   - !GetAtt FollowUpQueue.Arn
+                  - !GetAtt UrgentQueue.Arn
                   - !GetAtt EventDeadLetters.Arn
                   - !GetAtt FollowUpDeadLetters.Arn
                   - !GetAtt NoticeDeadLetters.Arn
@@ -452,6 +531,7 @@ Resources:
                   - ec2:DescribeInstanceTypes
                   - ec2:DescribeLaunchTemplateVersions
                   - elasticloadbalancing:DescribeTargetHealth
+                  - lambda:GetAccountSettings
                   - servicequotas:GetServiceQuota
                   - ssm:DescribeInstanceInformation
                   - ssm:GetCommandInvocation
@@ -787,6 +867,15 @@ Resources:
               Namespace: AWS/Lambda
               MetricName: Errors
               Dimensions: [{Name: FunctionName, Value: !Ref FollowUpFunction}]
+        - Id: urgent
+          ReturnData: false
+          MetricStat:
+            Period: 300
+            Stat: Sum
+            Metric:
+              Namespace: AWS/Lambda
+              MetricName: Errors
+              Dimensions: [{Name: FunctionName, Value: !Ref UrgentFunction}]
         - Id: notices
           ReturnData: false
           MetricStat:

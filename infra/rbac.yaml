@@ -17,12 +17,32 @@ rules:
   - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [get]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list]}
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: nodemedic
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodemedic}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: nodemedic}
+---
+# Only for evacuate.surge_single_replicas. Drop this binding if the policy leaves that off.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: nodemedic-surge
+rules:
+  - {apiGroups: [apps], resources: [deployments/scale], verbs: [patch]}
+  - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: nodemedic-surge
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodemedic-surge}
 subjects:
   - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: nodemedic}
 ---

@@ -5,6 +5,7 @@ from hypothesis import settings
 
 from nodemedic_sandbox import Sandbox
 from tests.rig import Rig
+from tests.webhooks import Webhooks
 
 # No test can reach a real account or cluster, whatever the shell that runs it is set up for.
 for name in [name for name in os.environ if name.startswith(("AWS_", "NODEMEDIC_STACK"))]:
@@ -35,6 +36,12 @@ def shared_sandbox(tmp_path_factory):
     sandbox = Sandbox.up(tmp_path_factory.mktemp("sandbox"), **options)
     yield sandbox
     sandbox.down()
+
+
+@pytest.fixture
+def webhooks(rig, tmp_path):
+    with Webhooks(rig, tmp_path) as server:
+        yield server
 
 
 @pytest.fixture

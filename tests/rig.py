@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
 from nodemedic_sandbox import KubeError
@@ -130,6 +131,28 @@ class Rig:
         read_only = {"apiGroups": [""], "resources": ["nodes"], "verbs": ["get", "list"]}
         self.kube("PATCH", role, {"rules": [read_only, *rules[1:]]})
         return lambda: self.kube("PATCH", role, {"rules": rules})
+
+    def told_at(self, app=""):
+        """For each pod that the functions evicted or deleted, by name, when they first did."""
+        stops = [
+            call
+            for call in self.writes()
+            if f"/pods/{app}" in call["path"]
+            and (call["verb"] == "delete" or call["path"].endswith("/eviction"))
+        ]
+        return {call["path"].split("/")[6]: call["time"] for call in reversed(stops)}
+
+    def fill(self, nodes, each, app="work", **options):
+        """Running pods that nothing replaces."""
+        before = len(self.ready())
+        pods = [
+            manifests.pod(f"{app}-{index}-{n}", node.name, app=app, **options)
+            for index, node in enumerate(nodes)
+            for n in range(each)
+        ]
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(lambda one: self.kube("POST", "/api/v1/namespaces/ml/pods", one), pods))
+        until(lambda: len(self.ready()) == before + len(pods), every=0.5)
 
     def writes(self, suffix=""):
         """The functions' accepted, real writes to the cluster."""

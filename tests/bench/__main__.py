@@ -8,15 +8,19 @@ from pathlib import Path
 
 from infra.build_lambda import ROOT, RUNTIME, build, runtime_python
 from nodemedic_sandbox import Sandbox
-from tests.bench import faults, one_node, replacement, scale, storm
+from tests.bench import faults, limit, one_node, replacement, scale, storm, surge
 from tests.rig import Rig
 
 CASES = {
     "node": one_node.full_node,
+    "latency": one_node.full_node_with_latency,
+    "trips": one_node.round_trips,
     "budget": one_node.behind_a_budget,
     "cold": one_node.cold_start,
     "storm": storm.fifty_warnings,
     "wave": storm.staggered_warnings,
+    "limit": limit.ten_slots,
+    "surge": surge.one_replica,
     "faults": faults.under_faults,
     "scale": scale.big_cluster,
     "replacement": replacement.no_spare_node,

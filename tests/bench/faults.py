@@ -3,7 +3,7 @@
 import time
 
 from tests import samples
-from tests.bench.figures import Figure, fill, medians
+from tests.bench.figures import Figure, medians
 from tests.manifests import budget
 from tests.rig import until
 
@@ -14,7 +14,7 @@ def under_faults(rig):
     def cordon(service, kind):
         rig.deploy()
         [node] = rig.group(spot=True, boot_time=600)
-        fill(rig, [node], 5)
+        rig.fill([node], 5)
         rig.fault(service, kind, 4)
         began = time.time()
         rig.cold_start("EventsFunction", samples.spot(node.instance_id))
@@ -27,7 +27,7 @@ def under_faults(rig):
     def resume():
         rig.deploy()
         [node] = rig.group()
-        fill(rig, [node], 1)
+        rig.fill([node], 1)
         rig.run(budget("work"))
         rig.send(samples.spot(node.instance_id))
         rig.told("Waiting for")

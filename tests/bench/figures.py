@@ -2,14 +2,14 @@
 
 import os
 import time
-from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 from typing import NamedTuple
 
-from tests.manifests import pod
 from tests.rig import until
 
 ROUNDS = int(os.environ.get("ROUNDS", "3"))
+# In seconds: about what a call within one AWS region takes, with the service's own work.
+LATENCY = 0.03
 
 
 class Figure(NamedTuple):
@@ -41,17 +41,13 @@ def medians(trials, rounds=ROUNDS):
     return {name: median(values) for name, values in readings.items()}
 
 
-def fill(rig, nodes, each, app="work"):
-    """Running pods that nothing replaces, so that every drainer has the same work."""
-    before = len(rig.ready())
-    pods = [
-        pod(f"{app}-{index}-{n}", node.name, app=app)
-        for index, node in enumerate(nodes)
-        for n in range(each)
-    ]
-    with ThreadPoolExecutor(8) as pool:
-        list(pool.map(lambda one: rig.kube("POST", "/api/v1/namespaces/ml/pods", one), pods))
-    until(lambda: len(rig.ready()) == before + len(pods), every=1)
+def delayed_follow_ups(rig):
+    name, queues = "ApproximateNumberOfMessagesDelayed", rig.resources()
+    answers = (
+        rig.aws("sqs").get_queue_attributes(QueueUrl=queues[queue], AttributeNames=[name])
+        for queue in ("FollowUpQueue", "UrgentQueue")
+    )
+    return sum(int(answer["Attributes"][name]) for answer in answers)
 
 
 def accepted_evictions(rig, since=0, app=""):

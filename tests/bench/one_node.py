@@ -1,53 +1,99 @@
 """One node: full of pods, behind a budget, and from a cold process."""
 
 import time
+from functools import partial
 
 from infra.build_lambda import runtime_python
 from tests import samples
 from tests.bench import rivals
-from tests.bench.figures import ROUNDS, Figure, fill, medians, time_to_evict
+from tests.bench.bare_loop import WIDTHS, BareLoop
+from tests.bench.figures import LATENCY, ROUNDS, Figure, delayed_follow_ups, medians, time_to_evict
 from tests.manifests import budget, deployment, sandboxed
 from tests.rig import until
 
 
-def warm_up(rig):
+def warm_up(rig, pods=20, by_hand=False):
     """A warm worker is one that has drained before."""
     [node] = rig.group("warm-up")
-    fill(rig, [node], 20, "warm-up")
-    rig.send(samples.spot(node.instance_id))
+    rig.fill([node], pods, "warm-up")
+    if by_hand:
+        rig.ask("drain", node=node.name, force=True)
+    else:
+        rig.send(samples.spot(node.instance_id))
     rig.posted("Done")
-    rig.settle()
+    # Its copy of the warning and its watchdog are not part of the next drain.
+    until(lambda: not delayed_follow_ups(rig) and rig.idle(), every=0.5)
     # Or the next warning would count as part of a storm.
     rig.kube("DELETE", f"/api/v1/nodes/{node.name}")
 
 
-def drainers(rig):
+def drainer(rig, name, node, latency=0):
+    """What starts the drain. A bare loop is named by its width."""
+    if name in WIDTHS:
+        return partial(BareLoop(rig, name, latency).drain, [node])
+    warning = samples.spot(node.instance_id)
     return {
-        "kubectl": lambda node: rivals.kubectl_drain(rig, [node]),
-        "bare": lambda node: rivals.bare_loop(rig, [node]),
-        "warm": lambda node: rig.send(samples.spot(node.instance_id)),
-        "cold": lambda node: rig.cold_start("EventsFunction", samples.spot(node.instance_id)),
-    }
+        "kubectl": lambda: rivals.kubectl_drain(rig, [node]),
+        "warm": lambda: rig.send(warning),
+        "cold": lambda: rig.cold_start("EventsFunction", warning),
+        "manual": lambda: rig.ask("drain", node=node.name, force=True),
+    }[name]
+
+
+def drain_full_node(rig, name, latency=0):
+    rig.deploy()
+    if name in ("warm", "manual"):
+        warm_up(rig, 110, by_hand=name == "manual")
+    [node] = rig.group(spot=True, boot_time=600)
+    rig.fill([node], 110)
+    rig.set_account(latency=latency)
+    drain, began = drainer(rig, name, node, latency), []
+    took = time_to_evict(rig, 110, lambda: (began.append(time.time()), drain()))
+    cordons = [
+        c["time"] for c in rig.kube_calls() if c["verb"] == "patch" and node.name in c["path"]
+    ]
+    return {name: took, f"{name} cordon": max(cordons) - began[0]}
+
+
+def against_the_loop(rig, latency):
+    trials = [partial(drain_full_node, rig, name, latency) for name in ("warm", *WIDTHS)]
+    took = medians(trials, 2 * ROUNDS + 1)
+    for width in WIDTHS:
+        yield Figure(f"bare loop, {width} calls at once", took[width])
+    yield Figure("nodemedic, warm", took["warm"])
+    best = min(took[width] for width in WIDTHS)
+    yield Figure("warm / best bare loop", took["warm"] / best, "x", at_most=1.3)
+    return took["warm"]
 
 
 def full_node(rig):
     """110 pods on one node, to the last accepted eviction"""
+    warm = yield from against_the_loop(rig, latency=0)
+    took = medians([partial(drain_full_node, rig, name) for name in ("kubectl", "cold")])
+    yield Figure("kubectl drain", took["kubectl"])
+    yield Figure("nodemedic, cold process", took["cold"])
+    yield Figure("kubectl / warm", took["kubectl"] / warm, "x", at_least=20)
+    yield Figure("kubectl / cold", took["kubectl"] / took["cold"], "x", at_least=8)
+
+
+def full_node_with_latency(rig):
+    """110 pods on one node, with 30 ms on every call"""
+    yield from against_the_loop(rig, LATENCY)
+
+
+def round_trips(rig):
+    """110 pods: calls in a row, from how much longer a drain takes when each call is slower"""
+    quick, slow = LATENCY, 5 * LATENCY
 
     def trial(name):
-        rig.deploy()
-        warm_up(rig)
-        [node] = rig.group(spot=True, boot_time=600)
-        fill(rig, [node], 110)
-        return {name: time_to_evict(rig, 110, lambda: drainers(rig)[name](node))}
+        before, after = (drain_full_node(rig, name, latency) for latency in (quick, slow))
+        # The last call is half way when the API server logs it.
+        return {key: (after[key] - before[key]) / (slow - quick) + 0.5 for key in before}
 
-    took = medians([lambda name=name: trial(name) for name in drainers(rig)])
-    yield Figure("kubectl drain", took["kubectl"])
-    yield Figure("bare parallel HTTP loop", took["bare"])
-    yield Figure("nodemedic, warm", took["warm"])
-    yield Figure("nodemedic, cold process", took["cold"])
-    yield Figure("kubectl / warm", took["kubectl"] / took["warm"], "x", at_least=20)
-    yield Figure("kubectl / cold", took["kubectl"] / took["cold"], "x", at_least=8)
-    yield Figure("warm / bare loop", took["warm"] / took["bare"], "x", at_most=2)
+    trips = medians([partial(trial, name) for name in ("warm", "manual")])
+    yield Figure("spot drain, before the cordon's own", trips["warm cordon"] - 1, "", at_most=3)
+    yield Figure("spot drain, to the last eviction", trips["warm"], "")
+    yield Figure("manual drain, to the last eviction", trips["manual"], "", at_most=10)
 
 
 def behind_a_budget(rig):
@@ -62,17 +108,19 @@ def behind_a_budget(rig):
         rig.run(server, budget("server", maxUnavailable=1))
         rig.group("spare")
 
+        start = drainer(rig, name, node)
+
         def drain():
-            drainers(rig)[name](node)
+            start()
             while name == "warm" and rig.pods(node):
                 fewest.append(len(rig.ready(app="server")))
                 time.sleep(0.1)
 
         return {name: time_to_evict(rig, 6, drain)}
 
-    took = medians([lambda name=name: trial(name) for name in ("kubectl", "bare", "warm")])
+    took = medians([lambda name=name: trial(name) for name in ("kubectl", WIDTHS[0], "warm")])
     yield Figure("kubectl drain", took["kubectl"])
-    yield Figure("bare parallel HTTP loop", took["bare"])
+    yield Figure("bare loop", took[WIDTHS[0]])
     yield Figure("nodemedic, warm", took["warm"])
     yield Figure("kubectl / nodemedic", took["kubectl"] / took["warm"], "x", at_least=4)
     yield Figure("fewest Ready replicas under nodemedic", min(fewest), "", at_least=5)
@@ -84,7 +132,7 @@ def cold_start(rig):
     def trial():
         rig.deploy()
         [node] = rig.group(spot=True, boot_time=600)
-        fill(rig, [node], 5)
+        rig.fill([node], 5)
         time.sleep(1)
         imports = rivals.import_time(runtime_python(), rig.directory / "package")
         began = time.time()

@@ -2,10 +2,6 @@
 
 import subprocess
 import time
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-
-from nodemedic_sandbox import KubeError
 
 
 def kubectl_drain(rig, nodes):
@@ -21,37 +17,6 @@ def kubectl_drain(rig, nodes):
         for node in nodes
     ]
     assert [process.wait() for process in processes] == [0] * len(nodes)
-
-
-def bare_loop(rig, nodes):
-    """Cordon, list and evict, from 16 threads with an admin's token. It records nothing."""
-
-    def cordon_and_list(node):
-        rig.patch_node(node, {"spec": {"unschedulable": True}})
-        return rig.kube("GET", f"/api/v1/pods?fieldSelector=spec.nodeName={node.name}")["items"]
-
-    with ThreadPoolExecutor(16) as pool:
-        pods = [pod for listed in pool.map(cordon_and_list, nodes) for pod in listed]
-        list(pool.map(partial(_evict, rig), pods))
-
-
-def evict_known(rig, node, pods):
-    """The bare loop without its list."""
-    rig.patch_node(node, {"spec": {"unschedulable": True}})
-    with ThreadPoolExecutor(16) as pool:
-        list(pool.map(partial(_evict, rig), pods))
-
-
-def _evict(rig, pod):
-    name = pod["metadata"]["name"]
-    body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
-    while True:
-        try:
-            return rig.kube("POST", f"/api/v1/namespaces/ml/pods/{name}/eviction", body)
-        except KubeError as error:
-            if error.status != 429:
-                raise
-            time.sleep(0.1)
 
 
 def import_time(python, package):

@@ -1,10 +1,11 @@
 """A big cluster against a tenth of it."""
 
 import time
+from functools import partial
 
 from tests import samples
-from tests.bench import rivals
-from tests.bench.figures import ROUNDS, Figure, fill, medians, time_to_evict
+from tests.bench.bare_loop import BareLoop
+from tests.bench.figures import ROUNDS, Figure, medians, time_to_evict
 from tests.bench.one_node import warm_up
 from tests.manifests import GPU, daemonset, deployment, pod
 from tests.rig import until
@@ -32,14 +33,14 @@ def measure(rig, share):
 
     def filled():
         [node] = rig.group(f"spot-{time.monotonic_ns()}", type="m5.xlarge")
-        fill(rig, [node], 30)
+        rig.fill([node], 30)
         return node
 
     def bare():
         """What the cluster itself makes of 30 evictions, with no list and no drainer."""
         node = filled()
         pods = rig.pods(node)
-        took = time_to_evict(rig, 30, lambda: rivals.evict_known(rig, node, pods))
+        took = time_to_evict(rig, 30, partial(BareLoop(rig).evict_known, node, pods))
         until(lambda: not rig.pods(node))
         rig.kube("DELETE", f"/api/v1/nodes/{node.name}")
         return {"bare": took}
@@ -61,6 +62,8 @@ def measure(rig, share):
     got = medians([drain, bare], 2 * ROUNDS + 1) | medians([sweep])
     # A forked worker shares its parent's pages, so memory is read from new interpreters.
     [node] = rig.group("last")
+    wave = rig.group("wave", size=10)
+    rig.fill(wave, 110, "wave")
     pending = {"command": "why-pending", "pod": "ml/pending"}
     notice = {"as_of": samples.stamp(samples.ago()), "opened_at": samples.stamp(samples.ago())}
     notice |= {"id": "1", "remedy": "r", "subject": "s", "state": "done", "reason": "r"}
@@ -69,6 +72,7 @@ def measure(rig, share):
         ("EventsFunction", samples.spot(node.instance_id)),
         ("EventsFunction", samples.spot("i-0a1b2c3d4e5f09999")),
         ("FollowUpFunction", samples.sqs_batch({"signal": unnamed})),
+        ("UrgentFunction", samples.sqs_batch(*(samples.spot(one.instance_id) for one in wave))),
         ("NotifierFunction", samples.sqs_batch(notice | {"about": {"title": "t"}})),
         ("SweepFunction", {}),
         *(("ManualFunction", ask) for ask in ({"command": "gpus"}, {"command": "doctor"}, pending)),

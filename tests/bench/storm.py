@@ -1,22 +1,24 @@
 """Many warnings at once."""
 
 import time
+from functools import partial
 
-from nodemedic.actions.cordon import STORM_PAUSE
+from nodemedic.actions.wave import STORM_PAUSE
 from tests import samples
 from tests.bench import rivals
-from tests.bench.figures import Figure, accepted_evictions, fill, medians, time_to_evict
+from tests.bench.bare_loop import WIDTHS, BareLoop
+from tests.bench.figures import (
+    Figure,
+    accepted_evictions,
+    delayed_follow_ups,
+    medians,
+    time_to_evict,
+)
 from tests.manifests import budget, deployment
 from tests.rig import until
 
 NODES, PODS, BLOCKED = 50, 30, 10
 PAUSE = STORM_PAUSE.total_seconds()
-
-
-def delayed_follow_ups(rig):
-    name, url = "ApproximateNumberOfMessagesDelayed", rig.resources()["FollowUpQueue"]
-    answer = rig.aws("sqs").get_queue_attributes(QueueUrl=url, AttributeNames=[name])
-    return int(answer["Attributes"][name])
 
 
 def warm_up(rig, count):
@@ -37,15 +39,16 @@ def fifty_warnings(rig):
     def cluster(blocked=0):
         rig.deploy()
         nodes = rig.group(size=NODES, spot=True, boot_time=600)
-        fill(rig, nodes[blocked:], PODS)
+        rig.fill(nodes[blocked:], PODS)
         if blocked:
-            fill(rig, nodes[:blocked], PODS, "server")
+            rig.fill(nodes[:blocked], PODS, "server")
             rig.run(budget("server", minAvailable=blocked * PODS))
         return nodes
 
-    def rival(name, drain):
+    def rival(name):
         nodes = cluster()
-        return {name: time_to_evict(rig, NODES * PODS, lambda: drain(rig, nodes))}
+        drain = BareLoop(rig, name).drain if name in WIDTHS else partial(rivals.kubectl_drain, rig)
+        return {name: time_to_evict(rig, NODES * PODS, partial(drain, nodes))}
 
     def warn(nodes, free):
         warm_up(rig, NODES)
@@ -58,7 +61,7 @@ def fifty_warnings(rig):
         nodes = cluster()
         began, posts, took = warn(nodes, NODES)
         rig.ended(count=NODES, state="done")
-        rig.settle()
+        until(lambda: not delayed_follow_ups(rig) and rig.idle(), every=1)
         cordons = [c["time"] for c in rig.writes() if "/nodes/" in c["path"]]
         ran = [i for i in rig.invocations() if i["start"] > began]
         calls = [c for c in rig.aws_calls() if c["time"] > began]
@@ -82,21 +85,22 @@ def fifty_warnings(rig):
 
     got = medians(
         [
-            lambda: rival("kubectl", rivals.kubectl_drain),
-            lambda: rival("bare", rivals.bare_loop),
+            *(partial(rival, name) for name in ("kubectl", *WIDTHS)),
             ours,
             ours_with_blocked,
         ]
     )
     yield Figure("50 kubectl processes", got["kubectl"])
-    yield Figure("bare parallel HTTP loop", got["bare"])
+    for width in WIDTHS:
+        yield Figure(f"bare loop, {width} calls at once", got[width])
+    got["bare"] = min(got[width] for width in WIDTHS)
     yield Figure("nodemedic, warm", got["ours"])
     yield Figure("nodemedic, to the last cordon", got["cordon"])
-    yield Figure("nodemedic / bare loop", got["ours"] / got["bare"], "x")
+    yield Figure("nodemedic / best bare loop", got["ours"] / got["bare"], "x")
     ratio = (got["ours"] - PAUSE) / got["bare"]
-    yield Figure(f"the same, less the pause of {PAUSE:g} s", ratio, "x", at_most=2)
-    yield Figure("CPU time per node, all functions", got["cpu"])
-    yield Figure("AWS calls per node, all functions", got["calls"], "")
+    yield Figure(f"the same, less the pause of {PAUSE:g} s", ratio, "x", at_most=1.1)
+    yield Figure("CPU time per node, all functions", got["cpu"], at_most=0.3)
+    yield Figure("AWS calls per node, all functions", got["calls"], "", at_most=25)
     yield Figure("top-level Slack posts", got["posts"], "", at_most=3)
     yield Figure("with 10 nodes blocked by a budget: the other 40", got["blocked"])
     yield Figure("blocked / not blocked", got["blocked"] / got["ours"], "x", at_most=1)

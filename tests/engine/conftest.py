@@ -49,6 +49,7 @@ class Bench(Aws):
             **dict.fromkeys(["cluster", "stack", "pager_topic", "clean_document"], "home"),
             table="table",
             follow_up_queue="follow-ups",
+            urgent_queue="urgent",
             notice_queue="notices",
             dry_run=False,
             kitchen=self.kitchen,

@@ -29,7 +29,7 @@ def test_watchdog_takes_a_spot_drain_over_from_a_dead_worker(rig):
     rig.delete_budget("server")
     # No sweep runs here, and Lambda's own retry takes a minute.
     until(lambda: not rig.pods(), timeout=45)
-    assert [call["who"] for call in rig.writes("/server/eviction")] == ["FollowUpFunction"]
+    assert [call["who"] for call in rig.writes("/server/eviction")] == ["UrgentFunction"]
     check_aftermath(rig)
 
 

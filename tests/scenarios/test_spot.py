@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from nodemedic.cluster.api import CONNECTIONS
+from nodemedic.actions.eviction import FIRST_TO_ASK
 from tests import samples
 from tests.manifests import (
     TOLERATE_ALL,
@@ -93,8 +93,9 @@ def test_other_clusters_and_plain_instances_cause_no_write_or_message(rig):
         rig.send(samples.spot(instance.instance_id), samples.rebalance(instance.instance_id))
     rig.send(samples.hook(other.instance_id, "other"))
     rig.settle()
-    # The group is asked about only if EC2 is slow to say whose instance it is.
-    reads = {"DescribeInstances", "DescribeCluster", "DescribeAutoScalingGroups"}
+    # The group is asked about only if EC2 is slow to say whose instance it is. The table is
+    # asked whether the queue's copy of a warning is news.
+    reads = {"DescribeInstances", "DescribeCluster", "DescribeAutoScalingGroups", "GetItem"}
     assert {call["operation"] for call in rig.aws_calls()} <= reads
     assert (rig.writes(), rig.slack()) == ([], [])
     assert '"ERROR"' not in rig.logs()
@@ -347,6 +348,6 @@ def test_pods_that_one_budget_covers_do_not_all_ask_to_be_refused(rig):
     calls = [call["path"] for call in rig.kube_calls() if call["who"] == "EventsFunction"]
     first = next(n for n, path in enumerate(calls) if path.endswith("/eviction"))
     one_round = list(itertools.takewhile(lambda path: path.endswith("/eviction"), calls[first:]))
-    assert len(one_round) <= CONNECTIONS + 1
+    assert len(one_round) <= FIRST_TO_ASK + 1
     rig.delete_budget("server")
     assert rig.ended()["reason"].startswith("Drained 41 pods")

@@ -6,7 +6,7 @@ import yaml
 from cfnlint.decode import cfn_yaml
 
 from infra import build_lambda, embed_script
-from nodemedic.commands.checks import VERBS
+from nodemedic.commands.checks import OPTIONAL_VERBS, VERBS
 from tests.samples import ROOT
 
 TEMPLATE = cfn_yaml.load(ROOT / "template.yaml")
@@ -93,7 +93,7 @@ def test_rbac_is_what_the_doctor_checks_and_has_no_way_to_secrets():
         for group in rule["apiGroups"]
         for resource in rule["resources"]
     }
-    assert granted == VERBS
+    assert granted == VERBS | OPTIONAL_VERBS
     assert not re.search(r"secrets|exec|proxy|\*", json.dumps(RBAC))
 
 

@@ -1,22 +1,29 @@
 """What follows an eviction and must never delay the next: Events, and the look for an outage."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import datetime
+from functools import partial
 
 from nodemedic.actions.base import Step
-from nodemedic.actions.drain_facts import Outage
-from nodemedic.actions.eviction import Answer, each
+from nodemedic.actions.drain_facts import EventsNotWritten, Outage
+from nodemedic.actions.eviction import NO_ANSWER, Answer
 from nodemedic.model.base import Sample, Stored, fingerprint
-from nodemedic.model.clock import now
+from nodemedic.model.clock import now, seconds, since
 from nodemedic.model.cluster import Cause, Node
 from nodemedic.model.errors import ServiceError
 from nodemedic.model.facts import Fact
 from nodemedic.runtime.background import Pending
+from nodemedic.runtime.fanout import Fanout, Pace
 from nodemedic.world import World
 
 # More would not fit in the record. The incident still counts every pod.
 MOST_EVENTS = 250
 _MOST_WORKLOADS = 50
+# Long enough for a webhook's usual timeout of 10 s to name it.
+_EVENTS_SHARE = seconds(13)
+_EVENTS = "events"
+# For each object that an Event was sent for, by its UID: what kept it from being written.
+_Written = list[tuple[str, Cause | None]]
 
 
 class DrainEvent(Fact):
@@ -33,32 +40,67 @@ class Aftermath(Stored):
     # By UID, the pods that have been told to stop and have no Event yet.
     evicted: dict[str, str] = {}
     deleted_past: dict[str, Cause] = {}
+    # Since when Events have been under way with none written.
+    writing_since: datetime | None = None
     # The workloads that lost a pod past a budget, and when.
     overridden: dict[str, datetime] = {}
 
     def take(self, answers: Iterable[Answer]) -> None:
-        for (pod, _, _), fate, cause, _ in answers:
-            if fate != "gone" and len(self.evicted) < MOST_EVENTS:
+        for answer in answers:
+            pod, cause = answer.planned.pod, answer.cause
+            if answer.fate in ("evicted", "deleted") and len(self.evicted) < MOST_EVENTS:
                 self.evicted[pod.uid] = pod.key
-                if cause and len(self.deleted_past) < _MOST_WORKLOADS:
+            if answer.fate == "deleted" and cause:
+                if pod.uid in self.evicted and len(self.deleted_past) < _MOST_WORKLOADS:
                     self.deleted_past[pod.uid] = cause
-            if cause and cause.is_budget and len(self.overridden) < _MOST_WORKLOADS:
-                self.overridden[pod.workload] = now()
+                if cause.is_deliberate and len(self.overridden) < _MOST_WORKLOADS:
+                    self.overridden[pod.workload] = now()
 
-    def write_events(self, node: Node, reason: str, step: Step, at_once: int) -> None:
-        events = step.world.events
+    def write_events(self, node: Node, reason: str, step: Step, pace: Pace, share: float) -> bool:
+        """They are written beside the drain. False while some are still to be."""
+        if self.node_has_event and not self.evicted:
+            return True
+        self.writing_since = self.writing_since or now()
+        calls, is_late = step.world.calls, since(self.writing_since) > 2 * _EVENTS_SHARE
+        sends = {} if calls.has(_EVENTS) else self._sends(node, reason, step)
 
-        def on_pod(uid: str) -> None:
-            past = self.deleted_past.get(uid)
-            event = DrainEvent(node=node.name, reason=reason, on_pod=True, deleted_past=past)
-            events.record("Pod", self.evicted[uid], uid, "NodemedicEviction", step.say(event))
+        def write() -> tuple[list[str], _Written]:
+            within = _EVENTS_SHARE.total_seconds()
+            fanout = Fanout[tuple[str, Cause | None]]()
+            return list(sends), fanout.run(sends, pace, within, patient=True)
 
+        try:
+            sent, written = calls.result(_EVENTS, write, share=share)
+        except Pending:
+            if not is_late:
+                return False
+            # One worker after another has left before an answer came.
+            calls.forget(_EVENTS)
+            sent, written = list(self._sends(node, reason, step)), []
+        outcomes = dict.fromkeys(sent, NO_ANSWER) | dict(written)
+        if causes := [cause for cause in outcomes.values() if cause]:
+            cause = max(causes, key=lambda one: one != NO_ANSWER)
+            step.record(EventsNotWritten(count=len(causes), cause=cause))
+        self.evicted = {uid: key for uid, key in self.evicted.items() if uid not in outcomes}
+        self.deleted_past = {uid: c for uid, c in self.deleted_past.items() if uid in self.evicted}
+        self.node_has_event, self.writing_since = True, None
+        return not self.evicted
+
+    def _sends(
+        self, node: Node, reason: str, step: Step
+    ) -> dict[str, Callable[[], tuple[str, Cause | None]]]:
+        def send(kind: str, key: str, uid: str, event: DrainEvent) -> tuple[str, Cause | None]:
+            why = "NodemedicEviction" if event.on_pod else "NodemedicDrain"
+            return uid, step.world.events.record(kind, key, uid, why, step.say(event))
+
+        on_node = DrainEvent(node=node.name, reason=reason)
+        sends: dict[str, Callable[[], tuple[str, Cause | None]]] = {}
         if not self.node_has_event:
-            message = step.say(DrainEvent(node=node.name, reason=reason))
-            events.record("Node", node.name, node.uid, "NodemedicDrain", message)
-            self.node_has_event = True
-        each(on_pod, list(self.evicted), at_once)
-        self.evicted, self.deleted_past = {}, {}
+            sends[node.uid] = partial(send, "Node", node.name, node.uid, on_node)
+        for uid, key in self.evicted.items():
+            on_pod = {"on_pod": True, "deleted_past": self.deleted_past.get(uid)}
+            sends[uid] = partial(send, "Pod", key, uid, on_node.model_copy(update=on_pod))
+        return sends
 
     def look_for_outages(self, step: Step) -> bool:
         """False while the answer is still to come."""

@@ -1,28 +1,39 @@
 """Puts the incident's cordon on a node, keeps it true, and takes it off."""
 
+import math
+from collections.abc import Callable
 from datetime import datetime
+from functools import partial
 
 from nodemedic.actions.base import Action, Outcome, Step, Targets
-from nodemedic.actions.drain_plan import Terms
+from nodemedic.actions.terms import Terms
 from nodemedic.model.base import Text
-from nodemedic.model.clock import minutes, now, seconds, since
-from nodemedic.model.cluster import Cordon, Node
+from nodemedic.model.clock import minutes, now, since
+from nodemedic.model.cluster import Cause, Cordon, Node
 from nodemedic.model.endings import Conclusion, Displaced, SubjectGone, Superseded
+from nodemedic.model.errors import ServiceError
 from nodemedic.model.facts import Fact
 from nodemedic.model.holding import Intent
+from nodemedic.model.text import redact
+from nodemedic.runtime.background import Pending
 from nodemedic.runtime.telemetry import measure
-from nodemedic.world import World
 
-# Spot warnings come in waves. Evicting at once would send pods to the next node to go.
-STORM_PAUSE = seconds(2.5)
-_RECENT = seconds(5)
-_LONGEST_PAUSE = seconds(10)
-_NO_TIME_TO_PAUSE = seconds(30)
 NODE_GONE = SubjectGone(what="node")
+_PATCH = "cordon"
+# In seconds, how long forced work waits for the patch before it evicts.
+_SHORTEST_SHARE, _LONGEST_SHARE = 0.3, 3
 
 
 class Cordoned(Fact):
     node: str
+
+
+class CordonFailed(Fact):
+    incidental = {"error"}
+
+    node: str
+    cause: Cause
+    error: Text = ""
 
 
 class Uncordoned(Fact):
@@ -93,17 +104,59 @@ def require_ours(node: Node, terms: Terms, step: Step) -> None:
 
 
 def ensure(node: Node, terms: Terms, step: Step) -> None:
+    if not _is_in_place(node, terms, step) and _patch(node, terms, step)():
+        _record(node, terms, step)
+
+
+def attempt(node: Node, terms: Terms, step: Step, *, may_ask: bool) -> bool:
+    """For forced work, which goes on whatever the answer. True if the node is cordoned."""
+    calls = step.world.calls
+    if _is_in_place(node, terms, step):
+        calls.forget(_PATCH)
+        if not step.incident.facts.of(Cordoned, step.scope) and step.incident.has(CordonFailed):
+            # An earlier worker left before the answer came.
+            _record(node, terms, step)
+        return True
+    if not (may_ask or calls.has(_PATCH)):
+        return node.unschedulable
+    has_failed = step.incident.facts.of(CordonFailed, step.scope)
+    share = _SHORTEST_SHARE if has_failed else _first_share(terms)
+    try:
+        if calls.result(_PATCH, _patch(node, terms, step), share=share):
+            _record(node, terms, step)
+    except Pending:
+        if not has_failed:
+            step.record(CordonFailed(node=node.name, cause=Cause(kind="no_answer")))
+    except ServiceError as error:
+        step.record(CordonFailed(node=node.name, cause=error.cause, error=redact(str(error))))
+    else:
+        return True
+    return node.unschedulable
+
+
+def _first_share(terms: Terms) -> float:
+    """Pods that are evicted before the cordon may come back, so it is worth a little time."""
+    left = (terms.deadline - now()).total_seconds() if terms.deadline else math.inf
+    return min(max(left / 30, _SHORTEST_SHARE), _LONGEST_SHARE)
+
+
+def _is_in_place(node: Node, terms: Terms, step: Step) -> bool:
     present = node.cordon if node.unschedulable else None
-    if (
+    return bool(
         present
         and present.forced == terms.forced
         # Without the table an incident's id is a guess, and no reason to replace another's.
         and (is_ours(node, step) or (present.forced and not step.has_lease))
         and abs(present.until - terms.cordon_until) < minutes(1)
-    ):
-        return
-    is_first = not step.incident.facts.of(Cordoned, step.scope)
-    if step.world.nodes.cordon(node, describe(node, terms, step)) and is_first:
+    )
+
+
+def _patch(node: Node, terms: Terms, step: Step) -> Callable[[], bool]:
+    return partial(step.world.nodes.cordon, node, describe(node, terms, step))
+
+
+def _record(node: Node, terms: Terms, step: Step) -> None:
+    if not step.incident.facts.of(Cordoned, step.scope):
         step.record(Cordoned(node=node.name))
         if terms.noticed_at:
             measure("NoticeToCordon", since(terms.noticed_at).total_seconds(), "Seconds")
@@ -129,23 +182,3 @@ def stays_cordoned(node: Node) -> StaysCordoned | None:
     if earlier := node.cordon.outlived_by(now()):
         return StaysCordoned(node=node.name, incident=earlier.incident)
     return None if node.cordon.set_unschedulable else StaysCordoned(node=node.name)
-
-
-def storm_pause_ends(
-    node: Node, cordoned_at: datetime, terms: Terms, world: World
-) -> datetime | None:
-    """When to begin evicting, if other nodes have just been doomed too."""
-    if not terms.forced or (terms.deadline and terms.deadline - now() < _NO_TIME_TO_PAUSE):
-        return None
-    others = [
-        cordon.since
-        for name, cordon in world.nodes.cordoned(cached=True).items()
-        if cordon and cordon.forced and name != node.name and cordon.since > cordoned_at - _RECENT
-    ]
-    if not others:
-        return None
-    # While cordons keep coming, the wave is not over.
-    ends = min(
-        max(cordoned_at + STORM_PAUSE, max(others) + seconds(0.5)), cordoned_at + _LONGEST_PAUSE
-    )
-    return ends if ends > now() else None

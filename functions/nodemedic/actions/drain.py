@@ -1,27 +1,31 @@
 """The drain: cordon, evict in parallel, and list again until the node is empty."""
 
+from dataclasses import replace
 from datetime import datetime, timedelta
+from functools import partial
 from typing import ClassVar
 
-from nodemedic.actions import cordon, eviction
+from nodemedic.actions import (
+    cordon,
+    eviction,
+    listing,
+    pacing,
+    protection,
+    refusals,
+    succession,
+    suspects,
+    wave,
+)
 from nodemedic.actions.aftermath import Aftermath
 from nodemedic.actions.base import Action, Again, Step, Targets
-from nodemedic.actions.drain_facts import (
-    DrainRefused,
-    DrainTimedOut,
-    Emptied,
-    EvictionRefused,
-    EvictionsBegan,
-    PodLeft,
-    PodsRemain,
-    RefusalOverridden,
-)
-from nodemedic.actions.drain_plan import CORDON_TAINT, Terms, decide, last_chance
-from nodemedic.actions.eviction import Answer, Planned
-from nodemedic.actions.pod_facts import MOST_MARKS, Fate, PodLedger, mark_of
-from nodemedic.actions.protection import respect
-from nodemedic.cluster.api import CONNECTIONS
-from nodemedic.model.base import Sample, Text, fingerprint
+from nodemedic.actions.drain_facts import DrainRefused, DrainTimedOut, Emptied, PodLeft, PodsRemain
+from nodemedic.actions.drain_plan import Planned
+from nodemedic.actions.eviction import NO_ANSWER, Answer
+from nodemedic.actions.listing import OUTSTANDING
+from nodemedic.actions.pod_facts import PodLedger
+from nodemedic.actions.succession import Succession
+from nodemedic.actions.terms import Terms
+from nodemedic.model.base import Text
 from nodemedic.model.clock import now, seconds, since, span
 from nodemedic.model.cluster import Cause, Node, Pod
 from nodemedic.model.endings import Conclusion
@@ -29,23 +33,16 @@ from nodemedic.model.holding import Intent
 from nodemedic.model.incident import Incident
 from nodemedic.model.requests import Emptying
 from nodemedic.model.text import shell
+from nodemedic.runtime.background import UNTIL_ANSWERED
+from nodemedic.runtime.fanout import Pace
 from nodemedic.runtime.telemetry import measure
-from nodemedic.world import Snapshot
+from nodemedic.world import Snapshot, World
 
-# Calls at once when others need the API server too. It queues all of nodemedic as one user.
-STORM_CONCURRENCY = 4
 # Passes between fresh lists, so that a cache that has fallen far behind hides no pod for long.
 _FRESH_EVERY = 10
-_OUTSTANDING = ("blocked", "wait", "evict", "shorten", "leaving")
-_FATE_OF_MOVE: dict[str, Fate] = {
-    "stay": "stays",
-    "came_back": "came_back",
-    "blocked": "blocks",
-    "wait": "waits",
-    "shorten": "stopping",
-    "leaving": "stopping",
-    "stuck": "stuck",
-}
+_BETWEEN_CORDONS = seconds(1)
+_LAST_REPLICA = Cause(kind="last_replica")
+# Forced work enters `cordoned` once the cordon has had its turn, also if it has failed.
 DRAIN_PHASES = ("cordoning", "cordoned", "waiting_for_storm", "evicting", "empty")
 
 
@@ -63,6 +60,9 @@ class Drain(Action):
     refused: dict[str, str] = {}
     # The marks of the pods that this drain does not chase.
     came_back: list[str] = []
+    # Set while a forced drain has no cordon, to when it last tried.
+    cordon_failed_at: datetime | None = None
+    succession: Succession = Succession()
     aftermath: Aftermath = Aftermath()
 
     def terms(self, step: Step) -> Terms:
@@ -70,13 +70,18 @@ class Drain(Action):
 
     def chosen_terms(self, until: datetime, step: Step) -> Terms:
         """The policy's, unless a person has asked for others."""
-        timeout, request = step.world.policy.evacuate.drain_timeout, step.incident.request
-        if not isinstance(request, Emptying):
-            return Terms(self.reason, until, timeout=timeout)
-        return Terms(
+        policy, request = step.world.policy.evacuate, step.incident.request
+        terms = Terms(
             self.reason,
             until,
-            timeout=request.timeout or timeout,
+            timeout=policy.drain_timeout,
+            expendable_volumes=policy.expendable_volumes,
+        )
+        if not isinstance(request, Emptying):
+            return terms
+        return replace(
+            terms,
+            timeout=request.timeout or terms.timeout,
             destroy_unmanaged=request.force,
             destroy_local_data=request.delete_emptydir_data,
             ends_with_restart=False,
@@ -85,7 +90,7 @@ class Drain(Action):
     def refusal(self, step: Step) -> Conclusion | None:
         """Is there a pod that a chosen drain may not move?"""
         plan = [] if self.forced else self._look_ahead(step)
-        blockers = [PodLeft(pod=p.pod.key, cause=p.move.why) for p in plan if _is(p, "blocked")]
+        blockers = [PodLeft(pod=p.pod.key, cause=p.move.why) for p in plan if p.is_to("blocked")]
         if not blockers:
             return None
         self._probe(plan, step)
@@ -94,8 +99,16 @@ class Drain(Action):
             node=self.node, blockers=blockers[:20], total=len(blockers), command=command
         )
 
+    def read_node(self, step: Step) -> Node | None:
+        """Until the cordon, which holds only if the node has not changed, one read serves all."""
+        read = partial(step.world.nodes.get, self.node)
+        if self.reached("cordoned") or self.revision > 1:
+            return read()
+        name = f"node {self.node}"
+        return step.world.calls.result(name, read, reuse_for=1, share=UNTIL_ANSWERED)
+
     def targets(self, step: Step) -> Targets:
-        node = step.world.nodes.get(self.node)
+        node = self.read_node(step)
         # Once it runs, each pass checks the pods that it has listed anyway.
         plan = [] if self.began_at else self._look_ahead(step)
         return Targets([node] if node else [], out_of_service=True, marks=_marks(plan))
@@ -106,13 +119,14 @@ class Drain(Action):
             return []
         if not (node.cordon and node.cordon.forced):
             step.world.nodes.cordon(node, cordon.describe(node, terms, step))
-        evictions = self._probe(self._look_ahead(step), step)
-        intents = [Intent(verb="cordon", target=node.name)]
-        if evictions:
+        plan = self._look_ahead(step)
+        intents = [Intent(verb="cordon", target=node.name), *succession.preview(plan, step)]
+        if evictions := self._probe(plan, step):
             intents.append(Intent(verb="evict", target=node.name, at_present=evictions))
         return intents
 
     def undo(self, step: Step) -> None:
+        self.succession.undo(step)
         cordon.lift(self.node, step)
 
     def by_hand(self, step: Step) -> str | None:
@@ -133,23 +147,46 @@ class Drain(Action):
             pods.save()
 
     def keep_cordoned(self, node: Node, terms: Terms, step: Step) -> Again | None:
-        if not self.reached("cordoned"):
+        is_first = not self.reached("cordoned")
+        if is_first:
             self.enter("cordoning")
-        elif not terms.forced:
-            cordon.require_ours(node, terms, step)
-        cordon.ensure(node, terms, step)
+        if terms.forced:
+            if is_first:
+                listing.read_ahead(node.name, step.world, cached=True)
+            may_ask = not self.cordon_failed_at or since(self.cordon_failed_at) > _BETWEEN_CORDONS
+            if cordon.attempt(node, terms, step, may_ask=may_ask):
+                self.cordon_failed_at = None
+            elif may_ask:
+                self.cordon_failed_at = now()
+        else:
+            if not is_first:
+                cordon.require_ours(node, terms, step)
+            cordon.ensure(node, terms, step)
         if self.phase == "cordoning":
             self.enter("cordoned")
         if not self.reached("evicting"):
-            if ends := cordon.storm_pause_ends(node, self.entered["cordoned"], terms, step.world):
+            if ends := wave.pause_ends(node.name, self.entered["cordoned"], terms, step.world):
                 self.enter("waiting_for_storm")
                 return Again(ends - now())
             self.enter("evicting")
         return None
 
+    def wait_before_evicting(self, pods: PodLedger, step: Step) -> Again | None:
+        """A subclass's reason not to evict yet."""
+        return None
+
+    @property
+    def _in_wave(self) -> bool:
+        return self.reached("waiting_for_storm")
+
+    @property
+    def _pace(self) -> Pace:
+        return eviction.IN_A_WAVE if self._in_wave else eviction.ALONE
+
     def _look_ahead(self, step: Step) -> list[Planned]:
         pods = PodLedger(step.incident.facts)
-        plan = self._list_afresh(self.terms(step), pods, step)
+        listed = listing.read(self.node, step.world, keep=True)
+        plan = self._plan_afresh(listed, self.terms(step), pods, step)
         pods.save()
         return plan
 
@@ -160,127 +197,129 @@ class Drain(Action):
         pods.save()
         return len(answers)
 
-    def _plan(self, listed: list[Pod], terms: Terms, pods: PodLedger) -> list[Planned]:
-        moment, marks = now(), [mark_of(pod) for pod in listed]
-        for pod, mark in zip(listed, marks, strict=True):
-            if pods.see(pod) and self.passes:
-                pods.note(mark, "arrived_late")
-                if _comes_back(pod, pods) and len(self.came_back) < MOST_MARKS:
-                    self.came_back.append(mark)
+    def _plan(self, listed: list[Pod], terms: Terms, pods: PodLedger, step: Step) -> list[Planned]:
+        is_cordoned = self.cordon_failed_at is None
+        if self.passes:
+            placed = step.incident.facts.last(cordon.Cordoned, step.scope)
+            cordoned_at = placed.at if placed else self.entered.get("cordoned")
+            listing.note_arrivals(
+                listed, pods, self.came_back, cordoned_at if is_cordoned else None
+            )
+        return listing.plan(listed, terms, pods, self.came_back, cordoned=is_cordoned)
 
-        def planned(pod: Pod, mark: str, *, others_left: bool) -> Planned:
-            back = mark in self.came_back
-            move = decide(pod, terms, moment, came_back=back, others_left=others_left)
-            return Planned(pod, mark, move)
-
-        plan = [planned(*pair, others_left=False) for pair in zip(listed, marks, strict=True)]
-        if any(_is(one, *_OUTSTANDING) and not one.pod.critical for one in plan):
-            plan = [planned(*p[:2], others_left=True) if p.pod.critical else p for p in plan]
-        for one in plan:
-            fate = _FATE_OF_MOVE.get(one.move.kind)
-            if fate and not (fate == "stopping" and pods.has_met(one.mark, "evicted")):
-                pods.note(one.mark, fate, one.move.why)
-        return plan
-
-    def _list_afresh(self, terms: Terms, pods: PodLedger, step: Step) -> list[Planned]:
-        plan = self._plan(step.world.pods.on_node(self.node), terms, pods)
+    def _plan_afresh(
+        self, listed: list[Pod], terms: Terms, pods: PodLedger, step: Step
+    ) -> list[Planned]:
+        plan = self._plan(listed, terms, pods, step)
         for mark in (pods.untold | pods.met("stuck")).difference(one.mark for one in plan):
             pods.note(mark, "gone" if self.began_at else "left_before")
         return plan
 
     def _outstanding(self, terms: Terms, pods: PodLedger, step: Step) -> list[Planned]:
-        """Forced work acts on the API server's cache. Only a fresh list can say what is gone."""
-        if terms.forced and not self.reached("empty") and (self.passes + 1) % _FRESH_EVERY:
-            plan = self._plan(step.world.pods.on_node(self.node, cached=True), terms, pods)
-            outstanding = [one for one in plan if _is(one, *_OUTSTANDING)]
+        """A list that may be stale is good for evicting. Only a fresh one can say what is gone."""
+        may_use_cache = not self.reached("empty") and (self.passes + 1) % _FRESH_EVERY
+        if (terms.forced and may_use_cache) or not self.passes:
+            listed = listing.read(self.node, step.world, cached=terms.forced)
+            plan = self._plan(listed, terms, pods, step)
+            outstanding = [one for one in plan if one.is_to(*OUTSTANDING)]
             if outstanding and pods.untold <= {one.mark for one in plan}:
                 return outstanding
-        return [one for one in self._list_afresh(terms, pods, step) if _is(one, *_OUTSTANDING)]
+        plan = self._plan_afresh(step.world.pods.on_node(self.node), terms, pods, step)
+        return [one for one in plan if one.is_to(*OUTSTANDING)]
 
     def _pass(self, node: Node, terms: Terms, pods: PodLedger, step: Step) -> Again | None:
         plan = self._outstanding(terms, pods, step)
         self.passes += 1
         self.moved_at = self.moved_at or now()
-        # The cache may have yet to hear of an eviction.
-        told = pods.met("evicted", "deleted")
-        untold = [one for one in plan if one.mark not in told and not one.pod.stops_at]
+        untold = _untold(plan, pods)
         if untold and (wait := self.wait_before_evicting(pods, step)):
             return wait
         if not terms.forced:
-            respect(_marks(untold))
-        asking = eviction.due(
-            [*untold, *(one for one in plan if _is(one, "shorten"))], self.refused, self.passes
+            protection.respect(_marks(untold))
+        has_moved = self._evict(plan, terms, pods, step)
+        untold = _untold(plan, pods)
+        running = {one.pod.workload for one in plan if not one.pod.stops_at}
+        self.succession.end_surges(running, step)
+        # Events wait for a pass with nothing more urgent to do.
+        has_events = not has_moved and self.aftermath.write_events(
+            node, terms.reason, step, eviction.IN_A_WAVE, share=0 if plan else 1
         )
-        at_once = STORM_CONCURRENCY if self.reached("waiting_for_storm") else CONNECTIONS
-        answers = eviction.each(
-            eviction.Round(terms, self.refused, step.world).stop, asking, at_once
-        )
-        if self._take(answers, untold, pods, step):
-            self.moved_at = now()
-        else:
-            # Events wait for a pass with nothing more urgent to do.
-            self.aftermath.write_events(node, terms.reason, step, STORM_CONCURRENCY)
-        checked = self.aftermath.look_for_outages(step)
-        if not (plan or checked):
+        knows_outages = self.aftermath.look_for_outages(step)
+        refusers = refusals.standing(self.refused, pods)
+        suspects.look_up(pods, step, share=0 if plan else 1)
+        if plan:
+            if self.phase != "evicting":
+                self.enter("evicting")
+            after = pacing.next_look(untold, refusers, since(self.moved_at), terms, self._in_wave)
+            return Again(after, PodsRemain(count=len(plan), refused_by=refusers[:3]))
+        if not self.reached("empty"):
+            self._record_emptied(terms, step)
+            self.succession.undo(step)
+        is_tidy = has_events and knows_outages and not self.succession.surged
+        if self._awaits_answer(pods, step) or not is_tidy:
             return Again(seconds(0.2))
-        if not plan:
-            self._emptied(terms, step)
-            return None
-        if self.phase != "evicting":
-            self.enter("evicting")
-        refusers = set(self.refused.values())
-        causes = [c for c in pods.causes_of("refused") if _hash(c) in {r[:6] for r in refusers}]
-        remain = PodsRemain(count=len(plan), refused_by=causes[:3])
-        told = pods.met("evicted", "deleted")
-        return Again(self._interval([p for p in untold if p.mark not in told], terms), remain)
-
-    def wait_before_evicting(self, pods: PodLedger, step: Step) -> Again | None:
-        """A subclass's reason not to evict yet."""
+        if self.phase == "evicting":
+            self.enter("empty")
         return None
 
-    def _take(
-        self, answers: list[Answer], untold: list[Planned], pods: PodLedger, step: Step
-    ) -> bool:
-        """Record a round's answers. True if any pod has now been told to stop."""
-        refused = {p.mark: self.refused[p.mark] for p in untold if p.mark in self.refused}
-        stopped = [one for one in answers if one.fate in ("evicted", "deleted", "gone")]
-        for (pod, mark, _), fate, cause, _ in answers:
-            pods.note(mark, fate, cause)
-            if fate == "refused" and cause and len(refused) < MOST_MARKS:
-                refused[mark] = _hash(cause) + fingerprint(pod.namespace, 4)
-        # A budget that let one pod go may let more go, so all of its pods ask again.
-        yielded = {self.refused.get(one.planned.mark) for one in stopped if one.fate != "deleted"}
-        gone = {one.planned.mark for one in stopped}
-        self.refused = {m: by for m, by in refused.items() if by not in yielded and m not in gone}
-        self.aftermath.take(stopped)
-        if evicted := [one.planned.pod.workload for one in stopped if one.fate == "evicted"]:
-            step.record(EvictionsBegan(workloads=Sample.of(evicted)))
-        if deleted := [one.planned.pod.key for one in stopped if one.fate == "deleted"]:
-            step.record(RefusalOverridden(pods=Sample.of(deleted)))
-        for cause in list({one.cause for one in answers if one.fate == "refused"})[:8]:
-            assert cause
-            step.record(EvictionRefused(by=cause))
+    def _evict(self, plan: list[Planned], terms: Terms, pods: PodLedger, step: Step) -> bool:
+        """True if any pod has now been told to stop."""
+        untold = _untold(plan, pods)
+        asking = [*untold, *(one for one in plan if one.is_to("shorten"))]
+        # The other pods do not wait for the looks that these take.
+        concerned = self.succession.concerned(untold, terms, step.world)
+        marks = {one.mark for one in concerned}
+        answers = self._ask(
+            [one for one in asking if one.mark not in marks], untold, terms, pods, step
+        )
+        if concerned:
+            free = self.succession.free_to_go(concerned, terms, step)
+            for mark in marks.difference(one.mark for one in free):
+                pods.note(mark, "waits", _LAST_REPLICA)
+            answers += self._ask(free, _untold(plan, pods), terms, pods, step)
+        return any(one.fate in ("evicted", "deleted", "gone") for one in answers)
+
+    def _ask(
+        self,
+        asking: list[Planned],
+        untold: list[Planned],
+        terms: Terms,
+        pods: PodLedger,
+        step: Step,
+    ) -> list[Answer]:
+        due = eviction.due(asking, self.refused, self.passes)
+        round_ = eviction.Round(terms, self.refused, self._pace, step.world)
+        answers = round_.ask(due, pacing.time_to_ask(untold, terms))
+        refusals.record(answers, pods, step)
+        unanswered = eviction.unanswered(step.world)
+        for mark in unanswered:
+            pods.note(mark, "not_evicted", NO_ANSWER if mark in self.refused else None)
+        self.refused = refusals.after_round(self.refused, untold, answers, unanswered)
+        self.aftermath.take(answers)
+        if any(one.fate in ("evicted", "deleted", "gone") for one in answers):
+            self.moved_at = now()
         if error := next((one.error for one in answers if one.error), None):
             raise error
-        return bool(stopped)
+        return answers
 
-    def _interval(self, untold: list[Planned], terms: Terms) -> timedelta:
-        """Quick while things move, slower while nothing does, and never past a last chance."""
-        assert self.moved_at
-        asking = [one.pod for one in untold if _is(one, "evict", "wait")]
-        shortest = seconds(2 if self.reached("waiting_for_storm") else 0.1 if asking else 0.5)
-        longest = seconds(2 if terms.deadline else 5)
-        interval = min(max(since(self.moved_at) / 15, shortest), longest)
-        chances = (chance - now() for pod in asking if (chance := last_chance(pod, terms)))
-        return min([interval, *(left for left in chances if left > timedelta(0))])
+    def _awaits_answer(self, pods: PodLedger, step: Step) -> bool:
+        """Evictions hang, and the answer that will name the webhook has yet to come."""
+        causes = [*pods.causes_of("refused"), *pods.causes_of("deleted")]
+        is_named = any(cause.kind == "webhook_failed" for cause in causes)
+        return not is_named and bool(eviction.unanswered(step.world))
 
-    def _emptied(self, terms: Terms, step: Step) -> None:
-        if not self.reached("empty"):
+    def _record_emptied(self, terms: Terms, step: Step) -> None:
+        if not step.incident.facts.of(Emptied, step.scope):
             step.record(Emptied(took=since(self.entered["cordoning"])))
             if terms.noticed_at:
                 measure("NoticeToEmpty", since(terms.noticed_at).total_seconds(), "Seconds")
-        if self.phase == "evicting":
-            self.enter("empty")
+
+
+def read_ahead(node: Node, world: World) -> None:
+    """Begin the reads of a chosen drain, so that they travel while its incident is stored."""
+    world.calls.remember(f"node {node.name}", node)
+    listing.read_ahead(node.name, world, cached=False)
+    protection.read_ahead(node, world)
 
 
 def options_of(step: Step) -> list[str]:
@@ -317,20 +356,11 @@ def _timed_out(node: Node, timeout: timedelta, pods: PodLedger) -> Conclusion:
     )
 
 
-def _comes_back(pod: Pod, pods: PodLedger) -> bool:
-    """It has landed despite the cordon, and evicting it would only repeat that."""
-    earlier = pods.met("arrived_late") & pods.met("evicted", "deleted")
-    again = any(pods.workload_of.get(mark) == pod.workload for mark in earlier)
-    return again or pod.spec.tolerates(CORDON_TAINT)
-
-
-def _is(planned: Planned, *kinds: str) -> bool:
-    return planned.move.kind in kinds
+def _untold(plan: list[Planned], pods: PodLedger) -> list[Planned]:
+    # The cache may have yet to hear of an eviction.
+    told = pods.met("evicted", "deleted")
+    return [one for one in plan if one.mark not in told and not one.pod.stops_at]
 
 
 def _marks(plan: list[Planned]) -> dict[str, dict[str, str]]:
-    return {p.pod.key: dict(p.pod.annotations) for p in plan if _is(p, "evict", "wait")}
-
-
-def _hash(cause: Cause) -> str:
-    return fingerprint(f"{cause.kind} {cause.name}", 6)
+    return {p.pod.key: dict(p.pod.annotations) for p in plan if p.is_to("evict", "wait")}

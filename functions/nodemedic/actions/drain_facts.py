@@ -20,7 +20,17 @@ class EvictionsBegan(Fact):
 
 
 class EvictionRefused(Fact):
+    incidental = {"message"}
+
     by: Cause
+    message: Text = ""
+
+
+class EventsNotWritten(Fact):
+    incidental = {"count"}
+
+    count: int
+    cause: Cause
 
 
 class RefusalOverridden(Fact):

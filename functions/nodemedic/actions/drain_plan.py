@@ -1,10 +1,11 @@
 """Which pod goes when: the drain's decisions, as pure functions."""
 
 import math
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
+from nodemedic.actions.obstacles import obstacle
+from nodemedic.actions.terms import Terms
 from nodemedic.model.cluster import Cause, Pod, Taint
 
 # Kept back for the delete to reach the kubelet.
@@ -12,32 +13,6 @@ MARGIN = timedelta(seconds=5)
 # After its grace a pod is killed, and the kubelet takes a moment to say so.
 STUCK_AFTER = timedelta(seconds=10)
 CORDON_TAINT = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
-_SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
-_PROTECTIONS = {
-    "karpenter.sh/do-not-disrupt": "true",
-    "karpenter.sh/do-not-evict": "true",
-    _SAFE_TO_EVICT: "false",
-}
-
-
-@dataclass(frozen=True)
-class Terms:
-    reason: str
-    cordon_until: datetime
-    forced: bool = False
-    # When the notice came, for the metrics.
-    noticed_at: datetime | None = None
-    # The machine is gone by then; no pod gets more grace than is left.
-    deadline: datetime | None = None
-    override_budgets: bool = False
-    # Every pod's last chance has come, whatever the deadline leaves.
-    overdue: bool = False
-    max_shutdown: timedelta = timedelta(seconds=60)
-    # Chosen work only.
-    timeout: timedelta | None = None
-    destroy_unmanaged: bool = False
-    destroy_local_data: bool = False
-    ends_with_restart: bool = True
 
 
 class Move(NamedTuple):
@@ -46,6 +21,17 @@ class Move(NamedTuple):
     grace: int | None = None
     # If the eviction is refused, delete the pod.
     last_chance: bool = False
+    # The time of its last chance has come, whether or not the policy lets it be deleted.
+    out_of_time: bool = False
+
+
+class Planned(NamedTuple):
+    pod: Pod
+    mark: str
+    move: Move
+
+    def is_to(self, *kinds: str) -> bool:
+        return self.move.kind in kinds
 
 
 def last_chance(pod: Pod, terms: Terms) -> datetime | None:
@@ -54,8 +40,10 @@ def last_chance(pod: Pod, terms: Terms) -> datetime | None:
     return terms.deadline - min(timedelta(seconds=pod.grace), terms.max_shutdown) - MARGIN
 
 
-def decide(pod: Pod, terms: Terms, now: datetime, *, came_back: bool, others_left: bool) -> Move:
-    """`others_left`: a pod that is not system-critical has yet to leave."""
+def decide(
+    pod: Pod, terms: Terms, now: datetime, *, came_back: bool, waits_for: Cause | None
+) -> Move:
+    """`waits_for` is a reason to leave the pod running until its last chance."""
     if pod.belongs_to_node:
         return Move("stay", Cause(kind="mirror" if pod.mirror else "daemonset"))
     if pod.stops_at:
@@ -64,30 +52,14 @@ def decide(pod: Pod, terms: Terms, now: datetime, *, came_back: bool, others_lef
         return Move("stay", Cause(kind="finished"))
     if came_back:
         return Move("came_back")
-    if terms.deadline is None and (why := obstacle(pod, terms)):
+    if terms.deadline is None and (why := obstacle(pod, terms, now)):
         return Move("blocked", why)
     chance = last_chance(pod, terms)
     out_of_time = chance is not None and (terms.overdue or now >= chance)
-    if pod.critical and others_left and not out_of_time:
-        return Move("wait", Cause(kind="critical"))
+    if waits_for and not out_of_time:
+        return Move("wait", waits_for)
     grace = None if terms.deadline is None else _grace(pod.grace, now, terms.deadline)
-    return Move("evict", None, grace, out_of_time and terms.override_budgets)
-
-
-def obstacle(pod: Pod, terms: Terms) -> Cause | None:
-    """Why this pod may not be evicted while there is a choice."""
-    for key, value in _PROTECTIONS.items():
-        if pod.annotations.get(key, "").strip().lower() == value:
-            return Cause(kind="marked", name=f"{key}={value}")
-    if terms.forced:
-        return None
-    if pod.owner is None and not terms.destroy_unmanaged:
-        return Cause(kind="no_controller")
-    expendable = pod.annotations.get(f"{_SAFE_TO_EVICT}-local-volumes", "").replace(" ", "")
-    data = [volume for volume in pod.local_data if volume not in expendable.split(",")]
-    if data and not terms.destroy_local_data and pod.annotations.get(_SAFE_TO_EVICT) != "true":
-        return Cause(kind="local_data", name=", ".join(data))
-    return None
+    return Move("evict", None, grace, out_of_time and terms.override_budgets, out_of_time)
 
 
 def _stopping(pod: Pod, stops_at: datetime, terms: Terms, now: datetime) -> Move:

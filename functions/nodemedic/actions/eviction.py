@@ -1,42 +1,42 @@
 """One round of a drain: which pods ask to leave now, and what each is answered."""
 
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple, TypeVar
+import threading
+from collections.abc import Mapping, Sequence
+from concurrent.futures import wait
+from functools import partial
+from typing import NamedTuple
 
-from nodemedic.actions.drain_plan import Move, Terms
+from nodemedic.actions.drain_plan import Planned
 from nodemedic.actions.pod_facts import Fate
+from nodemedic.actions.terms import Terms
 from nodemedic.cluster.api import CONNECTIONS
 from nodemedic.cluster.pods import Eviction
-from nodemedic.model.cluster import Cause, Pod
+from nodemedic.model.cluster import Cause
 from nodemedic.model.errors import ServiceError, TemporaryError
 from nodemedic.model.holding import Held
-from nodemedic.runtime.telemetry import report_error
+from nodemedic.runtime.background import UNTIL_ANSWERED, in_background
+from nodemedic.runtime.fanout import Fanout, Pace
+from nodemedic.runtime.telemetry import logger, report_error
 from nodemedic.world import World
 
-T = TypeVar("T")
-R = TypeVar("R")
-
-
-class Planned(NamedTuple):
-    pod: Pod
-    mark: str
-    move: Move
+ALONE = Pace(at_once=CONNECTIONS, hang_after=1, most=2 * CONNECTIONS)
+# Other nodes need the API server too, and it queues all of nodemedic as one user.
+IN_A_WAVE = Pace(at_once=4, hang_after=2, most=64)
+NO_ANSWER = Cause(kind="no_answer")
+# Of pods that are alike, this many ask first. The others wait to hear whether a budget refuses.
+FIRST_TO_ASK = 16
+_ENOUGH_ACCEPTED = 3
+# In seconds, how long each call before a deletion is waited for.
+_SHARE = 1
 
 
 class Answer(NamedTuple):
     planned: Planned
     fate: Fate
     cause: Cause | None = None
+    message: str = ""
     # What stops chosen work. It is raised once the other pods' answers have been recorded.
     error: Exception | None = None
-
-
-def each(work: Callable[[T], R], items: Sequence[T], at_once: int = CONNECTIONS) -> list[R]:
-    if len(items) <= 1:
-        return [work(item) for item in items]
-    with ThreadPoolExecutor(at_once) as pool:
-        return list(pool.map(work, items))
 
 
 def probe(plan: Sequence[Planned], world: World) -> list[Answer]:
@@ -48,65 +48,132 @@ def probe(plan: Sequence[Planned], world: World) -> list[Answer]:
         except TemporaryError:
             raise
         except ServiceError as error:
-            refused_by = Cause(kind="api_error", name=error.code)
+            refused_by = error.cause
         if refused_by:
             return Answer(planned, "would_be_refused", refused_by)
         unowned = None if planned.pod.owner else Cause(kind="no_controller")
         return Answer(planned, "would_be_evicted", unowned)
 
-    return each(ask, [planned for planned in plan if planned.move.kind in ("evict", "wait")])
+    calls = {one.mark: partial(ask, one) for one in plan if one.is_to("evict", "wait")}
+    pace = ALONE._replace(at_once=FIRST_TO_ASK)
+    return Fanout[Answer]().run(calls, pace, UNTIL_ANSWERED, patient=True)
 
 
 def due(plan: Sequence[Planned], refused: Mapping[str, str], turn: int) -> list[Planned]:
-    """The pods that ask now.
+    """The pods that ask now, those at their last chance first.
 
-    While a disruption budget refuses evictions, only one of its pods asks again, to spare the
-    API server. They take turns. `refused` gives each such pod's budget.
+    While a disruption budget or a webhook refuses evictions, only one of its pods asks again, to
+    spare the API server. They take turns. `refused` gives what refuses each such pod.
     """
     asking: list[Planned] = []
-    by_budget: dict[str, list[Planned]] = {}
+    by_refuser: dict[str, list[Planned]] = {}
     for planned in plan:
-        if (
-            planned.move.kind == "evict"
-            and planned.mark in refused
-            and not planned.move.last_chance
-        ):
-            by_budget.setdefault(refused[planned.mark], []).append(planned)
-        elif planned.move.kind in ("evict", "shorten"):
+        if planned.is_to("evict") and planned.mark in refused and not planned.move.last_chance:
+            by_refuser.setdefault(refused[planned.mark], []).append(planned)
+        elif planned.is_to("evict", "shorten"):
             asking.append(planned)
-    return asking + [covered[turn % len(covered)] for covered in by_budget.values()]
+    asking += [covered[turn % len(covered)] for covered in by_refuser.values()]
+    return sorted(asking, key=lambda planned: not planned.move.last_chance)
+
+
+def unanswered(world: World) -> set[str]:
+    """The marks of the pods whose evictions or deletions are still under way."""
+    return world.calls.fanout("evictions").under_way | world.calls.fanout("deletions").under_way
+
+
+class _Alike:
+    """Budgets select by label and count Ready pods, so one answer holds for all that are alike."""
+
+    def __init__(self) -> None:
+        self.refusal: Eviction | None = None
+        self._asked = self._accepted = 0
+        self._lock, self._known = threading.Lock(), threading.Event()
+
+    def await_turn(self) -> None:
+        with self._lock:
+            self._asked += 1
+            is_among_first = self._asked <= FIRST_TO_ASK
+        if not is_among_first:
+            self._known.wait(_SHARE / 2)
+
+    def hear(self, eviction: Eviction) -> None:
+        # A webhook must be asked about each pod, since asking is what makes its operator act.
+        if eviction.refused_by and eviction.refused_by.is_budget:
+            self.refusal = eviction
+        with self._lock:
+            self._accepted += 1
+            if eviction.refused_by or self._accepted >= _ENOUGH_ACCEPTED:
+                self._known.set()
 
 
 class Round:
-    def __init__(self, terms: Terms, refused: Mapping[str, str], world: World) -> None:
-        self._terms, self._refused_before, self._world = terms, refused, world
-        # Budgets select by label and count Ready pods, so one answer holds for all that are alike.
-        self._refusals: dict[tuple[str, int], Eviction] = {}
+    def __init__(self, terms: Terms, refused: Mapping[str, str], pace: Pace, world: World) -> None:
+        self._terms, self._refused_before, self._pace, self._world = terms, refused, pace, world
+        self._evictions: Fanout[Answer] = world.calls.fanout("evictions")
+        self._deletions: Fanout[Answer] = world.calls.fanout("deletions")
+        self._alike: dict[tuple[str, int], _Alike] = {}
 
-    def stop(self, planned: Planned) -> Answer:
-        pod, _, move = planned
+    def ask(self, plan: Sequence[Planned], within: float) -> list[Answer]:
+        """With the answers that have come since the last round.
+
+        Forced work waits `within` seconds at most, and not for calls that hang.
+        """
+        for planned in plan:
+            self._alike.setdefault((planned.pod.namespace, planned.pod.labels_hash), _Alike())
+        hanging = self._evictions.under_way
+        # Deletions have threads of their own, which no eviction that hangs can take up.
+        last = {
+            one.mark: partial(self._stop, one, hangs=one.mark in hanging)
+            for one in plan
+            if one.move.last_chance
+        }
+        rest = {one.mark: partial(self._stop, one) for one in plan if not one.move.last_chance}
+        hurry = Pace(self._pace.most // 2, hang_after=3 * _SHARE, most=self._pace.most)
+        answers = self._deletions.run(last, hurry, within=5 * _SHARE)
+        if self._terms.forced:
+            return answers + self._evictions.run(rest, self._pace, within)
+        return self._evictions.run(rest, self._pace, UNTIL_ANSWERED, patient=True)
+
+    def _stop(self, planned: Planned, *, hangs: bool = False) -> Answer:
         try:
-            eviction = self._evict(planned)
-            if eviction.refused_by is None:
-                return Answer(planned, "gone" if eviction.gone else "evicted")
-            if not move.last_chance:
-                return Answer(planned, "refused", eviction.refused_by)
-            self._world.pods.delete(pod, move.grace or 1, self._terms.reason)
+            if planned.move.last_chance:
+                return self._evict_or_delete(planned, hangs=hangs)
+            return _answer(planned, self._evict(planned))
         except Held as held:
             return Answer(planned, "not_evicted", error=held)
         except ServiceError as error:
             # To forced work, one pod's bad luck is no reason to stop.
-            cause = Cause(kind="api_error", name=error.code)
-            return Answer(planned, "not_evicted", cause, None if self._terms.forced else error)
-        return Answer(planned, "deleted", eviction.refused_by)
+            stops_all = None if self._terms.forced else error
+            return Answer(planned, "not_evicted", error.cause, str(error), stops_all)
+
+    def _evict_or_delete(self, planned: Planned, *, hangs: bool) -> Answer:
+        pod, _, move = planned
+        eviction = Eviction(refused_by=NO_ANSWER) if hangs else self._ask_briefly(planned)
+        if eviction.refused_by is None:
+            return _answer(planned, eviction)
+        # If this fails or hangs, the pod must still get its SIGTERM.
+        marking = in_background(partial(self._world.pods.mark_disrupted, pod, self._terms.reason))
+        if wait([marking], timeout=_SHARE).done and (error := marking.exception()):
+            logger.warning("a pod was not marked as disrupted", extra={"error": str(error)})
+        self._world.pods.delete(pod, move.grace or 1)
+        return Answer(planned, "deleted", eviction.refused_by, eviction.message)
+
+    def _ask_briefly(self, planned: Planned) -> Eviction:
+        asking = in_background(partial(self._evict, planned))
+        if wait([asking], timeout=_SHARE).done:
+            return asking.result()
+        # Its answer will still tell a later round what hung.
+        self._evictions.adopt(planned.mark, lambda: _answer(planned, asking.result()))
+        return Eviction(refused_by=NO_ANSWER)
 
     def _evict(self, planned: Planned) -> Eviction:
-        """To forced work an admission webhook or missing RBAC is one more refusal."""
+        """To forced work, missing RBAC is one more refusal."""
         pod, mark, move = planned
-        alike = pod.namespace, pod.labels_hash
         counted = pod.ready and move.kind == "evict" and not move.last_chance
-        if counted and alike in self._refusals:
-            return self._refusals[alike]
+        alike = self._alike[pod.namespace, pod.labels_hash] if counted else _Alike()
+        alike.await_turn()
+        if alike.refusal:
+            return alike.refusal
         try:
             eviction = self._world.pods.evict(pod, move.grace)
         except ServiceError as error:
@@ -115,7 +182,12 @@ class Round:
                 raise
             if mark not in self._refused_before:
                 report_error("an eviction failed", error)
-            return Eviction(refused_by=Cause(kind="api_error", name=error.code))
-        if counted and eviction.refused_by:
-            self._refusals[alike] = eviction
+            eviction = Eviction(refused_by=error.cause)
+        alike.hear(eviction)
         return eviction
+
+
+def _answer(planned: Planned, eviction: Eviction) -> Answer:
+    if eviction.refused_by:
+        return Answer(planned, "refused", eviction.refused_by, eviction.message)
+    return Answer(planned, "gone" if eviction.gone else "evicted")

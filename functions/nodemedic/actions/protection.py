@@ -1,10 +1,12 @@
 """What nodemedic keeps off: objects that are marked `nodemedic/ignore`, and the control plane."""
 
 from collections.abc import Mapping
+from functools import partial
 
 from nodemedic.model.cluster import Node
 from nodemedic.model.gate import is_ignored
 from nodemedic.model.holding import Held, HeldBy
+from nodemedic.runtime.background import UNTIL_ANSWERED
 from nodemedic.world import World
 
 Marks = Mapping[str, Mapping[str, str]]
@@ -28,6 +30,15 @@ def of_node(node: Node) -> HeldBy | None:
 
 def of_machine(node: Node, world: World) -> HeldBy | None:
     """By the tags of the node's instance and group, which takes two calls to AWS."""
+    read = partial(_of_machine, node, world)
+    return world.calls.result(f"tags of {node.name}", read, reuse_for=1, share=UNTIL_ANSWERED)
+
+
+def read_ahead(node: Node, world: World) -> None:
+    world.calls.start(f"tags of {node.name}", partial(_of_machine, node, world))
+
+
+def _of_machine(node: Node, world: World) -> HeldBy | None:
     if node.instance_id is None:
         return None
     instance = world.instances.get(node.instance_id)

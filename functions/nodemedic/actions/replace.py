@@ -6,8 +6,8 @@ from typing import Literal
 from nodemedic.actions import cordon, hold
 from nodemedic.actions.base import AT_ONCE, Again, Outcome, Step, Targets
 from nodemedic.actions.drain import DRAIN_PHASES, Drain, options_of
-from nodemedic.actions.drain_plan import Terms
 from nodemedic.actions.hold_record import Hold
+from nodemedic.actions.terms import Terms
 from nodemedic.model.base import Text
 from nodemedic.model.clock import minutes, now, seconds, since
 from nodemedic.model.cloud import Group
@@ -91,13 +91,14 @@ class ReplaceNode(Drain):
         return Targets() if self.reached("terminating") else super().targets(step)
 
     def preview(self, step: Step) -> list[Intent]:
-        super().preview(step)
+        surges = [intent for intent in super().preview(step) if intent.verb == "surge"]
         node = step.world.nodes.get(self.node)
         group = _group_of(node, step.world) if node else None
         if group is None:
             return []
         return [
             Intent(verb="add_node", target=group.name, at_present=group.desired),
+            *surges,
             Intent(verb="drain_and_terminate", target=self.node, detail=self.instance_id),
         ]
 
@@ -127,6 +128,7 @@ class ReplaceNode(Drain):
     def undo(self, step: Step) -> None:
         if not self.asg:
             return
+        self.succession.undo(step)
         try:
             hold.release_own(step.world, self.asg, step.incident.id)
         finally:

@@ -12,7 +12,11 @@ from nodemedic.model.errors import PermanentError, TemporaryError
 
 # The runner retries, and knows the deadline; boto3's defaults would wait for minutes.
 _CONFIG = Config(
-    connect_timeout=2, read_timeout=5, retries={"mode": "standard", "total_max_attempts": 2}
+    connect_timeout=2,
+    read_timeout=5,
+    retries={"mode": "standard", "total_max_attempts": 2},
+    # A batch runs ten incidents side by side, each with several threads.
+    max_pool_connections=40,
 )
 # For calls that must not be repeated blindly, or that wait for another function.
 _ONCE = Config(connect_timeout=2, read_timeout=20, retries={"total_max_attempts": 1})

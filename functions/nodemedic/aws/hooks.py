@@ -1,5 +1,6 @@
 """Auto Scaling lifecycle hooks."""
 
+from datetime import timedelta
 from typing import Any
 
 from nodemedic.aws.clients import Aws
@@ -16,8 +17,15 @@ class Hooks:
         self._aws, self._gate = aws, gate
 
     def on_terminate(self, group: Group) -> list[str]:
-        hooks = self._call("describe_lifecycle_hooks", group.asg)["LifecycleHooks"]
-        return [h["LifecycleHookName"] for h in hooks if h["LifecycleTransition"] == _TERMINATING]
+        return list(self.timeouts(group.asg))
+
+    def timeouts(self, asg: str) -> dict[str, timedelta]:
+        """For each terminate hook, how long it waits for a heartbeat."""
+        return {
+            hook["LifecycleHookName"]: timedelta(seconds=hook["HeartbeatTimeout"])
+            for hook in self._call("describe_lifecycle_hooks", asg)["LifecycleHooks"]
+            if hook["LifecycleTransition"] == _TERMINATING
+        }
 
     def install(self, group: Group) -> None:
         if self._gate.allows():

@@ -1,5 +1,6 @@
 """EC2 instances, their types and the account's quotas."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from nodemedic.aws.clients import Aws, tags_of
@@ -30,6 +31,14 @@ class Instances:
                 raise
             found = []
         return found[0] if found else Instance(instance_id, "unknown")
+
+    def among(self, instance_ids: Iterable[str]) -> list[Instance]:
+        """Without those that EC2 does not know yet, or any more."""
+        # A filter takes 200 values.
+        ids = sorted(instance_ids)
+        chunks = (ids[start : start + 200] for start in range(0, len(ids), 200))
+        filters = ([{"Name": "instance-id", "Values": chunk}] for chunk in chunks)
+        return [instance for one in filters for instance in self._describe(Filters=one)]
 
     def in_reservation(self, reservation_id: str) -> list[Instance]:
         return self._describe(

@@ -22,7 +22,7 @@ class Queue:
         options: dict[str, Any] = {}
         if self.url.endswith(".fifo"):
             options |= {"MessageGroupId": "all", "MessageDeduplicationId": uuid.uuid4().hex}
-        if delay:
+        if delay is not None:
             options["DelaySeconds"] = max(math.ceil(min(delay, LONGEST_DELAY).total_seconds()), 0)
         if error:
             value = {"DataType": "String", "StringValue": ascii(clip(error, 1000))[1:-1]}

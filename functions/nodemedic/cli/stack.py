@@ -3,6 +3,7 @@
 import getpass
 import json
 import os
+import time
 from typing import Annotated, Any
 
 import boto3
@@ -19,6 +20,7 @@ StackName = Annotated[
     typer.Option("--stack", envvar="NODEMEDIC_STACK", help="The stack's name.", show_default=False),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+_THROTTLED_FOR = 30
 
 
 def _caller() -> str:
@@ -67,7 +69,7 @@ class Stack:
                     read_timeout=130, connect_timeout=10, retries={"total_max_attempts": 1}
                 )
                 self._client = boto3.client("lambda", os.environ.get("AWS_REGION"), config=config)
-            reply = self._client.invoke(FunctionName=function, Payload=json.dumps(request))
+            reply = self._once_admitted(function, json.dumps(request))
             answer = json.load(reply["Payload"])
         except NoRegionError:
             raise BadInput("name the stack's region with --region or AWS_REGION") from None
@@ -86,3 +88,16 @@ class Stack:
                 f"{function} failed: {cause}; see the log group /nodemedic/{self._name}"
             )
         return answer
+
+    def _once_admitted(self, function: str, payload: str) -> Any:
+        """A request that Lambda has throttled was not carried out, so it is safe to repeat."""
+        give_up = time.monotonic() + _THROTTLED_FOR
+        while time.monotonic() < give_up:
+            try:
+                return self._client.invoke(FunctionName=function, Payload=payload)
+            except self._client.exceptions.TooManyRequestsException:
+                time.sleep(0.5)
+        raise TemporaryError(
+            f"Lambda had no free slot for {function} in {_THROTTLED_FOR} s, and nothing was done;"
+            " try again, or raise the account's concurrency limit"
+        )

@@ -9,19 +9,28 @@ import re
 import ssl
 import threading
 from collections.abc import Iterator
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 from urllib.parse import quote, urlencode
 
 import urllib3
 
 from nodemedic import __version__
+from nodemedic.model.cluster import Cause
 from nodemedic.model.errors import PermanentError, TemporaryError
 from nodemedic.model.text import clip
 
 Json = dict[str, Any]
-CONNECTIONS = 16
+CONNECTIONS = 128
 _PAGE = 250
 _TIMEOUT = urllib3.Timeout(connect=3, read=10)
+# An admission webhook may take 30 s, and only the answer that follows names it.
+_PATIENT = urllib3.Timeout(connect=3, read=35)
+# The API server says only in words that admission control stopped a call, and with any status.
+_ADMISSION: dict[Literal["webhook", "webhook_failed", "admission_policy"], re.Pattern[str]] = {
+    "webhook": re.compile(r'admission webhook "([^"]+)" denied the request'),
+    "webhook_failed": re.compile(r'failed calling webhook "([^"]+)"'),
+    "admission_policy": re.compile(r"ValidatingAdmissionPolicy '([^']+)'.* denied request"),
+}
 MERGE_PATCH = "application/merge-patch+json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
@@ -53,14 +62,25 @@ class Answer:
             raise TemporaryError(f"Kubernetes gave no JSON to {self.what}")
         return {"message": self.data[:200].decode(errors="replace")}
 
+    @property
+    def message(self) -> str:
+        return clip(" ".join(str(self.body.get("message", "")).split()), 300)
+
+    @property
+    def stopped_by(self) -> Cause | None:
+        """The admission webhook or policy that denied the call, or that could not be asked."""
+        text = "" if self.ok else str(self.body.get("message", ""))
+        found = ((kind, pattern.search(text)) for kind, pattern in _ADMISSION.items())
+        return next((Cause(kind=kind, name=named[1]) for kind, named in found if named), None)
+
     def checked(self) -> "Answer":
         if self.ok:
             return self
-        message = clip(" ".join(str(self.body.get("message", "")).split()), 300)
         # A 401 passes: an access entry takes some seconds to apply.
         passing = self.status in (401, 408, 409, 410, 429) or self.status >= 500
         kind = TemporaryError if passing else PermanentError
-        raise kind(f"Kubernetes answered {self.status} to {self.what}: {message}", str(self.status))
+        message = f"Kubernetes answered {self.status} to {self.what}: {self.message}"
+        raise kind(message, str(self.status), self.stopped_by)
 
 
 def path(*parts: str) -> str:
@@ -94,12 +114,15 @@ class Api:
             "User-Agent": f"nodemedic/{__version__}",
         }
         data = None if body is None else json.dumps(body).encode()
+        timeout = _TIMEOUT if method == "GET" else _PATIENT
         # One more try at once covers a refused token and a connection that died while idle.
         renew = False
         for last_try in (False, True):
             headers["Authorization"] = f"Bearer {self._access.token(renew=renew)}"
             try:
-                reply = self._connections().urlopen(method, url, data, headers, retries=False)
+                reply = self._connections().urlopen(
+                    method, url, data, headers, retries=False, timeout=timeout
+                )
             except (urllib3.exceptions.HTTPError, OSError) as error:
                 if last_try or not isinstance(error, urllib3.exceptions.ProtocolError):
                     cause = clip(str(error).rpartition("): ")[2], 200)
@@ -142,7 +165,7 @@ class Api:
             if self._pool is None:
                 url, ca = self._access.endpoint()
                 self._pool = urllib3.connection_from_url(
-                    url, ssl_context=_trusting(ca), maxsize=CONNECTIONS, timeout=_TIMEOUT
+                    url, ssl_context=_trusting(ca), maxsize=CONNECTIONS
                 )
             return self._pool
 

@@ -4,7 +4,7 @@ import hashlib
 
 from nodemedic.cluster.api import Api, path
 from nodemedic.model.clock import now
-from nodemedic.model.cluster import Pod
+from nodemedic.model.cluster import Cause, Pod
 from nodemedic.model.errors import ServiceError
 from nodemedic.model.gate import Gate, Write
 from nodemedic.model.text import clip
@@ -15,10 +15,13 @@ class Events:
     def __init__(self, api: Api, gate: Gate) -> None:
         self._api, self._gate = api, gate
 
-    def record(self, kind: str, key: str, uid: str, reason: str, message: str) -> None:
-        """`key` is a pod's namespace/name or a node's name. A failure never stops a remedy."""
+    def record(self, kind: str, key: str, uid: str, reason: str, message: str) -> Cause | None:
+        """`key` is a pod's namespace/name or a node's name.
+
+        A failure never stops a remedy, so its cause is returned and not raised.
+        """
         if not self._gate.allows(Write.NOTE):
-            return
+            return None
         namespace, _, name = key.rpartition("/")
         moment = now().strftime("%Y-%m-%dT%H:%M:%SZ")
         # A step may run twice; the same name makes the second Event a harmless conflict.
@@ -47,6 +50,8 @@ class Events:
                 answer.checked()
         except ServiceError as error:
             logger.warning("an Event was not recorded", extra={"error": str(error)})
+            return error.cause
+        return None
 
     def latest(self, pod: Pod, reason: str) -> str | None:
         found = self._api.items(

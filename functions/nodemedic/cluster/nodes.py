@@ -74,8 +74,8 @@ class Nodes:
     def cordon(self, node: Node, cordon: Cordon, *, out_of_service: bool = False) -> bool:
         """One patch holds the change and its undo, so a crash cannot part them. True if made."""
 
-        def patch(raw: Json) -> Json:
-            current, before = reading.node(raw), reading.cordon_of(raw["metadata"])
+        def patch(current: Node, taints: list[Json]) -> Json:
+            before = current.cordon
             if before and before.forced and not cordon.forced and before.until > now():
                 taken = Superseded(by="forced_work", subject=node.name, detail=before.reason)
                 raise Displaced(taken)
@@ -90,14 +90,20 @@ class Nodes:
             spec: Json = {"unschedulable": True}
             if add_taint:
                 taint = {"key": OUT_OF_SERVICE, "value": "nodeshutdown", "effect": "NoExecute"}
-                spec["taints"] = [*raw["spec"].get("taints", []), taint]
+                spec["taints"] = [*taints, taint]
             covers = _covered(before, cordon) if current.unschedulable else None
             annotation = cordon.model_copy(update={**undo, "covers": covers}).model_dump_json()
             labels = {EXCLUSION: current.labels.get(EXCLUSION, "nodemedic")}
             meta = {"labels": labels, "annotations": {reading.CORDON: annotation}}
             return {"metadata": meta, "spec": spec}
 
-        return self._patch(node, patch, real=self._gate.allows())
+        real = self._gate.allows()
+        # The patch holds only if the node is still as it was read, so that saves reading it again.
+        if not out_of_service and self._send(node, patch(node, []), real=real):
+            return real
+        return self._patch(
+            node, lambda raw: patch(reading.node(raw), raw["spec"].get("taints", [])), real=real
+        )
 
     def uncordon(self, node: Node, incident: str | None) -> bool:
         """Undo what `incident` set, if it is still as we left it. None lifts anybody's cordon."""
@@ -130,13 +136,17 @@ class Nodes:
             patch = build(raw) if raw and raw["metadata"]["uid"] == node.uid else None
             if raw is None or patch is None:
                 return False
-            patch["metadata"]["resourceVersion"] = raw["metadata"]["resourceVersion"]
-            answer = self._api.send(
-                "PATCH", url, patch, content_type=MERGE_PATCH, dryRun=None if real else "All"
-            )
-            if answer.status not in (404, 409):
-                return answer.checked().ok and real
+            if self._send(reading.node(raw), patch, real=real):
+                return real
         raise TemporaryError(f"{node.name} is changing too fast to patch")
+
+    def _send(self, node: Node, patch: Json, *, real: bool) -> bool:
+        """False if the node has changed or gone since it was read."""
+        patch["metadata"]["resourceVersion"] = node.version
+        url, dry_run = f"{_NODES}/{path(node.name)}", None if real else "All"
+        answer = self._api.send("PATCH", url, patch, content_type=MERGE_PATCH, dryRun=dry_run)
+        overtaken = answer.status in (404, 409) and answer.stopped_by is None
+        return not overtaken and answer.checked().ok
 
 
 def _covered(before: Cordon | None, new: Cordon) -> Cordon | None:

@@ -12,6 +12,7 @@ from nodemedic.model.gate import Gate, Write
 from nodemedic.model.text import clip, redact
 
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+_SHARED = {"ReadWriteMany", "ReadOnlyMany"}
 _BUDGET_NAME = re.compile(r'(?:The disruption budget|(?i:poddisruptionbudget)\S*) "?([\w.-]+)')
 
 
@@ -20,6 +21,8 @@ class Eviction(NamedTuple):
     refused_by: Cause | None = None
     # It had gone before we asked.
     gone: bool = False
+    # What a webhook that refused it said.
+    message: str = ""
 
 
 def _url(namespace: str, *rest: str) -> str:
@@ -59,12 +62,24 @@ class Pods:
     def volume_terms(self, pod: Pod) -> list[Terms]:
         """For each bound volume, the nodes that can reach it."""
         found = []
-        for name in pod.claims:
-            url = "/api/v1/" + path("namespaces", pod.namespace, "persistentvolumeclaims", name)
-            bound = (self._api.get(url) or {}).get("spec", {}).get("volumeName")
-            if bound and (volume := self._api.get(f"/api/v1/persistentvolumes/{path(bound)}")):
+        for bound in self.volumes(pod):
+            if volume := self._api.get(f"/api/v1/persistentvolumes/{path(bound)}"):
                 found.append(reading.terms(volume["spec"].get("nodeAffinity", {}).get("required")))
         return found
+
+    def volumes(self, pod: Pod) -> list[str]:
+        """The persistent volumes that its claims are bound to."""
+        return [spec["volumeName"] for spec in self._claims(pod).values() if "volumeName" in spec]
+
+    def unshared_claims(self, pod: Pod) -> list[str]:
+        """Those of its claims that a pod on a second node could not mount meanwhile."""
+        claims = self._claims(pod).items()
+        return [name for name, spec in claims if _SHARED.isdisjoint(spec.get("accessModes", ()))]
+
+    def _claims(self, pod: Pod) -> dict[str, Json]:
+        url = "/api/v1/" + path("namespaces", pod.namespace, "persistentvolumeclaims")
+        found = {name: self._api.get(f"{url}/{path(name)}") for name in pod.claims}
+        return {name: raw["spec"] for name, raw in found.items() if raw}
 
     def last_lines(self, pod: Pod, container: str, count: int = 8) -> list[str]:
         """From the run that ended, if there was one; empty where no log can be had."""
@@ -95,6 +110,8 @@ class Pods:
         answer = self._api.send("POST", url, body, dryRun=None if real else "All")
         if answer.ok:
             return Eviction()
+        if webhook := answer.stopped_by:
+            return Eviction(refused_by=webhook, message=redact(answer.message))
         if _is_gone(answer):
             return Eviction(gone=True)
         refusal = _refusal(answer)
@@ -102,8 +119,8 @@ class Pods:
             answer.checked()
         return Eviction(refused_by=refusal)
 
-    def delete(self, pod: Pod, grace: int, why: str) -> None:
-        """Past its budget. The condition comes first, or a Job would count this as a failure."""
+    def mark_disrupted(self, pod: Pod, why: str) -> None:
+        """As an eviction does. Without it, a Job would count the deletion as a failure."""
         if not self._gate.allows():
             return
         condition = {
@@ -113,13 +130,17 @@ class Pods:
             "message": why,
             "lastTransitionTime": now().strftime("%Y-%m-%dT%H:%M:%SZ"),
         }
-        # If this fails the pod must still get its SIGTERM, so the answer is not checked.
         self._api.send(
             "PATCH",
             _url(pod.namespace, pod.name, "status"),
             {"metadata": {"uid": pod.uid}, "status": {"conditions": [condition]}},
             content_type=STRATEGIC_PATCH,
-        )
+        ).checked()
+
+    def delete(self, pod: Pod, grace: int) -> None:
+        """Past whatever refuses its eviction."""
+        if not self._gate.allows():
+            return
         options = _options(pod, grace, real=True)
         answer = self._api.send("DELETE", _url(pod.namespace, pod.name), options)
         if not _is_gone(answer):
@@ -139,7 +160,8 @@ def _options(pod: Pod, grace: int | None, *, real: bool) -> Json:
 
 
 def _is_gone(answer: Answer) -> bool:
-    return answer.status == 404 or (answer.status == 409 and b"UID" in answer.data)
+    missing = answer.status == 404 or (answer.status == 409 and b"UID" in answer.data)
+    return missing and answer.stopped_by is None
 
 
 def _refusal(answer: Answer) -> Cause | None:

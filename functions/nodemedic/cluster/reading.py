@@ -4,6 +4,7 @@ from datetime import datetime
 
 from pydantic import ValidationError
 
+from nodemedic.cluster import well_known
 from nodemedic.cluster.api import Json
 from nodemedic.cluster.quantities import Quantities
 from nodemedic.model.cluster import (
@@ -24,8 +25,7 @@ from nodemedic.model.cluster import (
 CORDON = "nodemedic/cordon"
 _KEPT_ANNOTATIONS = ("nodemedic/", "karpenter.sh/", "cluster-autoscaler.kubernetes.io/")
 _CRITICAL_PRIORITY = 2_000_000_000
-_SIDECARS = ("istio-proxy", "istio-init", "istio-validation", "linkerd-proxy", "linkerd-init")
-_SIDECAR_VOLUMES = ("istio-", "linkerd-", "workload-socket", "workload-certs", "credential-socket")
+_REPLICATING = ("Deployment", "StatefulSet", "ReplicaSet")
 _GITOPS = {
     "argocd.argoproj.io/tracking-id": "Argo CD application",
     "argocd.argoproj.io/instance": "Argo CD application",
@@ -146,25 +146,6 @@ def _owner(meta: Json) -> Owner | None:
     return Owner(owner["kind"], owner["name"])
 
 
-def _local_data(spec: Json) -> tuple[str, ...]:
-    """emptyDir volumes on disk, less those that only a sidecar uses."""
-
-    def mounted_by(containers: list[Json]) -> set[str]:
-        return {mount["name"] for c in containers for mount in c.get("volumeMounts", ())}
-
-    on_disk = [
-        volume["name"]
-        for volume in spec.get("volumes", ())
-        if "emptyDir" in volume and not volume["emptyDir"].get("medium")
-    ]
-    if not on_disk:
-        return ()
-    every = [*spec["containers"], *spec.get("initContainers", ())]
-    sidecars = [c for c in every if c["name"] in _SIDECARS or c.get("restartPolicy") == "Always"]
-    theirs = mounted_by(sidecars) - mounted_by([c for c in every if c not in sidecars])
-    return tuple(v for v in on_disk if v not in theirs and not v.startswith(_SIDECAR_VOLUMES))
-
-
 def _host_paths(spec: Json) -> tuple[str, ...]:
     roots = {v["name"]: v["hostPath"]["path"] for v in spec.get("volumes", ()) if "hostPath" in v}
     if not roots:
@@ -183,30 +164,35 @@ def pod(raw: Json) -> Pod:
     created = datetime.fromisoformat(meta["creationTimestamp"])
     ready, scheduled = _condition(status, "Ready"), _condition(status, "PodScheduled")
     refused = scheduled.get("reason") == "Unschedulable" and not spec.get("nodeName")
-    volumes = spec.get("volumes", ())
+    volumes, owner, trimmed = spec.get("volumes", ()), _owner(meta), pod_spec(spec, status)
+    critical = spec.get("priority", 0) >= _CRITICAL_PRIORITY
+    # A replica can serve from any node, so its priority says nothing about who needs it here.
+    moves_on = owner is not None and owner.kind in _REPLICATING and not trimmed.is_pinned
     return Pod(
         namespace=meta["namespace"],
         name=meta["name"],
         uid=meta["uid"],
         node=spec.get("nodeName"),
-        owner=_owner(meta),
+        owner=owner,
         labels_hash=hash(frozenset(meta.get("labels", {}).items())),
         annotations=_annotations(meta),
-        spec=pod_spec(spec, status),
+        spec=trimmed,
         phase=status.get("phase", "Pending"),
         grace=spec.get("terminationGracePeriodSeconds", 30),
-        critical=spec.get("priority", 0) >= _CRITICAL_PRIORITY,
+        critical=critical,
+        is_helper=(critical and not moves_on) or well_known.mounts_for_others(meta, spec),
         mirror="kubernetes.io/config.mirror" in meta.get("annotations", {}),
         ready=ready.get("status") == "True",
         ready_changed_at=moment(ready.get("lastTransitionTime")) or created,
         created_at=created,
+        started_at=moment(status.get("startTime")),
         stops_at=moment(meta.get("deletionTimestamp")),
         stop_grace=meta.get("deletionGracePeriodSeconds", 0),
         unschedulable_since=(moment(scheduled.get("lastTransitionTime")) or created)
         if refused
         else None,
         scheduler_message=scheduled.get("message", "") if refused else "",
-        local_data=_local_data(spec),
+        local_data=well_known.local_data(meta, spec),
         host_paths=_host_paths(spec),
         claims=tuple(
             v["persistentVolumeClaim"]["claimName"] for v in volumes if "persistentVolumeClaim" in v
@@ -248,5 +234,6 @@ def workload(kind: str, raw: Json) -> Workload:
         service_account=template.get("serviceAccountName", "default"),
         replicas=spec.get("replicas", raw.get("status", {}).get("desiredNumberScheduled", 1)),
         surges=surge not in (0, "0%"),
+        is_pinned="nodeName" in template or pod_spec(template, {}).is_pinned,
         managed_by=_managed_by(meta),
     )

@@ -1,7 +1,7 @@
 """Deployments, StatefulSets and DaemonSets, and what their namespaces allow them."""
 
 from nodemedic.cluster import reading
-from nodemedic.cluster.api import STRATEGIC_PATCH, Api, Json, path
+from nodemedic.cluster.api import MERGE_PATCH, STRATEGIC_PATCH, Api, Json, path
 from nodemedic.cluster.quantities import amount
 from nodemedic.model.cluster import Container, Workload
 from nodemedic.model.gate import Gate, Write
@@ -49,6 +49,29 @@ class Workloads:
                 key = "requests.memory" if name == "memory" else name
                 room[key] = min(left, room.get(key, left))
         return room
+
+    def autoscaler_of(self, workload: Workload) -> str | None:
+        """The HorizontalPodAutoscaler that sets its replicas. KEDA works through one too."""
+        url = "/apis/autoscaling/v2/" + path(
+            "namespaces", workload.namespace, "horizontalpodautoscalers"
+        )
+        for raw in self._api.items(url):
+            target = raw["spec"]["scaleTargetRef"]
+            if (target["kind"], target["name"]) == (workload.kind, workload.name):
+                return str(raw["metadata"]["name"])
+        return None
+
+    def scale(self, workload: Workload, replicas: int, kind: Write) -> bool:
+        """False if the workload has changed since it was read."""
+        answer = self._api.send(
+            "PATCH",
+            _url(workload.kind, workload.key) + "/scale",
+            {"metadata": {"resourceVersion": workload.version}, "spec": {"replicas": replicas}},
+            content_type=MERGE_PATCH,
+            dryRun=None if self._gate.allows(kind) else "All",
+        )
+        overtaken = answer.status == 409 and answer.stopped_by is None
+        return not overtaken and answer.checked().ok
 
     def set_memory(
         self, workload: Workload, container: Container, limit: int, request: int | None, kind: Write

@@ -1,6 +1,6 @@
 """The doctor's checks of the stack itself. Each remedy brings its own."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 
 from nodemedic.commands.drill import ask_notifier
 from nodemedic.commands.stack import dead_letter_queues
@@ -25,6 +25,11 @@ VERBS = {
     ("apps", "statefulsets"): ("get",),
     ("storage.k8s.io", "volumeattachments"): ("list",),
     ("authorization.k8s.io", "subjectaccessreviews"): ("create",),
+}
+# Without these, only a message says less. A role from an earlier release lacks them.
+OPTIONAL_VERBS = {
+    ("admissionregistration.k8s.io", "mutatingwebhookconfigurations"): ("list",),
+    ("admissionregistration.k8s.io", "validatingwebhookconfigurations"): ("list",),
 }
 
 
@@ -67,18 +72,21 @@ def access(snapshot: Snapshot) -> Iterator[Check]:
 
 
 def rbac(snapshot: Snapshot) -> Iterator[Check]:
-    world = snapshot.world
-    needed = [
-        (verb, resource, group) for (group, resource), verbs in VERBS.items() for verb in verbs
-    ]
-    missing = [
-        f"{verb} {resource}"
-        for verb, resource, group in needed
-        if not world.access.we_may(verb, resource, group)
-    ]
+    def lacking(rights: Mapping[tuple[str, str], Sequence[str]]) -> list[str]:
+        return [
+            f"{verb} {resource}"
+            for (group, resource), verbs in rights.items()
+            for verb in verbs
+            if not snapshot.world.access.we_may(verb, resource, group)
+        ]
+
+    missing = lacking(VERBS)
+    if not missing and (optional := lacking(OPTIONAL_VERBS)):
+        unnamed = f"may not {some(optional)}, so a webhook that hangs may go unnamed"
+        yield Check("optional RBAC", "skipped", unnamed, APPLY_RBAC)
     yield judged(
         "RBAC",
-        f"all {len(needed)} verbs are granted",
+        f"all {sum(map(len, VERBS.values()))} verbs are granted",
         (missing and f"may not {some(missing, 30)}") or None,
         APPLY_RBAC,
     )

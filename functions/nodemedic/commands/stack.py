@@ -51,7 +51,8 @@ def dead_letter_queues(services: Services) -> dict[str, tuple[Queue, Queue]]:
     settings = services.settings
     urls = {
         "event": (settings.event_dead_letters, settings.inbox_queue),
-        "follow-up": (settings.follow_up_dead_letters, settings.follow_up_queue),
+        # Some are copies of warnings, which only the urgent function reads. It reads the rest too.
+        "follow-up": (settings.follow_up_dead_letters, settings.urgent_queue),
         "notice": (settings.notice_dead_letters, settings.notice_queue),
     }
     return {

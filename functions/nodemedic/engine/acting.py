@@ -27,7 +27,7 @@ def run(offer: Action, turn: Turn, *, needs_approval: bool) -> Again | Conclusio
     step = turn.reading(action.key)
     if not (turn.incident.request or needs_approval):
         # Paused work calls nobody. A person who asks hears of a refusal at once.
-        turn.engine.guards.check_pause(turn.incident.remedy)
+        turn.engine.guards.check_pause(turn.incident.remedy, turn.calls)
     if refusal := action.refusal(step):
         action.become("failed")
         return refusal
@@ -111,7 +111,7 @@ def _admit(action: Action, targets: Targets, turn: Turn) -> None:
     turn.check_lease(False)
     approved = bool(turn.incident.facts.of(Approved, action.key))
     turn.engine.guards.admit(
-        turn.incident, targets, starting=not action.began_at, approved=approved
+        turn.incident, targets, turn.calls, starting=not action.began_at, approved=approved
     )
 
 
@@ -121,4 +121,4 @@ def _release(action: Action, turn: Turn) -> None:
 
 
 def release_claims(turn: Turn) -> None:
-    turn.engine.guards.release(lambda claim: claim.incident == turn.incident.id)
+    turn.engine.guards.release(lambda claim: claim.incident == turn.incident.id, turn.calls)

@@ -2,20 +2,26 @@
 
 from collections.abc import Callable
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any
 
 from nodemedic.actions import protection
 from nodemedic.actions.base import Share, Targets
+from nodemedic.aws.table import Row
 from nodemedic.model.base import Sample, Stored
 from nodemedic.model.clock import now, since
 from nodemedic.model.endings import Displaced, Superseded
 from nodemedic.model.errors import Unreadable
 from nodemedic.model.holding import PAUSE, Held, HeldBy
 from nodemedic.model.incident import Incident
+from nodemedic.runtime.background import UNTIL_ANSWERED, BackgroundCalls, in_background
 from nodemedic.world import Services, World
 
 EVERYTHING = "all"
 _HOUR = timedelta(hours=1)
+# For this many seconds, a worker's checks share one read of the ledger.
+_READ_LASTS = 0.5
+_LEDGER = "ledger"
 
 
 class Pause(Stored):
@@ -72,23 +78,22 @@ class Guards:
         )
 
     def ledger(self) -> Ledger:
-        return self._records.get("ledger") or Ledger()
+        return self._read().value or Ledger()
 
     def amend(self, change: Callable[[Ledger], object]) -> Ledger:
-        def apply(stored: Ledger | None) -> Ledger | None:
-            ledger = (stored or Ledger()).model_copy(deep=True)
-            change(ledger)
-            return None if ledger == (stored or Ledger()) else ledger
+        return self._records.update(_LEDGER, partial(_changed, change)).value or Ledger()
 
-        return self._records.update("ledger", apply).value or Ledger()
+    def read_ahead(self, calls: BackgroundCalls) -> None:
+        calls.start(_LEDGER, self._read, reuse_for=_READ_LASTS)
 
-    def check_pause(self, remedy: str) -> None:
-        _hold_if(self.ledger().pause_of(remedy))
+    def check_pause(self, remedy: str, calls: BackgroundCalls) -> None:
+        _hold_if((self._recent(calls).value or Ledger()).pause_of(remedy))
 
     def admit(
         self,
         incident: Incident,
         targets: Targets,
+        calls: BackgroundCalls,
         *,
         starting: bool,
         approved: bool = False,
@@ -98,7 +103,7 @@ class Guards:
 
         Work that a person has `approved` passes every cap. Without `reserve`, it only asks.
         """
-        world = World(self._services)
+        world = World(self._services, calls=calls)
         _check_marks(incident, targets, world, starting=starting)
 
         def claim(ledger: Ledger) -> None:
@@ -109,16 +114,28 @@ class Guards:
             if not approved:
                 _hold_if(next(filter(None, caps), None))
 
-        if reserve:
-            self.amend(claim)
-        else:
-            claim(self.ledger())
+        recent = self._recent(calls)
+        claimed = _changed(claim, recent.value)
+        if reserve and claimed:
+            # The write is conditional, so a claim on a ledger that has changed is made afresh.
+            def apply(stored: Ledger | None) -> Ledger | None:
+                return claimed if stored is recent.value else _changed(claim, stored)
 
-    def release(self, gone: Callable[[Claim], bool]) -> None:
+            calls.remember(_LEDGER, self._records.update(_LEDGER, apply, guess=recent))
+
+    def release(self, gone: Callable[[Claim], bool], calls: BackgroundCalls | None = None) -> None:
         def drop(ledger: Ledger) -> None:
             ledger.claims = [claim for claim in ledger.claims if not gone(claim)]
 
         self.amend(drop)
+        if calls:
+            calls.forget(_LEDGER)
+
+    def _read(self) -> Row[Ledger]:
+        return self._records.row(_LEDGER)
+
+    def _recent(self, calls: BackgroundCalls) -> Row[Ledger]:
+        return calls.result(_LEDGER, self._read, reuse_for=_READ_LASTS, share=UNTIL_ANSWERED)
 
     def _start(self, ledger: Ledger, incident: Incident) -> HeldBy | None:
         """Count the incident as started. Returns the cap that this goes past, if any."""
@@ -151,8 +168,9 @@ class Guards:
             # Listed after the ledger was read: a rival that has cordoned and let go since then
             # has changed the ledger, and this is run again.
             claimed = (claim.node for claim in ledger.claims if claim.out_of_service and claim.node)
+            counting = in_background(world.nodes.count)
             out = {*world.nodes.cordoned(), *claimed}
-            most = self._services.policy.guards.node_cap(world.nodes.count())
+            most = self._services.policy.guards.node_cap(counting.result())
             if new - out and len(out | new) > most:
                 nodes = Sample.of(sorted(out))
                 cap = HeldBy(guard="max_nodes", is_cap=True, subjects=nodes, limit=most)
@@ -161,6 +179,12 @@ class Guards:
             for name in sorted(new)
         ]
         return cap
+
+
+def _changed(change: Callable[[Ledger], object], stored: Ledger | None) -> Ledger | None:
+    ledger = (stored or Ledger()).model_copy(deep=True)
+    change(ledger)
+    return None if ledger == (stored or Ledger()) else ledger
 
 
 def has_passed_guards(incident: Incident) -> bool:

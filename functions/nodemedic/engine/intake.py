@@ -1,13 +1,14 @@
 """The way into the engine: take a signal in, or go on with an incident."""
 
+import contextlib
 import time
-from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
+from nodemedic.actions.base import Again
 from nodemedic.engine import merging
 from nodemedic.engine.lease import Lease
 from nodemedic.engine.parts import Engine
+from nodemedic.engine.slot import Slot
 from nodemedic.engine.store import due, leased
 from nodemedic.engine.turn import is_urgent
 from nodemedic.engine.worker import Worker
@@ -16,50 +17,76 @@ from nodemedic.model.clock import now, seconds
 from nodemedic.model.errors import BadInput, ServiceError, TemporaryError
 from nodemedic.model.incident import Incident
 from nodemedic.model.messages import FollowUp
-from nodemedic.model.signals import Asked, Interruption, Signal
-from nodemedic.runtime.background import BackgroundCalls, in_background
+from nodemedic.model.signals import Asked, InstanceSignal, Interruption, Signal
+from nodemedic.runtime.background import BackgroundCalls, side_by_side
 from nodemedic.runtime.telemetry import logger
 from nodemedic.world import World
 
+_RETRY = Again(seconds(0.5))
+# How long a message that is most likely needless waits for the table to say so.
+_LOOK_FIRST = 3
+
 
 class Intake:
-    def __init__(self, engine: Engine, seconds_left: float) -> None:
-        """After `seconds_left`, incidents go on in follow-ups."""
-        self._engine, self._store = engine, engine.store
-        self._stop_at = now() + seconds(seconds_left)
+    def __init__(self, engine: Engine, seconds_left: float, *, capped: bool = False) -> None:
+        """After `seconds_left`, incidents go on in follow-ups.
 
-    def accept(self, signal: Signal) -> list[Incident]:
-        """Open or join the signal's incidents, and take their first steps here."""
+        `capped`: the invocation is one of the few that a queue may have at once.
+        """
+        self._engine, self._store = engine, engine.store
+        account = engine.services.account
+        self._slot = Slot(seconds_left, None if capped else account.has_slots_to_spare)
+
+    def accept(self, signal: Signal, *, may_put_off: bool = False) -> list[Incident]:
+        """Open or join the signal's incidents, and take their first steps here.
+
+        With `may_put_off`, chosen work is left to its queue where slots are scarce.
+        """
         calls = BackgroundCalls()
         cases = self._admit(signal, calls)
         if not cases:
             logger.debug("none of our business", extra={"signal": signal.kind})
-        runs = [partial(self._open, remedy, case, calls) for remedy, case in cases]
+        elif may_put_off and not any(case.forced for _, case in cases) and self._slot.is_scarce:
+            self._engine.outbox.follow_up(FollowUp(signal=signal))
+            return []
+        runs = [partial(self._open, remedy, case, calls.copy()) for remedy, case in cases]
         return [incident for incident in side_by_side(runs) if incident]
+
+    def accept_copy(self, signal: InstanceSignal) -> None:
+        """The second delivery of an event. One read tells whether the first has been taken in."""
+        keys = [f"{one.name}/{signal.instance_id}" for one in self._takers(signal)]
+        with contextlib.suppress(ServiceError):
+            incidents = BackgroundCalls().result(
+                "incidents", lambda: list(map(self._store.get, keys)), share=_LOOK_FIRST
+            )
+            if all(one and merging.has_heard(one, signal) and not due(one) for one in incidents):
+                return
+        self.accept(signal)
 
     def resume(self, message: FollowUp) -> None:
         if message.signal:
             self.accept(message.signal)
             return
-        key, carried = message.key or "", message.incident
+        key = message.key or ""
         remedy = self._engine.remedies.get(key.partition("/")[0])
         if remedy is None:
             raise BadInput(f'key: no remedy takes "{key[:80]}"')
         calls = BackgroundCalls()
         # What forced work has left to do, it does without the table; a finished one only waits.
-        fallback = carried if carried and carried.decided_on != carried.signals_mark else None
+        fallback, row = message.unfinished, None
         try:
             if fallback:
-                stored = calls.result("incident", lambda: self._store.get(key))
+                share = _LOOK_FIRST if message.watches else None
+                row = calls.result("incident", lambda: self._store.row(key), share=share)
             else:
-                stored = self._store.get(key)
+                row = self._store.row(key)
         except ServiceError:
             if not fallback:
                 raise
         else:
-            if not self._is_for_us(message, stored):
+            if not self._is_for_us(message, row.value):
                 return
-        claim = partial(self._store.acquire, key, carried=carried, remedy=remedy)
+        claim = partial(self._store.acquire, message, remedy, row)
         self._work(Lease(self._store, claim, fallback), calls, forced=bool(fallback), watched=True)
 
     def _is_for_us(self, message: FollowUp, stored: Incident | None) -> bool:
@@ -67,6 +94,8 @@ class Intake:
             again = message.model_copy(update={"incident": stored if is_urgent(stored) else None})
             self._engine.outbox.follow_up(again, stored.lease.until - now() + seconds(1))
             return False
+        if stored and stored.lease and stored.lease.owner == message.succeeds:
+            return True
         carried = message.incident
         if carried and (
             stored is None or stored.id != carried.id or merging.has_unknown_work(carried, stored)
@@ -75,33 +104,38 @@ class Intake:
         # A message that is early was overtaken by another, and ends here.
         return stored is not None and due(stored)
 
-    def _admit(self, signal: Signal, calls: BackgroundCalls) -> list[tuple[Remedy, Case]]:
-        world = World(self._engine.services, calls=calls)
-        remedies = [
+    def _takers(self, signal: Signal) -> list[Remedy]:
+        return [
             remedy
             for remedy in self._engine.remedies.values()
             if remedy.wants(signal)
             and (
-                remedy.mode(world.policy) != "off"
+                remedy.mode(self._engine.services.policy) != "off"
                 or isinstance(signal, Asked)
                 or remedy.always(signal)
             )
         ]
+
+    def _admit(self, signal: Signal, calls: BackgroundCalls) -> list[tuple[Remedy, Case]]:
+        world, remedies = World(self._engine.services, calls=calls), self._takers(signal)
         while True:
             try:
                 return [
                     (remedy, case) for remedy in remedies for case in remedy.admit(signal, world)
                 ]
             except TemporaryError:
-                # Lambda's own retry would come after the deadline.
-                if not isinstance(signal, Interruption) or now() > self._stop_at:
+                # A retry from the queue takes seconds longer, and needs SQS.
+                if not (isinstance(signal, Interruption) and self._slot.may_wait(_RETRY)):
                     raise
-                time.sleep(0.5)
+                time.sleep(_RETRY.after.total_seconds())
 
     def _open(self, remedy: Remedy, case: Case, calls: BackgroundCalls) -> Incident | None:
         new = merging.draft(remedy, case, remedy.policy_hash(self._engine.services.policy))
         claim = partial(self._store.open, new, remedy)
         lease = Lease(self._store, claim, new if case.forced else None)
+        if isinstance(case.signal, Asked):
+            # A person is waiting, and the guards are the first thing that the work will need.
+            self._engine.guards.read_ahead(calls)
         return self._work(lease, calls, forced=case.forced, watched=False)
 
     def _work(
@@ -115,14 +149,4 @@ class Intake:
             except ServiceError:
                 lease.end()
                 raise
-        return Worker(self._engine, lease, calls, self._stop_at).run(watched=watched)
-
-
-def side_by_side(jobs: Sequence[Callable[[], Any]]) -> list[Any]:
-    """Run them all at once and to their ends, then raise the first error if there was one."""
-    if len(jobs) == 1:
-        return [jobs[0]()]
-    futures = [in_background(job) for job in jobs]
-    for future in futures:
-        future.exception()
-    return [future.result() for future in futures]
+        return Worker(self._engine, lease, calls, self._slot).run(watched=watched)

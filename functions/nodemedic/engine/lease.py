@@ -10,13 +10,14 @@ import uuid
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from datetime import datetime
+from functools import partial
 
 from nodemedic.aws.table import Row
 from nodemedic.engine.store import Store, adopt
 from nodemedic.model.clock import now
 from nodemedic.model.errors import LeaseLost, ServiceError
 from nodemedic.model.incident import Incident
-from nodemedic.runtime.background import in_background
+from nodemedic.runtime.background import Pending, in_background
 from nodemedic.runtime.telemetry import logger
 
 RENEW_EVERY = 2.0
@@ -88,13 +89,20 @@ class Lease:
     def save(self, incident: Incident, *, release: bool = False) -> bool:
         """Store it now. False if a release did not happen because there is news to look at."""
         with self._writing:
-            if self._row is None:
+            if self._row is None and not self._over.is_set():
                 self._take()
-            if self._lost:
+            if self._lost or self._row is None:
                 raise LeaseLost
             self._pending = None
             self._write(incident, now(), release=release)
             return not release or self._over.is_set()
+
+    def save_within(self, patience: float, incident: Incident, *, release: bool = False) -> bool:
+        """Like `save`, for forced work. Raises Pending if the table takes too long."""
+        saving = in_background(partial(self.save, incident.snapshot(), release=release))
+        if not wait([saving], timeout=patience).done:
+            raise Pending("still waiting for the table")
+        return saving.result()
 
     def written_since(self, moment: datetime) -> Incident | None:
         """The record, if a write shows that the lease was still ours at `moment`."""

@@ -40,7 +40,7 @@ def draft(remedy: Remedy, case: Case, policy_hash: str) -> Incident:
 
 
 def is_news(signal: Signal, latest: Incident, remedy: Remedy, policy_hash: str) -> bool:
-    repeat = _has_heard(latest, signal)
+    repeat = has_heard(latest, signal)
     if latest.closed_at is None or _reopens(latest, remedy) or isinstance(signal, Asked):
         return not repeat
     if isinstance(signal, Detected) and signal.at <= latest.closed_at:
@@ -91,7 +91,7 @@ def has_unknown_work(copy: Incident, stored: Incident) -> bool:
 
 
 def _successor(latest: Incident, new: Incident, remedy: Remedy) -> Incident:
-    is_repeat = all(_has_heard(latest, signal) for signal in new.signals_of(Signal))
+    is_repeat = all(has_heard(latest, signal) for signal in new.signals_of(Signal))
     for signal in remedy.still_standing(latest):
         new.facts.add(Heard(signal=signal, passive=True))
     if is_repeat and since(latest.closed_at or now()) < REMIND_AFTER:
@@ -102,7 +102,7 @@ def _successor(latest: Incident, new: Incident, remedy: Remedy) -> Incident:
     return new
 
 
-def _has_heard(incident: Incident, signal: Signal) -> bool:
+def has_heard(incident: Incident, signal: Signal) -> bool:
     return incident.facts.knows(Heard(signal=signal).identity())
 
 

@@ -39,7 +39,11 @@ class Outbox:
         self._pages = services.records("page", SharedPage, lambda _: _PAGE_COVERS)
 
     def follow_up(self, message: FollowUp, delay: timedelta | None = None) -> None:
-        Queue(self._aws, self._settings.follow_up_queue).send(message.model_dump_json(), delay)
+        """Forced work has a queue and a function of its own, so it never waits for chosen work."""
+        settings = self._settings
+        queue = settings.urgent_queue if message.is_urgent else settings.follow_up_queue
+        # A delay of zero is sent too, since the urgent queue has one of its own for events.
+        Queue(self._aws, queue).send(message.model_dump_json(), delay or timedelta(0))
 
     def announce(self, notice: Notice) -> None:
         Queue(self._aws, self._settings.notice_queue).send(notice.model_dump_json())

@@ -76,7 +76,9 @@ def _plan(action: Action, mode: Literal["approve", "auto"], turn: Turn, *, first
     if first and not (action.forced or action.is_undo):
         try:
             targets = action.targets(step)
-            turn.engine.guards.admit(turn.incident, targets, starting=True, reserve=False)
+            turn.engine.guards.admit(
+                turn.incident, targets, turn.calls, starting=True, reserve=False
+            )
         except Held as held:
             hold = held.hold
     return Plan(intents=action.preview(step), mode=mode, hold=hold, command=action.by_hand(step))

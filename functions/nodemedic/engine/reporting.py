@@ -69,6 +69,10 @@ class Reporter:
             incident.facts.add(Paged(runbook=call.runbook or ""), epoch)
         return True
 
+    @property
+    def is_paging(self) -> bool:
+        return self._paging is not None
+
     def announce_progress(self, incident: Incident) -> None:
         """Only for a new state or timeline entry: polling is not news."""
         state = incident.state, [fact.id for fact in incident.facts.kept]

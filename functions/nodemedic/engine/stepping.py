@@ -111,14 +111,17 @@ def _held(incident: Incident, hold: HeldBy) -> Again | Conclusion:
     if isinstance(hold, Proposed):
         return Again.polling(hold.at, hold, hold.until, least=seconds(5))
     # The same hold as at the last look is one fact. After a break, it is a second.
-    last = incident.facts.last(HeldBy)
-    lasts = last is not None and last.id == _last_turn(incident)
-    if not (last and lasts and hold.model_copy(update={"scope": last.scope}).identity() == last.id):
-        last = incident.facts.add(hold, _last_turn(incident))
+    last, last_turn = incident.facts.last(HeldBy), _last_turn(incident)
+    if last is None or last.id != last_turn or not _is_same_hold(hold, last):
+        last = incident.facts.add(hold, last_turn)
     hold = hold.model_copy(update={"id": last.id, "at": last.at})
     if since(hold.at) > GIVE_UP_HELD:
         return LeftHeld(hold=hold, waited=GIVE_UP_HELD)
     return Again(min(max(since(hold.at) / 10, seconds(5)), seconds(60)), hold)
+
+
+def _is_same_hold(hold: HeldBy, recorded: HeldBy) -> bool:
+    return hold.model_copy(update={"scope": recorded.scope}).identity() == recorded.id
 
 
 def _failed(incident: Incident, error: Exception) -> Again | Conclusion:

@@ -10,6 +10,7 @@ from nodemedic.kit.remedy import Remedy
 from nodemedic.model.clock import now, seconds
 from nodemedic.model.errors import LeaseLost
 from nodemedic.model.incident import Incident, LeaseTerm
+from nodemedic.model.messages import FollowUp
 from nodemedic.world import Services
 
 LEASE = seconds(10)
@@ -49,15 +50,19 @@ class Store:
         return self._latest.update(new.key, change, guess=Row())
 
     def acquire(
-        self, key: str, owner: str, carried: Incident | None, remedy: Remedy
+        self, message: FollowUp, remedy: Remedy, known: Row[Incident] | None, owner: str
     ) -> Row[Incident]:
-        """Lease an open incident. `carried` is a worker's copy, which the table may have missed."""
+        """Lease an open incident, with whatever the message carries that the table has missed."""
+        carried = message.incident
 
-        def change(latest: Incident | None) -> Incident | None:
+        def change(stored: Incident | None) -> Incident | None:
+            latest = stored and stored.snapshot()
+            if latest and latest.lease and latest.lease.owner == message.succeeds:
+                latest.lease = None
             incident = merging.merged(latest, _unleased(carried), remedy) if carried else None
             return _lease(incident or (latest if latest and latest.is_open else None), owner)
 
-        return self._latest.update(key, change)
+        return self._latest.update(message.key or "", change, guess=known)
 
     def save(
         self, incident: Incident, owner: str, known: Row[Incident], *, release: bool
@@ -90,6 +95,9 @@ class Store:
 
     def get(self, key: str) -> Incident | None:
         return self._latest.get(key)
+
+    def row(self, key: str) -> Row[Incident]:
+        return self._latest.row(key)
 
     def latest(self) -> list[Incident]:
         return list(self._latest.all())

@@ -6,6 +6,7 @@ from functools import partial
 from nodemedic.engine.merging import is_news
 from nodemedic.engine.parts import Engine
 from nodemedic.engine.store import due
+from nodemedic.engine.turn import follow_up_of
 from nodemedic.kit.remedy import Remedy
 from nodemedic.model.clock import minutes, since
 from nodemedic.model.errors import MedicError
@@ -22,7 +23,7 @@ def sweep(engine: Engine) -> dict[str, int]:
     incidents = engine.store.latest()
     overdue = [incident for incident in incidents if due(incident)]
     for incident in overdue:
-        engine.outbox.follow_up(FollowUp(key=incident.key))
+        engine.outbox.follow_up(follow_up_of(incident))
     open_ids = {incident.id for incident in incidents if incident.is_open}
     engine.guards.release(lambda c: c.incident not in open_ids and since(c.at) > minutes(2))
 

@@ -8,6 +8,7 @@ from nodemedic.engine.gate import IncidentGate
 from nodemedic.engine.parts import Engine
 from nodemedic.model.gate import READ_ONLY, Gate
 from nodemedic.model.incident import Incident
+from nodemedic.model.messages import FollowUp
 from nodemedic.policy import Mode
 from nodemedic.runtime.background import BackgroundCalls
 from nodemedic.world import World
@@ -25,7 +26,7 @@ class Turn:
     ) -> None:
         """`check_lease` raises LeaseLost. Its argument says whether the work is forced."""
         self.engine, self.incident, self.check_lease = engine, incident, check_lease
-        self._calls, self._has_lease = calls, has_lease
+        self.calls, self._has_lease = calls, has_lease
         self.remedy = engine.remedies[incident.remedy]
         self.policy, request = engine.services.policy, incident.request
         # What a person asks for is done whatever the remedy's mode.
@@ -48,14 +49,14 @@ class Turn:
     def writing(self, scope: str, *, forced: bool) -> Step:
         if self.is_dry_run:
             return self.reading(scope)
-        check_pause = partial(self.engine.guards.check_pause, self.incident.remedy)
+        check_pause = partial(self.engine.guards.check_pause, self.incident.remedy, self.calls)
         gate = IncidentGate(check_pause, partial(self.check_lease, forced), forced=forced)
         return self._step(gate, scope)
 
     def _step(self, gate: Gate, scope: str) -> Step:
         return Step(
             incident=self.incident,
-            world=World(self.engine.services, gate, self._calls),
+            world=World(self.engine.services, gate, self.calls),
             say=lambda fact: self.engine.presenter.say(fact, self.incident),
             scope=scope,
             has_lease=self._has_lease,
@@ -72,3 +73,10 @@ def is_urgent(incident: Incident) -> bool:
     """It has had a forced signal, and is not busy with chosen work."""
     action = incident.unfinished(Action)
     return incident.forced and (action is None or action.forced)
+
+
+def follow_up_of(
+    incident: Incident, *, watches: str | None = None, succeeds: str | None = None
+) -> FollowUp:
+    carried = incident.snapshot() if is_urgent(incident) else None
+    return FollowUp(key=incident.key, watches=watches, succeeds=succeeds, incident=carried)

@@ -1,5 +1,8 @@
 """Runs one incident for as long as this invocation should: until it ends or has long to wait."""
 
+import contextlib
+import math
+from concurrent.futures import wait
 from datetime import datetime, timedelta
 
 from nodemedic.actions.base import Again
@@ -7,31 +10,31 @@ from nodemedic.aws.messaging import LONGEST_DELAY
 from nodemedic.engine.lease import Lease
 from nodemedic.engine.parts import Engine
 from nodemedic.engine.reporting import Reporter
+from nodemedic.engine.slot import LONG_WAIT, Slot
 from nodemedic.engine.stepping import take_step
 from nodemedic.engine.store import LEASE, leased
-from nodemedic.engine.turn import Turn, is_urgent
+from nodemedic.engine.turn import Turn, follow_up_of, is_urgent
 from nodemedic.model.clock import now, seconds
 from nodemedic.model.course import Announced
 from nodemedic.model.errors import LeaseLost, ServiceError
 from nodemedic.model.incident import Incident
-from nodemedic.model.messages import FollowUp
 from nodemedic.runtime.background import BackgroundCalls
 from nodemedic.runtime.telemetry import logger, measure
 
-# Waits under this are taken in process.
-SHORT_WAIT = seconds(5)
 WATCHDOG_DELAY = LEASE + seconds(1)
 _RESEND_AFTER = seconds(10)
-# How long forced work waits for the table to take its conclusion, before it winds up anyway.
-_FLUSH_PATIENCE = 1
+# How many seconds forced work waits for the table, a queue or the pager before it goes on.
+_PATIENCE = 1
+# The same once its pods have been told, when only its slot is at stake.
+_CLOSING_PATIENCE = 5
 
 
 class Worker:
-    def __init__(
-        self, engine: Engine, lease: Lease, calls: BackgroundCalls, stop_at: datetime
-    ) -> None:
-        """`stop_at` is when to hand over to a follow-up at the latest."""
-        self._engine, self._lease, self._calls, self._stop_at = engine, lease, calls, stop_at
+    def __init__(self, engine: Engine, lease: Lease, calls: BackgroundCalls, slot: Slot) -> None:
+        self._engine, self._lease, self._calls, self._slot = engine, lease, calls, slot
+        self._has_awaited_stragglers = False
+        # After the queue has failed, forced work does not try to leave again before this.
+        self._stays_until = now()
         self._outbox, self._reporter = engine.outbox, Reporter(engine, lease)
 
     def run(self, *, watched: bool = False) -> Incident | None:
@@ -41,7 +44,7 @@ class Worker:
             incident = self._lease.current(None)
             while True:
                 if not armed and (self._lease.held or not watched):
-                    watchdog, armed = _follow_up(incident, watches=self._lease.owner), True
+                    watchdog, armed = follow_up_of(incident, watches=self._lease.owner), True
                     self._reporter.send(self._outbox.follow_up, watchdog, WATCHDOG_DELAY)
                 logger.thread_safe_append_keys(incident_id=incident.id, remedy=incident.remedy)
                 if self._advance(incident):
@@ -61,7 +64,7 @@ class Worker:
         """What was done while the table was slow, an override above all, belongs in the record."""
         stored = self._engine.store.open(incident, self._engine.remedies[incident.remedy], None)
         if stored.value and stored.value.is_open and not leased(stored.value):
-            self._outbox.follow_up(FollowUp(key=incident.key))
+            self._outbox.follow_up(follow_up_of(stored.value))
 
     def _advance(self, incident: Incident) -> bool:
         """One step and what follows from it. True when this run is over."""
@@ -80,26 +83,58 @@ class Worker:
                 raise
             logger.warning("handing the incident to the queue", extra={"error": str(error)})
             self._reporter.page(incident)
-            self._outbox.follow_up(_follow_up(incident), SHORT_WAIT)
+            self._outbox.follow_up(follow_up_of(incident, succeeds=lease.owner), LONG_WAIT)
             return True
 
     def _wait(self, incident: Incident, again: Again) -> bool:
         incident.waiting = again.why
-        in_time = not again.after or now() + again.after < self._stop_at
+        wake_at = now() + again.after
         if again.after:
             self._reporter.announce_progress(incident)
-        if again.after >= SHORT_WAIT or not in_time:
-            return self._park(incident, again.after)
+        if not self._slot.may_wait(again):
+            if self._hears_from_stragglers():
+                return False
+            if is_urgent(incident) and self._hand_over(incident, wake_at):
+                return True
+            # While the queue is down, forced work stays for as long as Lambda lets it.
+            if not (is_urgent(incident) and self._slot.has_time_for(again)):
+                return self._park(incident, again.after)
         if is_urgent(incident):
             self._lease.offer(incident)
             if incident.decided_on and not again.after:
-                self._lease.flush(_FLUSH_PATIENCE)
+                self._lease.flush(_PATIENCE)
         else:
             # Chosen work goes no further than the table knows.
             self._lease.save(incident)
             self._reporter.page(incident, patience=0)
-        self._lease.news.wait(again.after.total_seconds())
+        self._lease.news.wait(max((wake_at - now()).total_seconds(), 0) if again.after else 0)
         return False
+
+    def _hears_from_stragglers(self) -> bool:
+        """Lambda freezes threads once the handler returns, so they get one chance to finish."""
+        had_chance, self._has_awaited_stragglers = self._has_awaited_stragglers, True
+        return not had_chance and self._calls.await_stragglers(_PATIENCE)
+
+    def _hand_over(self, incident: Incident, wake_at: datetime) -> bool:
+        """Forced work leaves only once its follow-up is in the queue. The table may lag behind."""
+        if now() < self._stays_until:
+            return False
+        if not self._reporter.page(incident, patience=_PATIENCE):
+            if self._reporter.is_paging:
+                return False
+            wake_at = min(wake_at, now() + _RESEND_AFTER)
+        # SQS delays by whole seconds. Too early is harmless, and too late may miss a last chance.
+        delay = seconds(max(math.floor((wake_at - now()).total_seconds() + 0.2), 0))
+        incident.due_at = now() + delay
+        message = follow_up_of(incident, succeeds=self._lease.owner)
+        sending = self._reporter.send(self._outbox.follow_up, message, delay)
+        if not wait([sending], timeout=_PATIENCE).done or sending.exception():
+            self._stays_until = now() + _RESEND_AFTER
+            return False
+        self._reporter.progress_was_sent(incident)
+        with contextlib.suppress(ServiceError):
+            return self._lease.save_within(_PATIENCE, incident, release=True)
+        return True
 
     def _park(self, incident: Incident, after: timedelta) -> bool:
         """Let the lease go, and come back in a follow-up."""
@@ -113,7 +148,7 @@ class Worker:
         # The sweep picks up what is due later than SQS can delay, or whose message is lost.
         if after <= LONGEST_DELAY:
             try:
-                self._outbox.follow_up(_follow_up(incident), after)
+                self._outbox.follow_up(follow_up_of(incident), after)
             except ServiceError as error:
                 logger.warning("left to the sweep", extra={"error": str(error)})
         return True
@@ -123,7 +158,10 @@ class Worker:
         if incident.waiting and not incident.has(Announced):
             # It has waited without the lease, so a webhook has yet to get its start.
             self._reporter.announce_progress(incident)
-        self._lease.save(incident)
+        if is_urgent(incident):
+            self._lease.save_within(_CLOSING_PATIENCE, incident)
+        else:
+            self._lease.save(incident)
         if self._lease.news.is_set():
             return False
         owed, paged = incident.page_due, self._reporter.page(incident)
@@ -133,14 +171,9 @@ class Worker:
         # Slack does not wait for a pager that is down.
         closed = self._reporter.announce_ending(incident, archive=paged)
         if not paged:
-            return self._park(incident, SHORT_WAIT)
+            return self._park(incident, LONG_WAIT)
         if not self._lease.save(closed, release=True):
             return False
         logger.info("the incident has ended", extra={"outcome": closed.state})
         measure("Incidents", remedy=incident.remedy, outcome=closed.state)
         return True
-
-
-def _follow_up(incident: Incident, watches: str | None = None) -> FollowUp:
-    carried = incident.snapshot() if is_urgent(incident) else None
-    return FollowUp(key=incident.key, watches=watches, incident=carried)

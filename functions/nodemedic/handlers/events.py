@@ -3,12 +3,13 @@
 from functools import partial
 from typing import Any
 
-from nodemedic.engine.intake import Intake, side_by_side
+from nodemedic.engine.intake import Intake
 from nodemedic.handlers.batches import dead_letter, failures, seconds_left
 from nodemedic.handlers.wiring import engine
 from nodemedic.model.errors import BadInput, ServiceError
 from nodemedic.model.messages import FollowUp
 from nodemedic.model.signals import AnySignal
+from nodemedic.runtime.background import side_by_side
 from nodemedic.runtime.telemetry import logger, report_error
 from nodemedic.signals import parse_event, split_batch
 from nodemedic.world import services
@@ -47,7 +48,7 @@ def _handle(intake: Intake, part: Any) -> bool:
 
 def _accept(intake: Intake, signal: AnySignal) -> None:
     try:
-        intake.accept(signal)
+        intake.accept(signal, may_put_off=True)
     except ServiceError as error:
         # The queue retries within seconds, and keeps at it; Lambda tries twice, a minute apart.
         logger.warning("a signal is put off", extra={"error": str(error)})

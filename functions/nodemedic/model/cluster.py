@@ -10,6 +10,7 @@ from nodemedic.model.base import Stored, Text
 GPU = "nvidia.com/gpu"
 ZONE = "topology.kubernetes.io/zone"
 INSTANCE_TYPE = "node.kubernetes.io/instance-type"
+_NODE_NAMES = ("kubernetes.io/hostname", "metadata.name")
 _CONTROL_PLANE = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
 
 Amounts = Mapping[str, float]
@@ -143,6 +144,18 @@ class PodSpec:
     def tolerates(self, taint: Taint) -> bool:
         return any(toleration.tolerates(taint) for toleration in self.tolerations)
 
+    @property
+    def is_pinned(self) -> bool:
+        """It may run on one node only."""
+
+        def names_one(term: tuple[Requirement, ...]) -> bool:
+            return any(
+                r.key in _NODE_NAMES and r.operator == "In" and len(r.values) == 1 for r in term
+            )
+
+        by_affinity = len(self.affinity) == 1 and names_one(self.affinity[0])
+        return by_affinity or any(key in self.node_selector for key in _NODE_NAMES)
+
     def container(self, name: str) -> Container | None:
         return next((c for c in self.containers if c.name == name), None)
 
@@ -167,21 +180,41 @@ class Cause(Stored, frozen=True):
         "daemonset",
         "mirror",
         "finished",
+        # Only in records of earlier versions.
         "critical",
+        "helper",
+        "last_replica",
+        "not_cordoned",
         "marked",
+        "marked_until",
+        "marked_unclearly",
         "no_controller",
         "local_data",
         "budget",
         "several_budgets",
         "namespace_deleted",
+        "webhook",
+        "webhook_failed",
+        "admission_policy",
+        "no_answer",
         "api_error",
     ]
-    # The annotation, the volumes, the budget or the status code.
+    # The annotation, the volumes, the budget, the webhook or the status code.
     name: Text = ""
+    until: datetime | None = None
 
     @property
     def is_budget(self) -> bool:
         return self.kind in ("budget", "several_budgets")
+
+    @property
+    def is_admission(self) -> bool:
+        return self.kind in ("webhook", "webhook_failed", "admission_policy")
+
+    @property
+    def is_deliberate(self) -> bool:
+        """Somebody has set it up to keep the pod running."""
+        return self.is_budget or self.kind in ("webhook", "admission_policy")
 
 
 class Owner(NamedTuple):
@@ -204,10 +237,13 @@ class Pod:
     phase: str
     grace: int
     critical: bool
+    # The other pods of its node need it, as they do a pod that mounts their volumes.
+    is_helper: bool
     mirror: bool
     ready: bool
     ready_changed_at: datetime
     created_at: datetime
+    started_at: datetime | None
     # When its grace ends, and how long that was, once it has been told to stop.
     stops_at: datetime | None
     stop_grace: int
@@ -254,6 +290,8 @@ class Workload:
     replicas: int
     # Whether a rollout starts a new pod before it stops an old one.
     surges: bool
+    # Its template names the one node that its pods run on.
+    is_pinned: bool
     # The operator or GitOps tool that would put a change back.
     managed_by: str | None
 

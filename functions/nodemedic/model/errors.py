@@ -1,5 +1,7 @@
 """Errors, typed by what the caller should do next."""
 
+from nodemedic.model.cluster import Cause
+
 
 class MedicError(Exception):
     """Its text is one line, written for the on-call."""
@@ -8,9 +10,11 @@ class MedicError(Exception):
 class ServiceError(MedicError):
     """AWS, Kubernetes or Slack did not do what was asked."""
 
-    def __init__(self, message: str, code: str = "") -> None:
+    def __init__(self, message: str, code: str = "", cause: Cause | None = None) -> None:
+        """`cause` is set where the answer names what stopped the call, such as a webhook."""
         super().__init__(message)
         self.code = code
+        self.cause = cause or Cause(kind="api_error", name=code)
 
 
 class TemporaryError(ServiceError):

@@ -17,8 +17,20 @@ class FollowUp(Stored):
     key: str | None = None
     # Set on a watchdog: the lease that it watches.
     watches: str | None = None
+    # The lease of the worker that sent this as it left. It may not have been able to let it go.
+    succeeds: str | None = None
     # Forced work carries its incident, so that it can go on while the table is out of reach.
     incident: Incident | None = None
+
+    @property
+    def unfinished(self) -> Incident | None:
+        """The incident that it carries, unless that has reached its conclusion."""
+        carried = self.incident
+        return carried if carried and carried.decided_on != carried.signals_mark else None
+
+    @property
+    def is_urgent(self) -> bool:
+        return self.signal.is_urgent if self.signal else self.unfinished is not None
 
 
 class Heading(About):

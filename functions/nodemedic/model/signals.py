@@ -24,6 +24,8 @@ class Signal(Stored):
     echoes_for: ClassVar[timedelta] = timedelta(0)
     # It calls for an undo, which is tried again however its incident ended.
     is_undo: ClassVar[bool] = False
+    # It dooms a node, so it never queues behind other work.
+    is_urgent: ClassVar[bool] = False
     # How many of the first and of the last signals of this kind an incident keeps.
     keeps: ClassVar[tuple[int, int]] = (4, 12)
 
@@ -49,6 +51,8 @@ class InstanceSignal(Signal):
 
 
 class Interruption(InstanceSignal):
+    is_urgent = True
+
     kind: Literal["interruption"] = "interruption"
     action: Literal["terminate", "stop", "hibernate"]
     deadline: datetime
@@ -76,6 +80,7 @@ class StateChange(InstanceSignal):
 class LifecycleHook(InstanceSignal):
     # None may be lost. A group has at most 50 hooks, and each may come with and without a token.
     keeps = (50, 50)
+    is_urgent = True
 
     kind: Literal["lifecycle_hook"] = "lifecycle_hook"
     transition: Literal["terminate", "launch"]

@@ -84,6 +84,12 @@ class Evacuate(Section):
     hook_limit: Duration = key("30m", "How long a terminate hook may keep its instance.")
     hooks: list[Name] = key([], "Hooks to treat as ours besides `nodemedic-drain`; `*` matches.")
     replace_first: bool = key(True, "Start a spot or retiring node's replacement early.")
+    surge_single_replicas: bool = key(
+        False, "Start a second pod for a Deployment of one replica, before its only pod is evicted."
+    )
+    expendable_volumes: list[ObjectName] = key(
+        [], "The names of emptyDir volumes whose data a chosen drain may destroy."
+    )
     on_rebalance: Annotated[Literal["notify", "cordon", "replace"], BeforeValidator(_word)] = key(
         "notify", "What a rebalance recommendation leads to."
     )

@@ -15,10 +15,23 @@ from nodemedic.present import (
     holding,
     memory,
     monitors,
+    surges,
 )
 from nodemedic.present.incidents import notice_of, page_of, view_of
 from nodemedic.present.phrasebook import say
 
 __all__ = ["notice_of", "page_of", "say", "view_of"]
 # Importing a module enters its sentences in the phrasebook.
-_WORDED = administration, capacity, course, disk, drains, evacuate, gpus, holding, memory, monitors
+_WORDED = (
+    administration,
+    capacity,
+    course,
+    disk,
+    drains,
+    evacuate,
+    gpus,
+    holding,
+    memory,
+    monitors,
+    surges,
+)

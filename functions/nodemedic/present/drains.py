@@ -1,12 +1,13 @@
 """The words for cordons, drains and replacements."""
 
 from nodemedic.actions.aftermath import DrainEvent
-from nodemedic.actions.cordon import Cordoned, CordonPlaced, StaysCordoned, Uncordoned
+from nodemedic.actions.cordon import Cordoned, CordonFailed, CordonPlaced, StaysCordoned, Uncordoned
 from nodemedic.actions.drain import Drain
 from nodemedic.actions.drain_facts import (
     DrainRefused,
     DrainTimedOut,
     Emptied,
+    EventsNotWritten,
     EvictionRefused,
     EvictionsBegan,
     Outage,
@@ -23,6 +24,8 @@ from nodemedic.actions.replace import (
     ReplaceNode,
     SurplusStays,
 )
+from nodemedic.actions.surge import NotSurged, SurgeStays
+from nodemedic.actions.suspects import WebhooksSuspected, unexplained
 from nodemedic.model.base import Sample
 from nodemedic.model.clock import clock_time, seconds, span
 from nodemedic.model.cluster import Cause
@@ -34,6 +37,7 @@ from nodemedic.present.phrasebook import (
     details,
     keeps_silent,
     listed,
+    say,
     says,
     sentence_of,
     titles,
@@ -53,17 +57,27 @@ _LAPSES = {
 def cause_words(cause: Cause | None) -> str:
     if cause is None:
         return "an unrecorded cause"
+    until = clock_time(cause.until) if cause.until else ""
     return {
         "daemonset": "DaemonSet pod",
         "mirror": "mirror pod",
         "finished": "finished",
         "critical": "system-critical, so it goes after the others",
+        "helper": "the node's other pods need it, so it goes after them",
+        "last_replica": "its workload's last Ready pod, so it waits for a successor",
+        "not_cordoned": "it came to the node, which could not be cordoned",
         "marked": f"is marked {cause.name}",
+        "marked_until": f"is marked {cause.name}, which protects it until {until}",
+        "marked_unclearly": f"is marked {cause.name}, which is not true, false or a duration",
         "no_controller": "has no controller to recreate it (--force destroys it)",
         "local_data": f"keeps data in emptyDir {cause.name} (--delete-emptydir-data destroys it)",
         "budget": f"disruption budget {cause.name}" if cause.name else "a disruption budget",
         "several_budgets": "several disruption budgets at once",
         "namespace_deleted": "its namespace's deletion",
+        "webhook": f"admission webhook {cause.name}",
+        "webhook_failed": f"the failing admission webhook {cause.name}",
+        "admission_policy": f"admission policy {cause.name}",
+        "no_answer": "a call that got no answer",
         "api_error": f"an API error ({cause.name or 'no answer'})",
     }[cause.kind]
 
@@ -99,7 +113,8 @@ def left_words(left: list[PodLeft], total: int) -> str:
     def one(pod: PodLeft) -> str:
         if pod.cause is None:
             return pod.pod
-        refusal = pod.cause.is_budget or pod.cause.kind in ("api_error", "namespace_deleted")
+        others = ("api_error", "namespace_deleted", "webhook_failed")
+        refusal = pod.cause.is_deliberate or pod.cause.kind in others
         return f"{pod.pod} ({'refused by ' if refusal else ''}{cause_words(pod.cause)})"
 
     return (
@@ -121,6 +136,9 @@ def summary(incident: Incident) -> str:
     parts = [f"Drained {count(pods.moved, 'pod')}{took}" if pods.moved else "No pods had to move"]
     if overrides := overrides_of(pods):
         parts.append(overrides)
+    refusers = dict.fromkeys(one.by for one in incident.facts.of(EvictionRefused))
+    if webhooks := [c for c in refusers if c.is_admission and c not in pods.causes_of("deleted")]:
+        parts.append(f"waited for {some(map(cause_words, webhooks))}")
     if stuck := pods.sample(pods.met("stuck") - pods.met("gone")):
         parts.append(f"still terminating past its grace: {listed(stuck)}")
     if back := pods.sample(pods.met("came_back") - pods.met("evicted", "deleted")):
@@ -130,8 +148,32 @@ def summary(incident: Incident) -> str:
 
 def overrides_of(pods: PodLedger) -> str:
     deleted = pods.sample(pods.met("deleted"))
-    refusals = some(map(cause_words, pods.causes_of("deleted"))) or "a refusal"
+    refusals = some(map(cause_words, _best_known(pods.causes_of("deleted")))) or "a refusal"
     return f"overrode {refusals} to delete {listed(deleted)} in time" if deleted else ""
+
+
+def troubles_of(incident: Incident) -> list[str]:
+    """What went wrong beside the evictions, for the ending to say."""
+    facts, parts = incident.facts, []
+    if failures := facts.of(CordonFailed):
+        [*_, cause] = _best_known([failure.cause for failure in failures])
+        if not incident.has(Cordoned):
+            parts.append(f"the node could not be cordoned, because of {cause_words(cause)}")
+        elif cause.is_admission:
+            parts.append(f"the cordon was late, because of {cause_words(cause)}")
+    unwritten = facts.of(EventsNotWritten)[-1:]
+    surges = [*facts.of(NotSurged)[:3], *facts.of(SurgeStays)[:3]]
+    hung = unexplained(incident, PodLedger(facts))
+    suspected = [
+        one for one in facts.of(WebhooksSuspected) if one.resource in hung and one.webhooks
+    ]
+    return [*parts, *(continued(say(one, incident)) for one in [*unwritten, *suspected, *surges])]
+
+
+def _best_known(causes: list[Cause]) -> list[Cause]:
+    """A late answer that names a webhook explains the calls that got none."""
+    is_explained = any(cause.is_admission for cause in causes)
+    return [cause for cause in causes if not (is_explained and cause.kind == "no_answer")]
 
 
 def drain_phase(action: Drain, _: Incident) -> str:
@@ -146,6 +188,29 @@ def _outage(fact: Outage, _: Incident) -> str:
         lost = f"{listed(fact.workloads)} lost a pod past its budget"
         return f"Possible outage: {lost}, and its other pods could not be listed"
     return f"Outage: nodemedic deleted the last Ready pod of {listed(fact.workloads)}"
+
+
+@sentence_of(CordonFailed)
+def _cordon_failed(fact: CordonFailed, _: Incident) -> str:
+    why = fact.error or cause_words(fact.cause)
+    return f"Could not cordon {fact.node}, so the drain goes on without and tries again: {why}"
+
+
+@sentence_of(EvictionRefused)
+def _eviction_refused(fact: EvictionRefused, _: Incident) -> str:
+    return f"Waiting for {cause_words(fact.by)}" + (f" ({fact.message})" if fact.message else "")
+
+
+@sentence_of(EventsNotWritten)
+def _unwritten(fact: EventsNotWritten, _: Incident) -> str:
+    return f"Could not write {count(fact.count, 'Event')}, because of {cause_words(fact.cause)}"
+
+
+@sentence_of(WebhooksSuspected)
+def _suspected(fact: WebhooksSuspected, _: Incident) -> str:
+    hangs = f"A write to {fact.resource} hung, and it has to pass the admission"
+    plural = "s" if fact.webhooks.total > 1 else ""
+    return f"{hangs} webhook{plural} {listed(fact.webhooks, 8)}" if fact.webhooks else ""
 
 
 @sentence_of(DrainEvent)
@@ -234,7 +299,6 @@ says(Cordoned, lambda fact, _: f"Cordoned {fact.node}")
 says(Uncordoned, lambda fact, _: f"Uncordoned {fact.node}")
 says(CordonPlaced, lambda fact, _: f"Cordoned until {clock_time(fact.until)}; nothing was evicted")
 says(EvictionsBegan, lambda fact, _: f"Evicting {listed(fact.workloads, 8)}")
-says(EvictionRefused, lambda fact, _: f"Waiting for {cause_words(fact.by)}")
 says(
     RefusalOverridden,
     lambda fact, _: f"Overrode a refusal: deleted {listed(fact.pods, 8)} at the last chance",

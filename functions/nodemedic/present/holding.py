@@ -27,6 +27,8 @@ def _change(intent: Intent) -> str:
     target, detail, amount, present = intent.target, intent.detail, intent.amount, intent.at_present
     return {
         "evict": f"evict {count(present, 'pod')}",
+        "surge": f"start a second pod of {target} first",
+        "scale_back": f"scale {target} back to 1 replica",
         "detach": f"detach {target} from {detail}, which starts a replacement",
         "mark_out_of_service": f"mark {target} out of service",
         "add_node": f"add a node to {target} (now {present})",

@@ -196,6 +196,7 @@ def _ending(verdict: Conclusion, incident: Incident) -> str:
     began = max((one.at for one in facts.of(Reopened) if one.at < verdict.at), default=None)
     trailers = (fact for fact in facts.kept if type(fact) in TRAILERS)
     parts += [say(fact, incident) for fact in trailers if not began or fact.at > began]
+    parts += drains.troubles_of(incident)
     sentences = [drains.outage_of(incident), "; ".join(parts)]
     if verdict.state == "needs_person":
         successes = [one for one in incident.conclusions if one.state == "done" and not one.minor]

@@ -8,9 +8,9 @@ from pydantic import Field
 
 from nodemedic.actions.base import Action, Outcome, Step
 from nodemedic.actions.cordon import NODE_GONE
-from nodemedic.actions.drain import Drain, no_work_is_left, options_of
-from nodemedic.actions.drain_plan import Terms
+from nodemedic.actions.drain import Drain, no_work_is_left, options_of, read_ahead
 from nodemedic.actions.replace import ReplaceNode
+from nodemedic.actions.terms import Terms
 from nodemedic.kit.ladder import Ladder, Rung
 from nodemedic.kit.remedy import Case, Remedy, case_of_node
 from nodemedic.model.clock import now, span
@@ -47,7 +47,7 @@ class DrainNode(Drain):
         return self.chosen_terms((self.began_at or now()) + _lasts(step), step)
 
     def advance(self, step: Step) -> Outcome:
-        node, terms = step.world.nodes.get(self.node), self.terms(step)
+        node, terms = self.read_node(step), self.terms(step)
         if node is None:
             return NODE_GONE
         return self.drain(node, terms, step) or Drained(
@@ -66,7 +66,9 @@ def _lasts(step: Step) -> timedelta:
 
 def admit(asked: Asked, world: World) -> list[Case]:
     assert isinstance(asked.request, Emptying)
-    return [case_of_node(asked, world.nodes.named(asked.request.node), world)]
+    node = world.nodes.named(asked.request.node)
+    read_ahead(node, world)
+    return [case_of_node(asked, node, world)]
 
 
 def somebody_asked(step: Step) -> Step:

@@ -9,6 +9,7 @@ _LISTED = (
     "drain:DRAIN",
     "drain:REPLACE",
     "uncordon:UNCORDON",
+    "surge:SURGE",
     "disk:DISK",
     "monitors:MONITORS",
     "memory:MEMORY",

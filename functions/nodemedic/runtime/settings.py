@@ -17,6 +17,7 @@ class Settings(Stored):
     dry_run: bool = False
     table: str
     follow_up_queue: str
+    urgent_queue: str
     notice_queue: str
     event_dead_letters: str
     pager_topic: str

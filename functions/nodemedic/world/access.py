@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
+from nodemedic.aws.account import Account
 from nodemedic.aws.clients import Aws
 from nodemedic.aws.groups import Groups
 from nodemedic.aws.hooks import Hooks
@@ -19,6 +20,7 @@ from nodemedic.aws.launches import Launches
 from nodemedic.aws.metrics import Metrics
 from nodemedic.aws.table import Records
 from nodemedic.cluster.access import Access
+from nodemedic.cluster.admission import Admission
 from nodemedic.cluster.api import Api
 from nodemedic.cluster.events import Events
 from nodemedic.cluster.nodes import Nodes
@@ -41,6 +43,10 @@ class Services:
         self.settings = settings
         self.aws = Aws(settings.region)
         self.api = Api(Identity(self.aws, settings))
+
+    @cached_property
+    def account(self) -> Account:
+        return Account(self.aws)
 
     @cached_property
     def policy(self) -> SharedPolicy:
@@ -71,6 +77,7 @@ class World:
         self.settings = settings
         self.policy = services.policy
         self.records = services.records
+        self.account = services.account
         self.gate = gate
         self.calls = calls or BackgroundCalls()
         self.nodes = Nodes(api, gate)
@@ -78,6 +85,7 @@ class World:
         self.workloads = Workloads(api, gate)
         self.events = Events(api, gate)
         self.access = Access(api)
+        self.admission = Admission(api)
         self.instances = Instances(aws)
         self.groups = Groups(aws, settings.cluster, gate)
         self.launches = Launches(aws, self.groups, self.instances)

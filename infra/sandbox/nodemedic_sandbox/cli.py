@@ -15,6 +15,7 @@ from nodemedic_sandbox import arguments
 from nodemedic_sandbox.account import Json
 from nodemedic_sandbox.errors import FunctionError, SandboxError
 from nodemedic_sandbox.home import Home, cache_home
+from nodemedic_sandbox.specs import USUAL_CONCURRENCY
 
 app = typer.Typer(
     help="Try nodemedic on a real Kubernetes control plane with simulated nodes, AWS and Slack.",
@@ -58,6 +59,12 @@ def up(
     ] = None,
     artifact: Annotated[Path | None, typer.Option(help="Run the handlers of a build.")] = None,
     python: Annotated[Path | None, typer.Option(help="The interpreter for the handlers.")] = None,
+    concurrency: Annotated[
+        int, typer.Option(help="The account's limit on Lambda invocations at once.")
+    ] = USUAL_CONCURRENCY,
+    latency: Annotated[
+        str, typer.Option(help="A delay on each call that a function makes, such as 30ms.")
+    ] = "0s",
     directory: Directory = _HOME,
     as_json: AsJson = False,
 ) -> None:
@@ -71,6 +78,8 @@ def up(
         binaries=binaries,
         artifact=artifact,
         python=python,
+        concurrency=concurrency,
+        latency=arguments.duration(latency),
     )
     where = "" if directory == _HOME else f" --dir {shlex.quote(str(directory))}"
     text = f'The sandbox is up. To use it: eval "$(nodemedic sandbox env{where})"'

@@ -1,6 +1,7 @@
 """`Sandbox`: what the command line, the demo, the tests and the benchmark drive."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,7 +14,7 @@ from nodemedic_sandbox.cluster.audit import read_calls
 from nodemedic_sandbox.connection import Connection
 from nodemedic_sandbox.errors import SandboxError
 from nodemedic_sandbox.home import Home, shipped
-from nodemedic_sandbox.specs import Deployment, GroupSpec, SandboxNode
+from nodemedic_sandbox.specs import USUAL_CONCURRENCY, Deployment, GroupSpec, SandboxNode
 
 # A Node's name, an instance's id, or what `add_group` returned.
 Node = str | SandboxNode
@@ -41,14 +42,18 @@ class Sandbox(Connection):
         schedules: bool = True,
         template: str | Path | None = None,
         worker_niceness: int = 0,
+        concurrency: int = USUAL_CONCURRENCY,
+        latency: float = 0,
     ) -> Self:
+        """`concurrency` is the account's Lambda limit, and `latency` is in seconds."""
+        deployment = Deployment(policy, dict(parameters or {}), slack, schedules)
         lifecycle.check_installation()
         for path in filter(None, (artifact, python, template)):
             if not Path(path).exists():
                 raise SandboxError(f"{path} does not exist")
         settings = {
             "empty": empty,
-            "deployment": vars(Deployment(policy, dict(parameters or {}), slack, schedules)),
+            "deployment": vars(replace(deployment, concurrency=concurrency, latency=latency)),
             "artifact": artifact and str(Path(artifact).resolve()),
             "python": python and str(Path(python).absolute()),
             "worker_niceness": worker_niceness,
@@ -87,6 +92,10 @@ class Sandbox(Connection):
         folder = code and str(Path(code).resolve())
         changes = {"policy": policy, "parameters": parameters, "slack": slack, "code": folder}
         self._call("redeploy", **{key: one for key, one in changes.items() if one is not None})
+
+    def set_account(self, concurrency: int = USUAL_CONCURRENCY, latency: float = 0) -> None:
+        """The Lambda limit, and the delay on each call of a function, until the next reset."""
+        self._call("set_account", concurrency=concurrency, latency=latency)
 
     def apply(self, *manifests: Json | str) -> None:
         """Apply objects, or YAML text that holds them, on the server's side."""
@@ -151,7 +160,7 @@ class Sandbox(Connection):
         return self._call("sweep")
 
     def invoke(self, logical_id: str, payload: object) -> Any:
-        """The function's result. Raises `FunctionError` if it failed."""
+        """The function's result, once a slot is free. Raises `FunctionError` if it failed."""
         return self._call("invoke", function=logical_id, payload=payload)
 
     def cold_start(self, logical_id: str, event: object) -> Json:
@@ -204,6 +213,10 @@ class Sandbox(Connection):
     def invocations(self) -> list[Json]:
         """function, start, end, cold, error, result, cpu_seconds, peak_rss (bytes)."""
         return self._report("invocations")
+
+    def throttles(self) -> list[Json]:
+        """The invocations that Lambda refused for lack of a slot: function, time."""
+        return self._report("throttles")
 
     def aws_calls(self) -> list[Json]:
         """The functions' calls: time, function, service, operation, denied."""

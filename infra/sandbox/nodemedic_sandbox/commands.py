@@ -33,6 +33,12 @@ class Commands:
     async def redeploy(self, **changes: Any) -> None:
         await self.simulation.deploy(dataclasses.replace(self.simulation.deployment, **changes))
 
+    def set_account(self, concurrency: int, latency: float) -> None:
+        deployment = self.simulation.deployment
+        self.simulation.set_account(
+            dataclasses.replace(deployment, concurrency=concurrency, latency=latency)
+        )
+
     async def apply(self, manifests: list[Json]) -> None:
         for manifest in manifests:
             await self._plane.api.apply(manifest)
@@ -98,6 +104,7 @@ class Commands:
 
     async def invoke(self, function: str, payload: object) -> object:
         functions = self.simulation.functions
+        await functions.wait_for_slot()
         record = await functions.start(functions.find(function), payload)
         if record.error:
             raise FunctionError(f"{function} failed: {record.error}")
@@ -105,6 +112,7 @@ class Commands:
 
     async def cold_start(self, function: str, event: object) -> Json:
         functions = self.simulation.functions
+        await functions.wait_for_slot()
         return vars(await functions.start(functions.find(function), event, fresh_interpreter=True))
 
     async def warm(self, function: str, count: int, event: object) -> None:
@@ -154,6 +162,7 @@ class Commands:
         return {
             "slack": simulation.slack.messages,
             "invocations": simulation.functions.invocations,
+            "throttles": simulation.functions.throttles,
             "aws_calls": simulation.gateway.calls,
             "hook_results": simulation.hooks.actions,
             "ssm_commands": simulation.ssm.commands,

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from nodemedic_sandbox.errors import SandboxError
-from nodemedic_sandbox.stack.bootstrap import COUNT_WRITES, DIVERT
+from nodemedic_sandbox.stack.bootstrap import COUNT_WRITES, DIVERT, LATENCY, LATENCY_AT
 from nodemedic_sandbox.tasks import Tasks
 
 
@@ -30,6 +30,16 @@ class Faults:
         self._tasks, self._flags = tasks, flags
         self._active: dict[str, Fault] = {}
         self._writes_left = 0
+        self.latency = 0.0
+
+    def set_latency(self, seconds: float) -> None:
+        self.latency = seconds
+        LATENCY.pack_into(self._flags, LATENCY_AT, seconds)
+
+    async def travel(self) -> None:
+        """One way between a function and a service."""
+        if self.latency:
+            await asyncio.sleep(self.latency / 2)
 
     def on(self, service: str) -> Fault | None:
         return self._active.get(service)

@@ -57,7 +57,10 @@ class Server:
 
     async def _slack(self, request: web.Request) -> web.Response:
         simulation = self._commands.simulation
-        return await simulation.slack.serve(request, simulation.faults.on("slack"))
+        await simulation.faults.travel()
+        response = await simulation.slack.serve(request, simulation.faults.on("slack"))
+        await simulation.faults.travel()
+        return response
 
     async def _review_token(self, request: web.Request) -> web.Response:
         review = await request.json()

@@ -40,7 +40,7 @@ from nodemedic_sandbox.home import Home, shipped
 from nodemedic_sandbox.specs import Deployment
 from nodemedic_sandbox.stack.functions import Functions
 from nodemedic_sandbox.stack.inspection import FunctionSettings, Rules, Stacks
-from nodemedic_sandbox.stack.resources import Function, read_functions
+from nodemedic_sandbox.stack.resources import Function, QueueRule, read_functions, read_queue_rules
 from nodemedic_sandbox.stack.template import Template
 from nodemedic_sandbox.stack.triggers import Bus, Poller
 from nodemedic_sandbox.stack.workers import Runtime
@@ -76,7 +76,7 @@ class Simulation:
         self.nodes = Nodes(plane.api, tasks, self.kubelets)
         self.sqs = Sqs(fixtures.endpoint)
         self.functions = Functions(fixtures.runtime, tasks, self.sqs)
-        self.bus, self.sns = Bus(self.functions), Sns(self.sqs, self.functions)
+        self.bus, self.sns = Bus(self.functions, self.sqs), Sns(self.sqs, self.functions)
         self.machines = Machines(tasks, self.bus, self.nodes)
         self.hooks = Hooks(self.bus, self.sqs, self.sns)
         self.fleet = Fleet(tasks, self.bus, self.machines, self.hooks)
@@ -117,14 +117,22 @@ class Simulation:
         fixtures, policy = self._fixtures, deployment.policy
         parameters = self._parameters(deployment)
         template = Template(fixtures.template.read_text(), parameters, fixtures.endpoint)
-        functions = read_functions(template)
+        functions, queue_rules = read_functions(template), read_queue_rules(template)
+        if deployment.code:
+            # An older version's stack lacks the functions that were added since.
+            functions = {n: f for n, f in functions.items() if _has_handler(deployment.code, f)}
         packed = shipped("infra/policy.yaml").read_text() if policy is None else policy
         fixtures.runtime.pack(packed, is_custom=bool(policy), code=deployment.code)
         await fixtures.runtime.preload(list(functions.values()))
         await self._schedules.close()
-        self.deployment, self.resources = deployment, template.references()
+        self.resources = template.references()
+        self.set_account(deployment)
         self._create_resources(template)
-        self._wire(functions)
+        self._wire(functions, queue_rules)
+
+    def set_account(self, deployment: Deployment) -> None:
+        self.deployment, self.functions.limit = deployment, deployment.concurrency
+        self.faults.set_latency(deployment.latency)
 
     async def close(self) -> None:
         self.faults.clear()
@@ -204,15 +212,27 @@ class Simulation:
             identity = {"Username": "nodemedic", "KubernetesGroups": ["nodemedic"]}
             self._access_entries = [{"PrincipalArn": role, **identity}]
 
-    def _wire(self, functions: dict[str, Function]) -> None:
+    def _wire(self, functions: dict[str, Function], queue_rules: list[QueueRule]) -> None:
         self.functions.retire_workers()
+        for queue in self.sqs.queues.values():
+            queue.consumer = None
+        self.bus.queue_rules = queue_rules
+        for rule in queue_rules:
+            self._rules.show_rule(rule.name, {"EventPattern": json.dumps(rule.pattern)}, rule.queue)
         self.functions.deployed = functions
         self._schedules = Tasks()
         for function in functions.values():
             self._rules.show(function)
             for trigger in function.queues:
                 queue = self.sqs.find(trigger.arn)
-                queue.consumer = Poller(self._tasks, self.functions, function, trigger).wake
+                queue.consumer = Poller(
+                    self._tasks, self.functions, self.faults, function, trigger
+                ).wake
                 queue.changed()
             for schedule in function.schedules if self.deployment.schedules else []:
                 self._schedules.spawn(self.bus.keep_schedule(function, schedule))
+
+
+def _has_handler(code: str, function: Function) -> bool:
+    *module, _ = function.handler.split(".")
+    return Path(code, *module).with_suffix(".py").exists()

@@ -4,6 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from nodemedic_sandbox.errors import SandboxError
+
+USUAL_CONCURRENCY = 1000
+_LONGEST_LATENCY = 2
+
 
 class SandboxNode(NamedTuple):
     name: str
@@ -49,3 +54,13 @@ class Deployment:
     schedules: bool = True
     # A folder that holds the package `nodemedic`. Empty means the installed one.
     code: str = ""
+    # How many invocations the account may run at once.
+    concurrency: int = USUAL_CONCURRENCY
+    # Seconds that each call of a function takes longer.
+    latency: float = 0
+
+    def __post_init__(self) -> None:
+        if self.concurrency < 1:
+            raise SandboxError("concurrency must be at least 1")
+        if not 0 <= self.latency <= _LONGEST_LATENCY:
+            raise SandboxError(f"latency must be from 0s to {_LONGEST_LATENCY}s, such as 30ms")

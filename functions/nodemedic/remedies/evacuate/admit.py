@@ -13,7 +13,11 @@ from nodemedic.model.signals import (
     StateChange,
 )
 from nodemedic.remedies.evacuate import early_replacement
-from nodemedic.remedies.evacuate.causes import describe_instance_briefly, is_live
+from nodemedic.remedies.evacuate.causes import (
+    describe_instance_briefly,
+    is_live,
+    start_finding_node,
+)
 from nodemedic.world import World
 
 Leaving = Interruption | LifecycleHook | Maintenance | Rebalance | StateChange
@@ -73,6 +77,8 @@ def _case(signal: Leaving, instance: Instance, world: World) -> Case | None:
         return None
     # For urgent work on our own instance, the step looks for the Node, under a watchdog.
     node = None if owned and urgent else world.node_of(instance)
+    if owned and urgent:
+        start_finding_node(instance, world)
     if not (owned or node or _ours_without_a_node(signal, instance, world)):
         return None
     passive = closing

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import partial
 
 from nodemedic.actions.base import Step
 from nodemedic.model.base import fingerprint
 from nodemedic.model.clock import minutes, now
 from nodemedic.model.cloud import Instance
+from nodemedic.model.cluster import Node
 from nodemedic.model.course import Heard
 from nodemedic.model.endings import Closed
 from nodemedic.model.errors import ServiceError
@@ -22,6 +24,7 @@ from nodemedic.model.signals import (
 )
 from nodemedic.policy import SharedPolicy
 from nodemedic.remedies.evacuate.facts import HookAnswered, MachineStarted, WindowServed
+from nodemedic.runtime.background import UNTIL_ANSWERED
 from nodemedic.world import World
 
 # By then the instance has gone, or the warning has come to nothing.
@@ -108,6 +111,22 @@ def instance_of(step: Step) -> Instance | None:
     return describe_instance_briefly(step.incident.subject, step.world, changes)
 
 
+def start_finding_node(instance: Instance, world: World) -> None:
+    """So that the read travels while the incident is stored."""
+    find = partial(world.nodes.guess, instance.id, instance.dns_name)
+    world.calls.start(f"node of {instance.id}", find)
+
+
+def find_node(instance: Instance | None, step: Step) -> Node | None:
+    world, instance_id = step.world, step.incident.subject
+    if world.calls.has(name := f"node of {instance_id}"):
+        guessed: Node | None = world.calls.result(name, lambda: None, share=UNTIL_ANSWERED)
+        if guessed:
+            return guessed
+    dns_name = instance.dns_name if instance else None
+    return world.nodes.find(instance_id, step.incident.about.node, dns_name)
+
+
 def describe_instance_briefly(
     instance_id: str, world: World, state_changes: int = 0
 ) -> Instance | None:
@@ -116,7 +135,7 @@ def describe_instance_briefly(
         return world.calls.result(
             f"{instance_id} after {state_changes} state changes",
             lambda: world.instances.get(instance_id),
-            reuse_for=5,
+            reuse_for=15,
         )
     except ServiceError:
         return None

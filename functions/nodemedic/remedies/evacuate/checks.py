@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from nodemedic.kit.checks import Check, Examination, judged, tag_command
+from nodemedic.kit.checks import APPLY_RBAC, Check, Examination, judged, tag_command
 from nodemedic.model.cloud import OUR_HOOK
 from nodemedic.model.text import shell, some
 from nodemedic.world import Snapshot
@@ -53,7 +53,20 @@ def other_drainer(snapshot: Snapshot) -> Iterator[Check]:
         )
 
 
+def may_surge(snapshot: Snapshot) -> Iterator[Check]:
+    world = snapshot.world
+    needed = [
+        ("patch", "deployments/scale", "apps"),
+        ("list", "horizontalpodautoscalers", "autoscaling"),
+    ]
+    if world.policy.evacuate.surge_single_replicas:
+        missing = [" ".join(right[:2]) for right in needed if not world.access.we_may(*right)]
+        problem = f"may not {some(missing)}" if missing else None
+        yield judged("RBAC for surges", "granted", problem, APPLY_RBAC)
+
+
 CHECKS = (
+    Examination("RBAC for surges", may_surge),
     Examination("hooks", hooks, needs_cluster=False),
     Examination("other drainer", other_drainer),
 )

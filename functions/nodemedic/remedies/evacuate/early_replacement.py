@@ -12,7 +12,7 @@ from nodemedic.actions.pod_facts import PodLedger
 from nodemedic.actions.replace import ReplaceNode
 from nodemedic.aws.table import Records
 from nodemedic.model.base import Stored
-from nodemedic.model.clock import minutes, now, since
+from nodemedic.model.clock import minutes, now, seconds, since
 from nodemedic.model.cloud import Group, Instance
 from nodemedic.model.errors import ServiceError
 from nodemedic.model.facts import Fact
@@ -29,6 +29,7 @@ from nodemedic.world import World
 
 # For this long after its deadline, a launch that fails is taken to be an instance's replacement.
 _LAUNCH_EXPECTED = minutes(5)
+_PODS_EXPECTED = seconds(10)
 
 
 class Detached(Stored):
@@ -58,8 +59,16 @@ def _may_start(warning: Interruption, instance: Instance | None, step: Step) -> 
 
 def _is_needed(step: Step) -> bool:
     """The node has pods to move, or this incident was replacing it already."""
-    replacing = any(one.asg for one in step.incident.actions_of(ReplaceNode))
-    return replacing or bool(PodLedger(step.incident.facts).workload_of)
+    return _was_replacing(step) or bool(PodLedger(step.incident.facts).workload_of)
+
+
+def _cluster_is_silent(step: Step) -> bool:
+    failing_since = step.incident.failing_since
+    return failing_since is not None and since(failing_since) > _PODS_EXPECTED
+
+
+def _was_replacing(step: Step) -> bool:
+    return any(one.asg for one in step.incident.actions_of(ReplaceNode))
 
 
 def would_start(warning: Interruption, instance: Instance | None, step: Step) -> Group | None:
@@ -75,13 +84,16 @@ def start_early_replacement(
     """Works beside the drain and never waits. True once there is nothing more to try."""
     if not _may_start(warning, instance, step):
         return True
-    if not _is_needed(step):
+    # Where the cluster does not answer, the node is taken to have work on it.
+    if not _is_needed(step) and (pods_known or not _cluster_is_silent(step)):
         return pods_known
     if instance is None:
         return False
+    # Without the table, this copy of the incident may not know of a replacement.
+    was_replacing = _was_replacing(step) or not step.has_lease
     try:
         fact = step.world.calls.result(
-            "replacement", lambda: _detach(instance, warning, step), wait=False
+            "replacement", lambda: _detach(instance, warning, step, was_replacing), share=0
         )
     except Pending:
         return False
@@ -106,7 +118,9 @@ def _can_detach(instance: Instance, group: Group) -> bool:
     return group.members.get(instance.id) == "InService" and not protected
 
 
-def _detach(instance: Instance, warning: Interruption, step: Step) -> Fact | None:
+def _detach(
+    instance: Instance, warning: Interruption, step: Step, was_replacing: bool
+) -> Fact | None:
     """Runs in a thread, so it returns its fact and leaves the incident alone."""
     world = step.world
     group = _own_group(instance, world) if instance.asg else None
@@ -121,14 +135,14 @@ def _detach(instance: Instance, warning: Interruption, step: Step) -> Fact | Non
             return None
         record = Detached(instance_id=instance.id, group=group.name, deadline=warning.deadline)
         records(world).put(instance.id, record)
-        shrink = _take_back_surge(group, step.incident.id, world)
+        shrink = was_replacing and _take_back_extra_node(group, step.incident.id, world)
         world.groups.detach(group, instance.id, shrink=shrink)
     except Held as held:
         return ReplacementNotStarted(hold=held.hold)
     return ReplacementStarted(group=group.name)
 
 
-def _take_back_surge(group: Group, incident_id: str, world: World) -> bool:
+def _take_back_extra_node(group: Group, incident_id: str, world: World) -> bool:
     """True if this incident has added a node already, after a rebalance recommendation."""
     record = hold.records(world).get(group.asg)
     if record is None or not (record.hold(incident_id) or incident_id in record.ended):

@@ -1,12 +1,14 @@
 """The forced drain. The node is going whatever we do: by a warning, a terminate hook, or both."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
+from nodemedic.actions import cordon
 from nodemedic.actions.base import Again, Outcome, Result, Step
 from nodemedic.actions.drain import DRAIN_PHASES, Drain, pods_left
-from nodemedic.actions.drain_plan import MARGIN, STUCK_AFTER, Terms
+from nodemedic.actions.drain_plan import MARGIN, STUCK_AFTER
 from nodemedic.actions.pod_facts import PodLedger
 from nodemedic.actions.replace import ReplaceNode
+from nodemedic.actions.terms import Terms
 from nodemedic.model.base import Sample
 from nodemedic.model.clock import now, seconds, since
 from nodemedic.model.cloud import Instance
@@ -17,7 +19,7 @@ from nodemedic.model.errors import PermanentError, ServiceError, TemporaryError
 from nodemedic.model.holding import Intent
 from nodemedic.model.text import shell
 from nodemedic.remedies.evacuate import early_replacement, hooks
-from nodemedic.remedies.evacuate.causes import Causes, causes, instance_of
+from nodemedic.remedies.evacuate.causes import Causes, causes, find_node, instance_of
 from nodemedic.remedies.evacuate.facts import (
     AwaitingNeighbours,
     CordonInherited,
@@ -39,6 +41,8 @@ class Evacuation(Drain):
     forced = True
 
     heartbeat_at: datetime | None = None
+    # Follows the hooks' timeouts, once they are known.
+    heartbeat_every: timedelta = hooks.FIRST_HEARTBEAT
     # The neighbours that were booting at the last look that succeeded.
     booting: Sample | None = None
     replacement_settled: bool = False
@@ -62,6 +66,7 @@ class Evacuation(Drain):
             override_budgets=policy.override_budgets,
             overdue=overdue,
             max_shutdown=policy.max_shutdown,
+            successors_until=None if live.warning else first.at + _longest_wait_for_room(step),
         )
 
     def refusal(self, step: Step) -> Conclusion | None:
@@ -80,6 +85,7 @@ class Evacuation(Drain):
 
     def undo(self, step: Step) -> None:
         """Only its expiry or a restart ends a forced cordon."""
+        self.succession.undo(step)
 
     def advance(self, step: Step) -> Outcome:
         self._keep_hooks_alive(step)
@@ -94,6 +100,7 @@ class Evacuation(Drain):
         try:
             outcome = self._evacuate(live, terms, step)
         except ServiceError as error:
+            self._replace_early(live, step)
             self._check_deadline(live, step, str(error))
             if not (live.hooks and isinstance(error, PermanentError)):
                 raise
@@ -110,21 +117,20 @@ class Evacuation(Drain):
         listed = any(one.passes for one in step.incident.actions_of(Evacuation))
         if listed and not pods.untold:
             return None
-        refused = any(cause.is_budget for cause in pods.causes_of("refused"))
         facts = {
             "left": pods_left(pods),
             "total": len(pods.untold) or None,
-            "command": "kubectl get pdb --all-namespaces" if refused else "nodemedic doctor",
+            "command": _where_to_look(pods, step),
         }
         return PodsNotTold.model_validate(facts | how)
 
     def wait_before_evicting(self, pods: PodLedger, step: Step) -> Again | None:
-        live, policy = _causes(step), step.world.policy.evacuate
+        live = _causes(step)
         has_begun = pods.met("evicted", "deleted") or self.reached("empty")
         if live.warning or not live.hooks or has_begun:
             return None
         hook = live.hooks[0]
-        if since(hook.at) > min(policy.node_wait, policy.hook_limit / 2):
+        if since(hook.at) > _longest_wait_for_room(step):
             return None
         try:
             found = step.world.calls.result(
@@ -149,13 +155,12 @@ class Evacuation(Drain):
         if node.cordon and node.cordon.incident != step.incident.id and step.has_lease:
             step.record(CordonInherited())
         draining = self.drain(node, terms, step)
-        if live.warning and not self.replacement_settled:
-            self.replacement_settled = early_replacement.start_early_replacement(
-                live.warning, instance, step, pods_known=self.passes > 0
-            )
+        self._replace_early(live, step)
         if draining:
             return draining
         emptied_at = self.entered["empty"]
+        if self.cordon_failed_at and (watch := self._watch_without_cordon(live, terms, step)):
+            return watch
         if live.warning and not self.replacement_settled and since(emptied_at) < _WORTH_WAITING:
             return Again(seconds(0.2))
         if live.hooks and (wait := hooks.wait_for_detach(live.hooks[0], node, emptied_at, step)):
@@ -167,11 +172,24 @@ class Evacuation(Drain):
             return replacement.conclusion()
         return Evacuated()
 
+    def _replace_early(self, live: Causes, step: Step) -> None:
+        if live.warning and not self.replacement_settled:
+            self.replacement_settled = early_replacement.start_early_replacement(
+                live.warning, instance_of(step), step, pods_known=self.passes > 0
+            )
+
+    def _watch_without_cordon(self, live: Causes, terms: Terms, step: Step) -> Again | None:
+        """The node is empty, but pods can land on it for as long as it lives."""
+        began, failure = self.entered["cordoning"], step.incident.facts.last(cordon.CordonFailed)
+        # Completing a hook ends the instance, so there is nothing to watch.
+        if live.hooks or not terms.deadline or now() >= terms.deadline - MARGIN:
+            return None
+        return Again.polling(began, failure, terms.deadline - MARGIN, most=seconds(4))
+
     def _find_node(self, instance: Instance | None, step: Step) -> Node | None:
-        about, dns_name = step.incident.about, instance.dns_name if instance else None
-        node = step.world.nodes.find(step.incident.subject, about.node, dns_name)
+        node = find_node(instance, step)
         if node:
-            self.node = about.node = node.name
+            self.node = step.incident.about.node = node.name
         return node
 
     def _check_deadline(self, live: Causes, step: Step, error: str = "") -> PodsNotTold | None:
@@ -188,10 +206,13 @@ class Evacuation(Drain):
         waiting = _causes(step).hooks
         if not waiting:
             return
-        if since(max(filter(None, (self.heartbeat_at, waiting[0].at)))) < hooks.HEARTBEAT:
+        # A hook that has come since the last heartbeat has a timeout of its own.
+        is_known = self.heartbeat_at is not None and waiting[-1].at < self.heartbeat_at
+        every = self.heartbeat_every if is_known else hooks.FIRST_HEARTBEAT
+        if since(max(filter(None, (self.heartbeat_at, waiting[0].at)))) < every:
             return
         try:
-            hooks.send_heartbeats(waiting, step)
+            self.heartbeat_every = hooks.send_heartbeats(waiting, step)
         except ServiceError as error:
             if not isinstance(error, Pending):
                 logger.warning("a heartbeat failed", extra={"error": str(error)})
@@ -215,8 +236,24 @@ class Evacuation(Drain):
         return HookLimitReached(limit=limit, left=pods_left(pods), total=len(pods.untold))
 
 
+def _where_to_look(pods: PodLedger, step: Step) -> str:
+    causes = [*pods.causes_of("refused"), *pods.causes_of("not_evicted")]
+    causes += [failure.cause for failure in step.incident.facts.of(cordon.CordonFailed)]
+    if any(cause.is_admission for cause in causes):
+        kinds = "validatingwebhookconfigurations,mutatingwebhookconfigurations"
+        return f"kubectl get {kinds},validatingadmissionpolicies"
+    is_budget = any(cause.is_budget for cause in causes)
+    return "kubectl get pdb --all-namespaces" if is_budget else "nodemedic doctor"
+
+
 def _causes(step: Step) -> Causes:
     return causes(step.incident, step.world.policy)
+
+
+def _longest_wait_for_room(step: Step) -> timedelta:
+    """Under a hook: for a neighbour to boot, or for a pod's successor to start."""
+    policy = step.world.policy.evacuate
+    return min(policy.node_wait, policy.hook_limit / 2)
 
 
 def _no_node(instance: Instance | None) -> NoNode:

@@ -1,12 +1,12 @@
 """Our terminate hook: keeping it alive, what to wait for, and completing it."""
 
 from collections.abc import Callable, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import partial
 
 from nodemedic.actions.base import Again, Step
 from nodemedic.model.base import Sample, fingerprint
-from nodemedic.model.clock import seconds, since
+from nodemedic.model.clock import now, seconds, since
 from nodemedic.model.cluster import Node
 from nodemedic.model.errors import ServiceError
 from nodemedic.model.signals import LifecycleHook
@@ -15,18 +15,29 @@ from nodemedic.remedies.evacuate.facts import AwaitingDetach, HookAnswered
 from nodemedic.runtime.background import Pending
 from nodemedic.world import World
 
-# The shortest timeout that a hook can have is 30 s.
-HEARTBEAT = seconds(12)
+# Before a hook's timeout is known. The shortest that it can have is 30 s.
+FIRST_HEARTBEAT = seconds(12)
+_REGISTERING = seconds(30)
 
 
-def send_heartbeats(hooks: Sequence[LifecycleHook], step: Step) -> None:
-    """A hook that turns out to have ended counts as answered. Raises ServiceError."""
+def send_heartbeats(hooks: Sequence[LifecycleHook], step: Step) -> timedelta:
+    """Returns when the next are due. A hook that has ended counts as answered."""
+    world = step.world
 
-    def beat() -> list[LifecycleHook]:
-        return [hook for hook in hooks if not step.world.hooks.heartbeat(hook)]
+    def beat() -> tuple[list[LifecycleHook], timedelta]:
+        ended = [hook for hook in hooks if not world.hooks.heartbeat(hook)]
+        try:
+            timeouts = world.hooks.timeouts(hooks[0].group)
+        except ServiceError:
+            return ended, FIRST_HEARTBEAT
+        # Two heartbeats in a row may then fail or be late.
+        known = (timeouts[hook.hook] / 3 for hook in hooks if hook.hook in timeouts)
+        return ended, min(known, default=FIRST_HEARTBEAT)
 
-    for hook in step.world.calls.result("heartbeat", beat):
+    ended, every = world.calls.result("heartbeat", beat)
+    for hook in ended:
         _answered(hook, step, had_ended=True)
+    return every
 
 
 def complete_all(step: Step) -> None:
@@ -46,17 +57,30 @@ def booting_neighbours(hook: LifecycleHook, world: World) -> list[str]:
     group, node_wait = world.groups.get(hook.group), world.policy.evacuate.node_wait
     members = group.members if group else {}
     staying = {i for i, state in members.items() if state.startswith(("Pending", "InService"))}
-    staying.discard(hook.instance_id)
-    if not staying:
+    # The wait counts from a neighbour's launch, so one that never joins delays no later hook.
+    young = {
+        one.id
+        for one in world.instances.among(staying - {hook.instance_id})
+        if one.state in ("pending", "running") and one.started_after(now() - node_wait)
+    }
+    if not young:
         return []
-    nodes = {node.instance_id: node for node in world.nodes.all() if node.instance_id in staying}
-    # A node that has been NotReady for long is broken, not booting.
-    return sorted(
-        member
-        for member in staying
-        if member not in nodes
-        or (not nodes[member].ready and since(nodes[member].created_at) < node_wait)
-    )
+    nodes = {node.instance_id: node for node in world.nodes.all() if node.instance_id in young}
+    return sorted(one for one in young if one not in nodes or _is_booting(nodes[one]))
+
+
+def _is_booting(node: Node) -> bool:
+    """A node registers as not Ready. One that became so later has broken, and is not coming."""
+    never_ready = node.ready_since - node.created_at < _REGISTERING
+    return not node.ready and never_ready and not node.unschedulable
+
+
+def _detaching_volumes(node: Node, world: World) -> list[str]:
+    """The volume of a pod that stays, such as a DaemonSet's, is never going to detach."""
+    attached = world.nodes.attached_volumes(node.name)
+    staying = [pod for pod in world.pods.on_node(node.name) if not pod.finished] if attached else []
+    in_use = {volume for pod in staying for volume in world.pods.volumes(pod)}
+    return [volume for volume in attached if volume not in in_use]
 
 
 def wait_for_detach(
@@ -70,8 +94,8 @@ def wait_for_detach(
         return world.groups.still_registered(group, hook.instance_id) if group else []
 
     looks: list[Callable[[], list[str]]] = [
-        lambda: world.nodes.attached_volumes(node.name),
-        lambda: world.calls.result("targets", targets),
+        lambda: world.calls.result("volumes", partial(_detaching_volumes, node, world), share=1),
+        lambda: world.calls.result("targets", targets, share=1),
     ]
     waits = AwaitingDetach(what="volumes"), AwaitingDetach(what="load_balancers")
     limits = policy.volume_wait, policy.load_balancer_wait

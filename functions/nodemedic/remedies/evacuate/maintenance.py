@@ -5,7 +5,7 @@ from datetime import datetime
 from nodemedic.actions import cordon
 from nodemedic.actions.base import Again, Outcome, Result, Step, Targets
 from nodemedic.actions.drain import DRAIN_PHASES, Drain
-from nodemedic.actions.drain_plan import Terms
+from nodemedic.actions.terms import Terms
 from nodemedic.model.clock import now, seconds
 from nodemedic.remedies.evacuate.causes import causes
 from nodemedic.remedies.evacuate.facts import AwaitingMaintenance, MaintenanceOver, WindowServed

@@ -2,9 +2,9 @@
 
 from nodemedic.actions import cordon
 from nodemedic.actions.base import Action, Outcome, Result, Step
-from nodemedic.actions.drain_plan import Terms
+from nodemedic.actions.terms import Terms
 from nodemedic.model.clock import minutes, now
-from nodemedic.model.errors import TemporaryError
+from nodemedic.model.errors import PermanentError, ServiceError, TemporaryError
 from nodemedic.model.holding import Intent
 from nodemedic.remedies.evacuate.facts import InstanceOff, MarkedOutOfService
 
@@ -39,6 +39,12 @@ class MarkOutOfService(Action):
         about.workloads = about.workloads or list(dict.fromkeys(p.workload for p in pods))[:50]
         reason = step.say(InstanceOff(instance_state=instance.state))
         marks = cordon.describe(node, Terms(reason, now() + minutes(5), forced=True), step)
-        if world.nodes.cordon(node, marks, out_of_service=True):
-            step.record(MarkedOutOfService(node=node.name, pods=len(pods)))
+        try:
+            if world.nodes.cordon(node, marks, out_of_service=True):
+                step.record(MarkedOutOfService(node=node.name, pods=len(pods)))
+        except ServiceError as error:
+            # With no pod to free, a cluster that forbids the taint is no reason to call anybody.
+            if pods or not (error.cause.is_admission or isinstance(error, PermanentError)):
+                raise
+            return Result.FAILED
         return Result.DONE

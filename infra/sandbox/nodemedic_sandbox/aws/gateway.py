@@ -44,6 +44,14 @@ class Gateway:
         if not (credential := _CREDENTIAL.search(signed)):
             return web.Response(status=403, text="Missing Authentication Token")
         key, service = credential[1], _BOTO3_NAMES.get(credential[2], credential[2])
+        if key not in self._functions.by_access_key:
+            return await self._answer(request, key, service)
+        await self._faults.travel()
+        response = await self._answer(request, key, service)
+        await self._faults.travel()
+        return response
+
+    async def _answer(self, request: web.Request, key: str, service: str) -> web.Response:
         xml = wire.xml_protocol(service, request)
         try:
             worker, body = self._functions.by_access_key.get(key), await request.read()

@@ -25,6 +25,7 @@ _NODE_GROUP = f"{_CLUSTER}/node-groups/(?P<nodegroupName>[^/]+)"
 _FUNCTION = "/2015-03-31/functions/(?P<FunctionName>[^/]+)"
 _ROUTES = {
     "Invoke": f"POST {_FUNCTION}/invocations",
+    "GetAccountSettings": "GET /2016-08-19/account-settings/?",
     "DescribeCluster": f"GET {_CLUSTER}",
     "ListNodegroups": f"GET {_CLUSTER}/node-groups",
     "DescribeNodegroup": f"GET {_NODE_GROUP}",

@@ -14,13 +14,15 @@ import os
 import resource
 import signal
 import socket
+import struct
 import sys
 import time
 import traceback
 from typing import Any
 
 # Offsets of the flags that the daemon shares with every worker.
-DIVERT, COUNT_WRITES = 0, 1
+DIVERT, COUNT_WRITES, LATENCY_AT = 0, 1, 4
+LATENCY = struct.Struct("f")
 _IMPORTED_LATE = (
     "kubernetes.utils.quantity.parse_quantity",
     "aws_lambda_powertools.utilities.parameters.SecretsProvider",
@@ -44,7 +46,7 @@ class Context:
 
 
 def _intercept_kubernetes(flags_file: str, host: str, port: int) -> None:
-    """Let faults reach open connections too. Only the API server is spoken to over TLS."""
+    """Let faults and latency reach open connections. Only the API server is reached over TLS."""
     try:
         urllib3: Any = importlib.import_module("urllib3")
     except ImportError:
@@ -53,7 +55,17 @@ def _intercept_kubernetes(flags_file: str, host: str, port: int) -> None:
         flags = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     real = urllib3.HTTPSConnectionPool._make_request
 
-    def make_request(pool: Any, connection: Any, method: str, url: str, **options: Any) -> Any:
+    def travel() -> None:
+        if latency := LATENCY.unpack_from(flags, LATENCY_AT)[0]:
+            time.sleep(latency / 2)
+
+    def make_request(*arguments: Any, **options: Any) -> Any:
+        travel()
+        response = deliver(*arguments, **options)
+        travel()
+        return response
+
+    def deliver(pool: Any, connection: Any, method: str, url: str, **options: Any) -> Any:
         if flags[DIVERT]:
             plain = urllib3.HTTPConnectionPool(host, port)
             response = plain._make_request(plain._new_conn(), method, "/faulty", **options)
@@ -136,7 +148,7 @@ def _preload_service_models() -> None:
     _share_results(loaders.JSONFileLoader, "load_file")
     _share_results(loaders.Loader, "list_available_services")
     session = sys.modules["botocore.session"].Session()
-    for service in ("ec2", "autoscaling", "dynamodb", "sqs", "eks"):
+    for service in ("ec2", "autoscaling", "dynamodb", "sqs", "eks", "lambda"):
         session.create_client(service, aws_access_key_id="unused", aws_secret_access_key="unused")
 
 

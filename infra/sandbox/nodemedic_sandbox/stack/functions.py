@@ -1,4 +1,4 @@
-"""Lambda: one invocation at a time in each worker, with time-outs, retries and loop detection."""
+"""Lambda: the account's slots, one invocation at a time in each worker, time-outs and retries."""
 
 import asyncio
 import contextlib
@@ -10,6 +10,7 @@ from nodemedic_sandbox.account import Json, new_id
 from nodemedic_sandbox.aws.service import CHAIN, AwsError, NotHereError, Service, operation
 from nodemedic_sandbox.aws.sqs import Sqs
 from nodemedic_sandbox.errors import SandboxError
+from nodemedic_sandbox.specs import USUAL_CONCURRENCY
 from nodemedic_sandbox.stack.iam import Access
 from nodemedic_sandbox.stack.resources import Function
 from nodemedic_sandbox.stack.workers import Runtime, Worker
@@ -17,6 +18,12 @@ from nodemedic_sandbox.tasks import Tasks
 
 _RETRY_DELAYS = (60, 120)
 _LONGEST_CHAIN = 16
+_LONGEST_BACK_OFF = 300
+
+
+def back_off(throttles: int) -> float:
+    """Lambda documents 1 s, growing exponentially to 5 minutes. That it doubles is assumed."""
+    return min(2.0**throttles, _LONGEST_BACK_OFF)
 
 
 @dataclass
@@ -40,6 +47,20 @@ class Functions(Service):
         self.invocations: list[Invocation] = []
         self.workers: list[Worker] = []
         self.by_access_key: dict[str, Worker] = {}
+        self.limit = USUAL_CONCURRENCY
+        self.throttles: list[Json] = []
+        self._running = 0
+        self._slot_freed = asyncio.Event()
+
+    def is_throttled(self, function: Function) -> bool:
+        if self._running >= self.limit:
+            self.throttles.append({"function": function.logical_id, "time": time.time()})
+        return self._running >= self.limit
+
+    async def wait_for_slot(self) -> None:
+        while self._running >= self.limit:
+            self._slot_freed.clear()
+            await self._slot_freed.wait()
 
     def find(self, name: str) -> Function:
         for function in self.deployed.values():
@@ -59,18 +80,34 @@ class Functions(Service):
     ) -> asyncio.Task[Invocation]:
         record = Invocation(function.logical_id, time.time())
         self.invocations.append(record)
+        self._running += 1
         return self._tasks.spawn(self._run(function, event, chain, fresh_interpreter, record))
 
     def start_async(
         self, function: Function, event: object, chain: int = 0, attempt: int = 0
     ) -> None:
+        queued_at = time.time()
+
+        def try_to_start(throttles: int) -> None:
+            deployed = self.deployed.get(function.logical_id, function)
+            if not self.is_throttled(deployed):
+                self.start(deployed, event, chain).add_done_callback(finished)
+            elif time.time() + back_off(throttles) - queued_at < function.event_age:
+                self._tasks.later(back_off(throttles), lambda: try_to_start(throttles + 1))
+            else:
+                give_up("429", "Rate Exceeded.")
+
         def finished(task: asyncio.Task[Invocation]) -> None:
             if task.cancelled() or not (error := task.result().error):
                 return
             if attempt < function.retries and not _is_loop(function, chain):
                 self._tasks.later(_RETRY_DELAYS[attempt], retry)
-            elif function.dead_letters:
-                details = {"RequestID": new_id(), "ErrorCode": "200", "ErrorMessage": error}
+            else:
+                give_up("200", error)
+
+        def give_up(code: str, error: str) -> None:
+            if function.dead_letters:
+                details = {"RequestID": new_id(), "ErrorCode": code, "ErrorMessage": error}
                 attributes = {
                     name: {"DataType": "String", "StringValue": value}
                     for name, value in details.items()
@@ -78,9 +115,9 @@ class Functions(Service):
                 self._sqs.find(function.dead_letters).add(json.dumps(event), attributes)
 
         def retry() -> None:
-            self.start_async(self.deployed[function.logical_id], event, chain, attempt + 1)
+            self.start_async(function, event, chain, attempt + 1)
 
-        self.start(function, event, chain).add_done_callback(finished)
+        try_to_start(0)
 
     async def warm(self, function: Function, count: int, event: object) -> None:
         async def check_out() -> Worker:
@@ -98,6 +135,11 @@ class Functions(Service):
         return [Access("lambda:InvokeFunction", self.find(request["FunctionName"]).arn)]
 
     @operation
+    def get_account_settings(self, request: Json) -> Json:
+        limits = ("ConcurrentExecutions", "UnreservedConcurrentExecutions")
+        return {"AccountLimit": dict.fromkeys(limits, self.limit)}
+
+    @operation
     async def invoke(self, request: Json) -> Json:
         function = self.find(request["FunctionName"])
         try:
@@ -110,6 +152,8 @@ class Functions(Service):
         if request.get("InvocationType") == "Event":
             self.start_async(function, event, CHAIN.get())
             return {"StatusCode": 202}
+        if self.is_throttled(function):
+            raise AwsError("TooManyRequestsException", "Rate Exceeded.", 429)
         record = await self.start(function, event, CHAIN.get())
         if not record.error:
             return {"StatusCode": 200, "Payload": json.dumps(record.result)}
@@ -130,6 +174,8 @@ class Functions(Service):
         except (OSError, ValueError) as error:
             record.error = f"Runtime.ExitError: the worker did not start ({error})"
         record.end = time.time()
+        self._running -= 1
+        self._slot_freed.set()
         return record
 
     def _idle(self, function: Function) -> Worker | None:

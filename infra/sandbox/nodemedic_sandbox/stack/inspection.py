@@ -127,11 +127,15 @@ class Rules(Service):
     def show(self, function: Function) -> None:
         rules = {name: {"EventPattern": json.dumps(one)} for name, one in function.rules.items()}
         rules |= {one.name: {"ScheduleExpression": one.expression} for one in function.schedules}
-        for name in rules.keys() - self._names:
+        for name, rule in rules.items():
+            self.show_rule(name, rule, function.arn)
+
+    def show_rule(self, name: str, rule: Json, target: str) -> None:
+        if name not in self._names:
             self._names.add(name)
-            self._moto.copy("events", "PutRule", {"Name": name, **rules[name]})
-            target = {"Id": function.logical_id, "Arn": function.arn}
-            self._moto.copy("events", "PutTargets", {"Rule": name, "Targets": [target]})
+            self._moto.copy("events", "PutRule", {"Name": name, **rule})
+            targets = [{"Id": "target", "Arn": target}]
+            self._moto.copy("events", "PutTargets", {"Rule": name, "Targets": targets})
 
     def names(self) -> set[str]:
         return self._names

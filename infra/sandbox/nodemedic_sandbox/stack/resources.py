@@ -32,6 +32,15 @@ class QueueTrigger:
 
 
 @dataclass(frozen=True)
+class QueueRule:
+    """An EventBridge rule that sends its events to a queue."""
+
+    name: str
+    pattern: Json
+    queue: str
+
+
+@dataclass(frozen=True)
 class Schedule:
     name: str
     expression: str
@@ -52,6 +61,8 @@ class Function:
     environment: dict[str, str]
     may_loop: bool
     retries: int
+    # How long Lambda keeps trying an asynchronous event.
+    event_age: int
     dead_letters: str | None
     takes_alarm_actions: bool
     rules: dict[str, Json] = field(default_factory=dict)
@@ -78,6 +89,31 @@ def read_functions(template: Template) -> dict[str, Function]:
     if not functions:
         raise SandboxError("template.yaml has no function")
     return functions
+
+
+def read_queue_rules(template: Template) -> list[QueueRule]:
+    rules = []
+    for name, properties in template.of_type("AWS::Events::Rule").items():
+        _refuse_others(name, properties, {"Name", "Description", "EventPattern", "Targets"})
+        patterns.check(properties["EventPattern"])
+        for target in properties["Targets"]:
+            _refuse_others(name, target, {"Id", "Arn"})
+            if not _admits_rule(template, target["Arn"], template.arn(name)):
+                raise SandboxError(f"{name}: no queue policy lets it send to {target['Arn']}")
+            rules.append(QueueRule(template.name(name), properties["EventPattern"], target["Arn"]))
+    return rules
+
+
+def _admits_rule(template: Template, queue: str, rule: str) -> bool:
+    wanted = {
+        "Effect": "Allow",
+        "Principal": {"Service": "events.amazonaws.com"},
+        "Action": "sqs:SendMessage",
+        "Resource": queue,
+        "Condition": {"ArnEquals": {"aws:SourceArn": rule}},
+    }
+    policies = template.of_type("AWS::SQS::QueuePolicy").values()
+    return any(wanted in policy["PolicyDocument"]["Statement"] for policy in policies)
 
 
 def _refuse_others(owner: str, properties: Json, known: set[str]) -> None:
@@ -109,6 +145,7 @@ def _function(
         environment=environment,
         may_loop=properties.get("RecursiveLoop") == "Allow",
         retries=min(int(retrying.get("MaximumRetryAttempts", 2)), (age > 60) + (age > 180)),
+        event_age=age,
         dead_letters=properties.get("DeadLetterQueue", {}).get("TargetArn"),
         takes_alarm_actions=any(
             grant["Principal"] == "lambda.alarms.cloudwatch.amazonaws.com"
@@ -133,6 +170,9 @@ def _add_trigger(function: Function, label: str, kind: str, properties: Json) ->
         reports = "ReportBatchItemFailures" in properties.get("FunctionResponseTypes", [])
         concurrency = int(properties.get("ScalingConfig", {}).get("MaximumConcurrency", 100))
         size = int(properties.get("BatchSize", 10))
+        if not 2 <= concurrency <= 1000 or size > 10:
+            limits = "a MaximumConcurrency from 2 to 1000, and a BatchSize of at most 10"
+            raise SandboxError(f"{function.logical_id}: a queue trigger takes {limits}")
         function.queues.append(QueueTrigger(properties["Queue"], size, reports, concurrency))
     elif rate := re.fullmatch(r"rate\((\d+) (minute|hour|day)s?\)", properties["Schedule"]):
         payload = json.loads(properties.get("Input", "null"))

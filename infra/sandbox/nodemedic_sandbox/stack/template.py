@@ -26,6 +26,7 @@ _TYPES = {
     "AWS::CloudWatch::Dashboard": ("DashboardName", "cloudwatch", "dashboard/{}"),
     "AWS::DynamoDB::Table": ("TableName", "dynamodb", "table/{}"),
     "AWS::EKS::AccessEntry": ("", "eks", "access-entry/{}"),
+    "AWS::Events::Rule": ("Name", "events", "rule/{}"),
     "AWS::IAM::Role": ("RoleName", "iam", "role/{}"),
     "AWS::KMS::Key": ("", "kms", "key/{}"),
     "AWS::Lambda::Permission": ("", "lambda", "{}"),

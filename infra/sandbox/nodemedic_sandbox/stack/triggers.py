@@ -7,10 +7,12 @@ import time
 from nodemedic_sandbox.account import ACCOUNT, REGION, Json, arn, new_id, timestamp
 from nodemedic_sandbox.aws.queue import Message, Queue
 from nodemedic_sandbox.aws.service import Service, operation
+from nodemedic_sandbox.aws.sqs import Sqs
+from nodemedic_sandbox.faults import Faults
 from nodemedic_sandbox.stack import patterns
-from nodemedic_sandbox.stack.functions import Functions, Invocation
+from nodemedic_sandbox.stack.functions import Functions, Invocation, back_off
 from nodemedic_sandbox.stack.iam import Access
-from nodemedic_sandbox.stack.resources import Function, QueueTrigger, Schedule
+from nodemedic_sandbox.stack.resources import Function, QueueRule, QueueTrigger, Schedule
 from nodemedic_sandbox.tasks import Tasks
 
 
@@ -40,13 +42,14 @@ def scheduled_event(function: Function, schedule: Schedule | None) -> Json:
 class Bus(Service):
     prefix = "events"
 
-    def __init__(self, functions: Functions) -> None:
-        self._functions = functions
+    def __init__(self, functions: Functions, sqs: Sqs) -> None:
+        self._functions, self._sqs = functions, sqs
+        self.queue_rules: list[QueueRule] = []
         self.dropping = False
         self.disabled: set[str] = set()
 
     def route(self, event: Json) -> list[str]:
-        """Start every function that has a rule for the event, and name them."""
+        """Give the event to the target of every rule that it matches, and name the functions."""
         targets = [
             function
             for function in self._functions.deployed.values()
@@ -55,6 +58,10 @@ class Bus(Service):
         ]
         for function in targets:
             self._functions.start_async(function, event)
+        for rule in self.queue_rules:
+            if rule.name not in self.disabled and patterns.matches(rule.pattern, event):
+                queue = self._sqs.find(rule.queue)
+                queue.add(json.dumps(event), delay=int(queue.settings.get("DelaySeconds", 0)))
         return [function.logical_id for function in targets]
 
     def emit(
@@ -102,9 +109,14 @@ class Poller:
     """An event source mapping. The queue wakes it, so that it never really polls."""
 
     def __init__(
-        self, tasks: Tasks, functions: Functions, function: Function, trigger: QueueTrigger
+        self,
+        tasks: Tasks,
+        functions: Functions,
+        faults: Faults,
+        function: Function,
+        trigger: QueueTrigger,
     ) -> None:
-        self._tasks, self._functions = tasks, functions
+        self._tasks, self._functions, self._faults = tasks, functions, faults
         self._function, self._trigger = function, trigger
         self._running = 0
         self._timer: asyncio.TimerHandle | None = None
@@ -113,6 +125,10 @@ class Poller:
         if self._timer:
             self._timer.cancel()
         if queue.consumer != self.wake:
+            return
+        if self._faults.on("sqs"):
+            # Lambda cannot read the queue either.
+            self._timer = self._tasks.later(0.2, lambda: self.wake(queue))
             return
         while self._running < self._trigger.concurrency:
             if not (batch := queue.receive(self._trigger.batch_size)):
@@ -130,10 +146,21 @@ class Poller:
                 queue.messages.pop(message_id, None)
             queue.changed()
 
+        def try_to_start(throttles: int) -> None:
+            if not self._functions.is_throttled(self._function):
+                self._functions.start(self._function, event, chain).add_done_callback(finished)
+            elif time.time() + back_off(throttles) < hidden_until:
+                self._tasks.later(back_off(throttles), lambda: try_to_start(throttles + 1))
+            else:
+                # Lambda lets go of the batch, which comes back when it is visible again.
+                self._running -= 1
+                queue.changed()
+
         self._running += 1
+        hidden_until = min(message.visible_at for message in batch)
         event = {"Records": [message.as_record(queue.arn) for message in batch]}
         chain = max(message.chain for message in batch)
-        self._functions.start(self._function, event, chain).add_done_callback(finished)
+        try_to_start(0)
 
     def _handled(self, invocation: Invocation, sent: set[str]) -> set[str]:
         if invocation.error:

@@ -1,0 +1,52 @@
+"""Why a pod may not be evicted while there is a choice: its owner's marks, and its data."""
+
+from datetime import datetime
+
+from nodemedic.actions.terms import Terms
+from nodemedic.model.cluster import Cause, Pod
+from nodemedic.model.text import clip
+from nodemedic.model.units import parse_duration
+
+_DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+_SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+_PROTECTIONS = {
+    _DO_NOT_DISRUPT: "true",
+    "karpenter.sh/do-not-evict": "true",
+    _SAFE_TO_EVICT: "false",
+}
+
+
+def obstacle(pod: Pod, terms: Terms, now: datetime) -> Cause | None:
+    for key, value in _PROTECTIONS.items():
+        if pod.annotations.get(key, "").strip().lower() == value:
+            return Cause(kind="marked", name=f"{key}={value}")
+    timed = _timed_protection(pod, now)
+    if timed and not (terms.forced and timed.kind == "marked_unclearly"):
+        return timed
+    if terms.forced:
+        return None
+    if pod.owner is None and not terms.destroy_unmanaged:
+        return Cause(kind="no_controller")
+    annotated = pod.annotations.get(f"{_SAFE_TO_EVICT}-local-volumes", "").replace(" ", "")
+    expendable = {*annotated.split(","), *terms.expendable_volumes}
+    data = [volume for volume in pod.local_data if volume not in expendable]
+    if data and not terms.destroy_local_data and pod.annotations.get(_SAFE_TO_EVICT) != "true":
+        return Cause(kind="local_data", name=", ".join(data))
+    return None
+
+
+def _timed_protection(pod: Pod, now: datetime) -> Cause | None:
+    """As in Karpenter, a duration counts from the pod's start."""
+    value = pod.annotations.get(_DO_NOT_DISRUPT, "false")
+    if value.strip().lower() == "false":
+        return None
+    try:
+        length = parse_duration(value)
+    except ValueError:
+        # Its owner wanted something, and evicting cannot be taken back.
+        return Cause(kind="marked_unclearly", name=f'{_DO_NOT_DISRUPT}="{clip(value, 60)}"')
+    mark = f"{_DO_NOT_DISRUPT}={clip(value.strip(), 60)}"
+    if pod.started_at is None:
+        return Cause(kind="marked", name=mark) if length else None
+    until = pod.started_at + length
+    return Cause(kind="marked_until", name=mark, until=until) if now < until else None

@@ -1,0 +1,61 @@
+"""Names the admission webhooks that may be why a drain's call got no answer.
+
+The API server names a webhook that hangs only after its timeout, and never if its failure policy
+is `Ignore`. A worker that has to give up its slot does not hear that answer either.
+"""
+
+from functools import partial
+
+from nodemedic.actions.base import Step
+from nodemedic.actions.cordon import Cordoned, CordonFailed
+from nodemedic.actions.drain_facts import EventsNotWritten
+from nodemedic.actions.eviction import NO_ANSWER
+from nodemedic.actions.pod_facts import PodLedger
+from nodemedic.model.base import Sample
+from nodemedic.model.cluster import Cause
+from nodemedic.model.errors import PermanentError, TemporaryError
+from nodemedic.model.facts import Fact
+from nodemedic.model.incident import Incident
+from nodemedic.world import World
+
+_OPERATIONS = {"nodes": "UPDATE", "pods/eviction": "CREATE", "events": "CREATE"}
+
+
+class WebhooksSuspected(Fact):
+    incidental = {"webhooks"}
+
+    resource: str
+    webhooks: Sample
+
+
+def unexplained(incident: Incident, pods: PodLedger) -> list[str]:
+    """The resources to which a write got no answer, while nothing has named a webhook."""
+    facts = incident.facts
+    untold = pods.causes_of("not_evicted") if pods.untold else []
+    causes: dict[str, list[Cause]] = {
+        "nodes": [] if incident.has(Cordoned) else [one.cause for one in facts.of(CordonFailed)],
+        "pods/eviction": [*pods.causes_of("deleted"), *pods.causes_of("refused"), *untold],
+        "events": [one.cause for one in facts.of(EventsNotWritten)],
+    }
+    return [
+        resource
+        for resource, its in causes.items()
+        if NO_ANSWER in its and not any(cause.is_admission for cause in its)
+    ]
+
+
+def look_up(pods: PodLedger, step: Step, share: float) -> None:
+    known = {one.resource for one in step.incident.facts.of(WebhooksSuspected)}
+    for resource in set(unexplained(step.incident, pods)) - known:
+        try:
+            listing = partial(_webhooks_on, resource, step.world)
+            webhooks = step.world.calls.result(f"webhooks on {resource}", listing, share=share)
+        except TemporaryError:
+            continue
+        except PermanentError:
+            webhooks = Sample()
+        step.record(WebhooksSuspected(resource=resource, webhooks=webhooks))
+
+
+def _webhooks_on(resource: str, world: World) -> Sample:
+    return Sample.of(world.admission.webhooks_on(resource, _OPERATIONS[resource]))

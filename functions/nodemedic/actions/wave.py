@@ -1,0 +1,49 @@
+"""Warnings come in waves. Evicting at once would send pods to the next node to go."""
+
+from datetime import datetime
+
+from nodemedic.actions.drain_plan import MARGIN
+from nodemedic.actions.terms import Terms
+from nodemedic.model.clock import now, seconds
+from nodemedic.model.cluster import Cordon
+from nodemedic.model.errors import ServiceError
+from nodemedic.runtime.background import UNTIL_ANSWERED
+from nodemedic.world import World
+
+STORM_PAUSE = seconds(2.5)
+_RECENT = seconds(5)
+_LONGEST_PAUSE = seconds(10)
+# A node whose deadline is this much nearer goes first, and has the API server to itself a while.
+_NEARER = seconds(20)
+_HEAD_START = seconds(5)
+_LIST_SHARE = 2
+
+
+def doomed_nodes(world: World, share: float = UNTIL_ANSWERED) -> dict[str, Cordon]:
+    """Those with a forced cordon, as the API server's cache lately had them."""
+    cordons = world.calls.result(
+        "cordons", lambda: world.nodes.cordoned(cached=True), reuse_for=0.2, share=share
+    )
+    return {name: cordon for name, cordon in cordons.items() if cordon and cordon.forced}
+
+
+def pause_ends(node: str, cordoned_at: datetime, terms: Terms, world: World) -> datetime | None:
+    """When to begin evicting, if other nodes have just been doomed too."""
+    latest = cordoned_at + _LONGEST_PAUSE
+    if terms.deadline:
+        latest = min(latest, terms.deadline - terms.max_shutdown - MARGIN)
+    if not terms.forced or latest <= now():
+        return None
+    try:
+        cordons = doomed_nodes(world, _LIST_SHARE)
+    except ServiceError:
+        return None
+    others = [c for name, c in cordons.items() if name != node and c.since > cordoned_at - _RECENT]
+    if not others:
+        return None
+    # While cordons keep coming, the wave is not over.
+    waits = [cordoned_at + STORM_PAUSE, *(other.since + seconds(0.5) for other in others)]
+    # Every forced cordon outlives its deadline by the same time.
+    waits += [c.since + _HEAD_START for c in others if c.until < terms.cordon_until - _NEARER]
+    ends = min(max(waits), latest)
+    return ends if ends > now() else None

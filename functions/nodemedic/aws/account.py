@@ -1,0 +1,33 @@
+"""The account's limit on Lambda invocations at once, which all of its functions share."""
+
+import time
+from concurrent.futures import Future, wait
+
+from nodemedic.aws.clients import Aws
+from nodemedic.runtime.background import in_background
+
+# AWS usually gives an account 1,000, and a new one as few as 10.
+ENOUGH_SLOTS = 500
+_ASK_EVERY = 600
+_PATIENCE = 1
+
+
+class Account:
+    def __init__(self, aws: Aws) -> None:
+        self._aws = aws
+        self._asking: Future[int] | None = None
+        self._asked_at = 0.0
+
+    def slots(self) -> int:
+        """Those that no other function has reserved."""
+        limits = self._aws.call("lambda", "get_account_settings")["AccountLimit"]
+        return int(limits["UnreservedConcurrentExecutions"])
+
+    def has_slots_to_spare(self) -> bool:
+        """False also while Lambda does not say, since giving a slot up is always safe."""
+        # Wall time, because the monotonic clock may stand still while Lambda is frozen.
+        if self._asking is None or time.time() - self._asked_at > _ASK_EVERY:
+            self._asking, self._asked_at = in_background(self.slots), time.time()
+        asking = self._asking
+        wait([asking], timeout=max(self._asked_at + _PATIENCE - time.time(), 0))
+        return asking.done() and not asking.exception() and asking.result() >= ENOUGH_SLOTS

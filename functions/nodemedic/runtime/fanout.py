@@ -1,0 +1,111 @@
+"""Many calls of one kind, a few at a time, where those that hang do not block the rest."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Mapping
+from typing import Generic, NamedTuple, TypeVar
+
+T = TypeVar("T")
+
+
+class Pace(NamedTuple):
+    # Calls at once, while answers keep coming.
+    at_once: int
+    # When no answer has come for this many seconds, the calls under way are taken to hang.
+    hang_after: float
+    # The others then start beside them, up to this many in all.
+    most: int
+
+
+class Fanout(Generic[T]):
+    """It outlives a step, so a call that one step has left behind is answered to a later one."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._under_way: set[str] = set()
+        self._answers: list[T] = []
+        self._error: BaseException | None = None
+        self._moved_at = 0.0
+
+    @property
+    def under_way(self) -> set[str]:
+        with self._changed:
+            return set(self._under_way)
+
+    def run(
+        self,
+        calls: Mapping[str, Callable[[], T]],
+        pace: Pace,
+        within: float,
+        *,
+        patient: bool = False,
+    ) -> list[T]:
+        """Make those of the named calls that are not under way, and return every new answer.
+
+        It returns after `within` seconds at the latest, and drops the calls that it has not begun.
+        Unless it is `patient`, it does not wait for calls that hang.
+        """
+        give_up = time.monotonic() + within
+        with self._changed:
+            waiting = deque(item for item in calls.items() if item[0] not in self._under_way)
+            unanswered = {name for name, _ in waiting}
+            self._add_threads(pace.at_once, pace, waiting, unanswered)
+            while unanswered and (left := give_up - time.monotonic()) > 0:
+                hangs_in = self._moved_at + pace.hang_after - time.monotonic()
+                if hangs_in > 0:
+                    self._changed.wait(min(hangs_in, left))
+                elif not self._add_threads(pace.most, pace, waiting, unanswered) and not patient:
+                    break
+            waiting.clear()
+            answers, error, self._answers, self._error = self._answers, self._error, [], None
+        if error:
+            raise error
+        return answers
+
+    def adopt(self, name: str, call: Callable[[], T]) -> None:
+        """Start one more call, whatever the pace."""
+        with self._changed:
+            self._under_way.add(name)
+        threading.Thread(target=self._work, args=(name, call, deque(), set()), daemon=True).start()
+
+    def _add_threads(
+        self,
+        count: int,
+        pace: Pace,
+        waiting: deque[tuple[str, Callable[[], T]]],
+        unanswered: set[str],
+    ) -> bool:
+        count = min(count, len(waiting), pace.most - len(self._under_way))
+        for _ in range(count):
+            name, call = waiting.popleft()
+            self._under_way.add(name)
+            arguments = name, call, waiting, unanswered
+            threading.Thread(target=self._work, args=arguments, daemon=True).start()
+        self._moved_at = time.monotonic()
+        return count > 0
+
+    def _work(
+        self,
+        name: str,
+        call: Callable[[], T],
+        waiting: deque[tuple[str, Callable[[], T]]],
+        unanswered: set[str],
+    ) -> None:
+        while True:
+            answers, error = [], None
+            try:
+                answers.append(call())
+            except BaseException as raised:  # noqa: BLE001 - raised again by `run`
+                error = raised
+            with self._changed:
+                self._answers += answers
+                self._error, self._moved_at = self._error or error, time.monotonic()
+                self._under_way.discard(name)
+                unanswered.discard(name)
+                if not unanswered:
+                    self._changed.notify_all()
+                if not waiting:
+                    return
+                name, call = waiting.popleft()
+                self._under_way.add(name)

@@ -1,0 +1,94 @@
+"""The fastest drainer that we could write: cordon, list and evict, and nothing else.
+
+It is given the nodes' names, has an admin's token and open connections, lists from the API
+server's cache while it cordons, writes HTTP by hand from one thread, and records nothing.
+"""
+
+import asyncio
+import base64
+import json
+import ssl
+from pathlib import Path
+from urllib.parse import urlsplit
+
+# How many calls it makes at once. The benchmark tries each, and takes the best.
+WIDTHS = (8, 32, 128)
+
+
+class BareLoop:
+    def __init__(self, rig, width=32, latency=0):
+        config = json.loads(Path(rig.env()["KUBECONFIG"]).read_text())
+        cluster, self._token = config["clusters"][0]["cluster"], config["users"][0]["user"]["token"]
+        self._address, self._latency = urlsplit(cluster["server"]), latency
+        authority = base64.b64decode(cluster["certificate-authority-data"]).decode()
+        self._runner, self._idle = asyncio.Runner(), asyncio.Queue()
+        self._runner.run(self._connect(ssl.create_default_context(cadata=authority), width))
+
+    def drain(self, nodes):
+        self._run(map(self._drain, nodes))
+
+    def evict_known(self, node, pods):
+        """Without its list."""
+        self._run([self._cordon(node), *map(self._evict, pods)])
+
+    def _run(self, work):
+        async def run():
+            await asyncio.gather(*work)
+            while not self._idle.empty():
+                self._idle.get_nowait()[1].close()
+
+        with self._runner:
+            self._runner.run(run())
+
+    async def _connect(self, tls, width):
+        host, port = self._address.hostname, self._address.port
+        for _ in range(width):
+            self._idle.put_nowait(await asyncio.open_connection(host, port, ssl=tls))
+        await asyncio.gather(*(self._call("GET", "/version") for _ in range(width)))
+
+    async def _drain(self, node):
+        listing = f"/api/v1/pods?resourceVersion=0&fieldSelector=spec.nodeName={node.name}"
+        _, (_, listed) = await asyncio.gather(self._cordon(node), self._call("GET", listing))
+        await asyncio.gather(*map(self._evict, json.loads(listed)["items"]))
+
+    async def _cordon(self, node):
+        status, _ = await self._call(
+            "PATCH", f"/api/v1/nodes/{node.name}", {"spec": {"unschedulable": True}}
+        )
+        assert status == 200
+
+    async def _evict(self, pod):
+        name = pod["metadata"]["name"]
+        body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
+        path = f"/api/v1/namespaces/ml/pods/{name}/eviction"
+        while (status := (await self._call("POST", path, body))[0]) == 429:
+            await asyncio.sleep(0.1)
+        assert status < 300
+
+    async def _call(self, method, path, body=None):
+        reader, writer = connection = await self._idle.get()
+        data = json.dumps(body) if body else ""
+        kind = "merge-patch+json" if method == "PATCH" else "json"
+        # Only the names of the listed pods are needed.
+        accept = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
+        await self._travel()
+        writer.write(
+            f"{method} {path} HTTP/1.1\r\nHost: cluster\r\nAuthorization: Bearer {self._token}\r\n"
+            f"Accept: {accept if 'fieldSelector' in path else 'application/json'}\r\n"
+            f"Content-Type: application/{kind}\r\nContent-Length: {len(data)}\r\n\r\n{data}".encode()
+        )
+        head = (await reader.readuntil(b"\r\n\r\n")).lower()
+        if b"content-length:" in head:
+            answer = await reader.readexactly(int(head.split(b"content-length:")[1].split()[0]))
+        else:
+            answer, size = b"", 1
+            while size:
+                size = int(await reader.readline(), 16)
+                answer += (await reader.readexactly(size + 2))[:size]
+        await self._travel()
+        self._idle.put_nowait(connection)
+        return int(head.split()[1]), answer
+
+    async def _travel(self):
+        if self._latency:
+            await asyncio.sleep(self._latency / 2)

@@ -1,0 +1,44 @@
+"""A wave that is far larger than the account's Lambda limit."""
+
+import time
+
+from tests import samples
+from tests.bench.figures import LATENCY, Figure
+from tests.manifests import sandboxed
+from tests.rig import until
+
+PODS, LIMIT = 5, 10
+
+
+def ten_slots(rig):
+    """5 pods a node, of which one takes 75 s to stop; a limit of 10; 30 ms on every call"""
+    for count in (100, 200):
+        rig.deploy()
+        nodes = rig.group(size=count, spot=True, boot_time=600)
+        rig.fill(nodes, PODS - 1)
+        rig.fill(nodes, 1, "slow", grace=100, annotations=sandboxed(exit_after=75))
+        rig.set_account(concurrency=LIMIT, latency=LATENCY)
+        began = time.time()
+        rig.send(*(samples.spot(node.instance_id) for node in nodes))
+        until(lambda count=count: len(rig.told_at()) == count * PODS, timeout=120, every=3)
+        took = max(rig.told_at().values()) - began
+        yield Figure(
+            f"{count} warnings: to the last pod told", took, at_most=45 if count == 100 else 120
+        )
+        until(lambda: not rig.pods(), timeout=150, every=5)
+        until(lambda: not rig.ask("status")["incidents"], every=5)
+        endings = [one["state"] for one in rig.ask("incidents", limit=200)]
+        yield Figure("incidents that end done", endings.count("done"), "", at_least=count)
+        urgent = [one for one in rig.invocations() if one["function"] == "UrgentFunction"]
+        yield Figure(
+            "invocations that failed",
+            sum(bool(one["error"]) for one in rig.invocations() if one["start"] > began),
+            "",
+            at_most=0,
+        )
+        yield Figure(
+            "peak memory of UrgentFunction",
+            max(one["peak_rss"] for one in urgent) / 1e6,
+            "MB",
+            at_most=200,
+        )
