@@ -66,3 +66,39 @@ def budget(app, name=None, **rule):
         "metadata": {"name": name or app, "namespace": "ml"},
         "spec": {"selector": {"matchLabels": {"app": app}}, **(rule or {"minAvailable": 99})},
     }
+
+
+def bound_claim(name):
+    """A ReadWriteOnce volume and its claim."""
+    common, size = {"accessModes": ["ReadWriteOnce"], "storageClassName": ""}, {"storage": "1Gi"}
+    volume = {"capacity": size, "hostPath": {"path": "/data"}, **common}
+    claim = {"volumeName": name, "resources": {"requests": size}, **common}
+    return [
+        {
+            "apiVersion": "v1",
+            "kind": "PersistentVolume",
+            "metadata": {"name": name},
+            "spec": volume,
+        },
+        {
+            "apiVersion": "v1",
+            "kind": "PersistentVolumeClaim",
+            "metadata": {"name": name, "namespace": "ml"},
+            "spec": claim,
+        },
+    ]
+
+
+def attachment(volume, node):
+    spec = {
+        "attacher": "ebs.csi.aws.com",
+        "nodeName": node,
+        "source": {"persistentVolumeName": volume},
+    }
+    meta = {"name": volume, "finalizers": ["external-attacher/ebs-csi-aws-com"]}
+    return {
+        "apiVersion": "storage.k8s.io/v1",
+        "kind": "VolumeAttachment",
+        "metadata": meta,
+        "spec": spec,
+    }

@@ -72,11 +72,12 @@ class BareLoop:
         # Only the names of the listed pods are needed.
         accept = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
         await self._travel()
-        writer.write(
+        request = (
             f"{method} {path} HTTP/1.1\r\nHost: cluster\r\nAuthorization: Bearer {self._token}\r\n"
             f"Accept: {accept if 'fieldSelector' in path else 'application/json'}\r\n"
-            f"Content-Type: application/{kind}\r\nContent-Length: {len(data)}\r\n\r\n{data}".encode()
+            f"Content-Type: application/{kind}\r\nContent-Length: {len(data)}\r\n\r\n{data}"
         )
+        writer.write(request.encode())
         head = (await reader.readuntil(b"\r\n\r\n")).lower()
         if b"content-length:" in head:
             answer = await reader.readexactly(int(head.split(b"content-length:")[1].split()[0]))

@@ -97,3 +97,25 @@ def test_webhook_posts_unless_slack_has_a_fault(sandbox):
     sandbox.clear_faults()
     assert post().data == b"ok"
     assert [message["text"] for message in sandbox.slack()] == ["hi"]
+
+
+def test_throttled_event_is_retried_ever_more_slowly_and_a_request_is_refused(sandbox):
+    sandbox.set_account(concurrency=1)
+    functions, name = sandbox.aws("lambda"), sandbox.resources()[EVENTS]
+    for event in ('{"sleep": 2}', "{}"):
+        functions.invoke(FunctionName=name, InvocationType="Event", Payload=event)
+    with pytest.raises(functions.exceptions.TooManyRequestsException):
+        functions.invoke(FunctionName=name, Payload="{}")
+    eventually(lambda: len(sandbox.invocations()) == 2)
+    first, second = sandbox.invocations()
+    assert second["start"] >= first["end"]
+    assert second["start"] - sandbox.throttles()[0]["time"] >= 1 + 2
+    assert functions.get_account_settings()["AccountLimit"]["ConcurrentExecutions"] == 1
+
+
+def test_latency_delays_each_call_of_a_function(sandbox):
+    sandbox.set_account(latency=0.5)
+    # One call to EKS, and one to Kubernetes.
+    assert sandbox.invoke(EVENTS, {"kubernetes": ["GET", "/api/v1/nodes"]}) == 200
+    [invocation] = sandbox.invocations()
+    assert invocation["end"] - invocation["start"] >= 1

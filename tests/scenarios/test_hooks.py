@@ -4,7 +4,16 @@ import random
 import pytest
 
 from tests import samples
-from tests.manifests import budget, deployment, pod, sandboxed, statefulset
+from tests.manifests import (
+    attachment,
+    bound_claim,
+    budget,
+    daemonset,
+    deployment,
+    pod,
+    sandboxed,
+    statefulset,
+)
 from tests.rig import story, until
 
 
@@ -130,6 +139,53 @@ def test_eviction_waits_for_the_only_other_node_to_boot(rig):
     assert "to be ready before evicting" in story(rig.ended()).lower()
 
 
+@pytest.mark.parametrize("neighbour", ["never joined", "has broken", "is overdue"])
+def test_eviction_does_not_wait_for_a_neighbour_that_is_not_on_its_way(rig, neighbour):
+    rig.deploy("evacuate: {node_wait: 4s}" if neighbour == "is overdue" else "")
+    old, other = rig.group(size=2)
+    rig.run(pod("work", old.name))
+    if neighbour == "never joined":
+        rig.kube("DELETE", f"/api/v1/nodes/{other.name}")
+    elif neighbour == "has broken":
+        not_ready = {"conditions": [{"type": "Ready", "status": "False"}]}
+        rig.patch_node(other, {"status": not_ready}, "/status")
+    else:
+        rig.configure_group("gpu", join=False)
+        rig.resize(DesiredCapacity=3)
+        launched = samples.ago()
+        until(lambda: launched < samples.ago(4))
+    rig.scale_in(old)
+    released(rig, old)
+    assert "to be Ready before evicting" not in story(rig.ended())
+
+
+def test_hook_does_not_wait_for_the_volume_of_a_pod_that_stays(rig):
+    [node] = rig.group()
+    rig.apply(*bound_claim("cache"), attachment("cache", node.name))
+    rig.run(
+        daemonset("agent", volumes=[{"name": "c", "persistentVolumeClaim": {"claimName": "cache"}}])
+    )
+    rig.scale_in(node)
+    released(rig, node)
+    assert "volumes" not in story(rig.ended())
+
+
+@pytest.mark.long
+def test_heartbeats_follow_the_hooks_timeout(rig):
+    [quick], [slow] = rig.group("quick", hook_timeout=6), rig.group("slow", hook_timeout=300)
+    rig.fill([quick, slow], 1)
+    rig.run(budget("work"))
+    rig.drop_events()
+    for node, group in ((slow, "slow"), (quick, "quick")):
+        rig.scale_in(node)
+        until(lambda node=node: rig.hook_result(node))
+        # Dated back, so that the first heartbeat is due at once.
+        token = rig.hook_result(node)["token"]
+        rig.send(samples.hook(node.instance_id, group, age=13, LifecycleActionToken=token))
+    until(lambda: rig.hook_result(quick)["heartbeats"] >= 7)
+    assert rig.hook_result(slow)["heartbeats"] == 1
+
+
 def test_hook_waits_for_a_draining_load_balancer_target(rig):
     [node] = rig.group(target_group_delay=5)
     rig.scale_in(node)
@@ -141,20 +197,7 @@ def test_hook_waits_for_a_draining_load_balancer_target(rig):
 def test_hook_waits_for_volumes_within_a_limit(rig, detaches):
     rig.deploy("" if detaches else "evacuate: {volume_wait: 3s}")
     [node] = rig.group()
-    spec = {
-        "attacher": "ebs.csi.aws.com",
-        "nodeName": node.name,
-        "source": {"persistentVolumeName": "data"},
-    }
-    meta = {"name": "data", "finalizers": ["external-attacher/ebs-csi-aws-com"]}
-    rig.apply(
-        {
-            "apiVersion": "storage.k8s.io/v1",
-            "kind": "VolumeAttachment",
-            "metadata": meta,
-            "spec": spec,
-        }
-    )
+    rig.apply(attachment("data", node.name))
     rig.scale_in(node)
     rig.told("Waiting for volumes to detach: data")
     if detaches:

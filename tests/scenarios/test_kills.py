@@ -70,6 +70,16 @@ def drain(rig):
     assert moved_within_the_budget(rig, node)
 
 
+def drain_with_a_surge(rig):
+    rig.redeploy(policy=POLICY + "evacuate: {surge_single_replicas: true}")
+    [node] = rig.group()
+    rig.run(deployment("server"), budget("server", minAvailable=1))
+    rig.group("spare")
+    yield lambda: rig.request("drain", node=node.name)
+    assert moved_within_the_budget(rig, node)
+    until(lambda: len(rig.pods()) == 1)
+
+
 def uncordon(rig):
     [node] = rig.group()
     rig.do("drain", node=node.name)
@@ -129,7 +139,7 @@ def hold(rig):
 
 
 SCENES = [evacuate, evacuate_for_a_hook, evacuate_for_a_retirement, drain, uncordon, replace]
-SCENES += [disk, monitors, memory, capacity, hold]
+SCENES += [disk, monitors, memory, capacity, hold, drain_with_a_surge]
 
 
 def hasten_the_watchdog(rig):

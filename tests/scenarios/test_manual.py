@@ -239,3 +239,22 @@ def test_uncordon_of_a_doomed_node_says_so(rig):
     rig.send(samples.spot(node.instance_id))
     rig.ended("evacuate")
     assert "may still be taken away (Spot" in rig.do("uncordon", node=node.name)["reason"]
+
+
+def test_expendable_volumes_and_marks_decide_what_a_chosen_drain_may_move(rig):
+    rig.deploy("evacuate: {expendable_volumes: [scratch]}")
+    [node] = rig.group()
+    mark = "karpenter.sh/do-not-disrupt"
+    rig.run(
+        deployment("cached", volumes=[{"name": "scratch", "emptyDir": {}}]),
+        deployment("metrics-server", volumes=[{"name": "tmp-dir", "emptyDir": {}}]),
+        deployment("young", annotations={mark: "4h"}),
+        deployment("unclear", annotations={mark: "please"}),
+    )
+    refused = rig.do("drain", node=node.name)
+    unclear, young = refused["details"]
+    assert f'{mark}="please", which is not true, false or a duration' in unclear
+    assert f"{mark}=4h, which protects it until" in young
+    for app, value in {"young": "1s", "unclear": "false"}.items():
+        rig.annotate(rig.pods(app=app)[0], {mark: value})
+    until(lambda: rig.do("drain", node=node.name)["reason"].startswith("Drained 4 pods"))

@@ -3,7 +3,7 @@
 import pytest
 
 from tests import samples
-from tests.manifests import budget, deployment, pod, sandboxed
+from tests.manifests import bound_claim, budget, deployment, pod, sandboxed
 from tests.rig import story, until
 from tests.watching import Watch
 from tests.webhooks import deny
@@ -139,28 +139,14 @@ def test_no_surge_without_the_table_that_holds_its_undo(rig):
 def test_unsafe_surges_are_left_out_and_each_says_why(rig):
     rig.deploy(SURGE)
     [node] = rig.group()
-    disk = {"accessModes": ["ReadWriteOnce"], "storageClassName": ""}
-    size = {"storage": "1Gi"}
-    claim = {"volumeName": "data", "resources": {"requests": size}, **disk}
-    volume = {"capacity": size, "hostPath": {"path": "/data"}, **disk}
     target = {"apiVersion": "apps/v1", "kind": "Deployment", "name": "scaled"}
-    scaler = {"scaleTargetRef": target, "maxReplicas": 3}
-    named = {"metadata": {"name": "data", "namespace": "ml"}}
-    rig.apply(
-        {
-            "apiVersion": "v1",
-            "kind": "PersistentVolume",
-            "metadata": {"name": "data"},
-            "spec": volume,
-        },
-        {"apiVersion": "v1", "kind": "PersistentVolumeClaim", **named, "spec": claim},
-        {
-            "apiVersion": "autoscaling/v2",
-            "kind": "HorizontalPodAutoscaler",
-            **named,
-            "spec": scaler,
-        },
-    )
+    scaler = {
+        "apiVersion": "autoscaling/v2",
+        "kind": "HorizontalPodAutoscaler",
+        "metadata": {"name": "data", "namespace": "ml"},
+        "spec": {"scaleTargetRef": target, "maxReplicas": 3},
+    }
+    rig.apply(*bound_claim("data"), scaler)
     recreated, owned = deployment("recreated"), deployment("owned")
     recreated["spec"]["strategy"] = {"type": "Recreate"}
     owner = {"apiVersion": "example.com/v1", "kind": "Model", "name": "m", "uid": "1"}

@@ -8,6 +8,7 @@ import pytest
 from nodemedic import present, upgrade
 from nodemedic.actions.hold_record import Holds
 from nodemedic.actions.memory_limits import Raised
+from nodemedic.actions.surge import Surge
 from nodemedic.aws.table import Damaged
 from nodemedic.commands.doctor import Known
 from nodemedic.engine.guards import Ledger
@@ -44,6 +45,7 @@ IN_THE_TABLE = {
     "post": Post,
     "raised": Raised,
     "stream": Stream,
+    "surge": Surge,
     "sweep": LastRun,
 }
 MODELS = IN_THE_TABLE | {"cordon": Cordon, "follow-up": FollowUp, "notice": Notice}
@@ -152,8 +154,9 @@ def test_every_kind_of_record_has_samples():
 
 
 def test_every_remedy_has_samples_of_each_format():
-    for version in ("v1", "v2"):
-        assert set(REMEDIES) <= {one["remedy"] for one in stored("incident", version)}
+    for version, added_since in {"v1": {"surge"}, "v2": set()}.items():
+        sampled = {one["remedy"] for one in stored("incident", version)}
+        assert set(REMEDIES) - added_since <= sampled
 
 
 def ours(family):
@@ -162,9 +165,8 @@ def ours(family):
 
 def test_no_stored_name_has_gone():
     """A fact, signal or action is stored under its class's name, which is therefore for ever."""
-    [names] = stored("names")
     for family, members in {"facts": FACTS, "signals": SIGNALS, "actions": ACTIONS}.items():
-        assert set(names[family]) <= set(ours(members))
+        assert {name for names in stored("names") for name in names[family]} <= set(ours(members))
 
 
 def test_every_fact_that_an_incident_can_hold_has_words():

@@ -55,6 +55,8 @@ class Again:
 
     after: timedelta
     why: Fact | None = None
+    # All goes as expected, so Slack need not hear of this step by itself.
+    is_routine: bool = False
 
     @classmethod
     def polling(

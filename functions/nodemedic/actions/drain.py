@@ -251,13 +251,15 @@ class Drain(Action):
             if self.phase != "evicting":
                 self.enter("evicting")
             after = pacing.next_look(untold, refusers, since(self.moved_at), terms, self._in_wave)
-            return Again(after, PodsRemain(count=len(plan), refused_by=refusers[:3]))
+            remain = PodsRemain(count=len(plan), refused_by=refusers[:3])
+            # A wave shares one message, which shows only a line for each node.
+            return Again(after, remain, is_routine=self._in_wave and not untold)
         if not self.reached("empty"):
             self._record_emptied(terms, step)
             self.succession.undo(step)
         is_tidy = has_events and knows_outages and not self.succession.surged
         if self._awaits_answer(pods, step) or not is_tidy:
-            return Again(seconds(0.2))
+            return Again(seconds(0.2), is_routine=self._in_wave)
         if self.phase == "evicting":
             self.enter("empty")
         return None

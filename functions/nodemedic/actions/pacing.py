@@ -9,7 +9,7 @@ from nodemedic.model.clock import now, seconds
 from nodemedic.model.cluster import Cause
 
 _LONGEST_ROUND = seconds(5)
-# Most pods have stopped by then. For the others, the worker gives up its slot between looks.
+# Most pods have stopped by then. The looks for the others grow ever further apart.
 _USUAL_SHUTDOWN = seconds(5)
 _LONGEST_WAIT = seconds(10)
 # The last look comes this long before the machine goes.
@@ -25,8 +25,7 @@ def next_look(
 ) -> timedelta:
     """`idle` is the time since a pod was last told to stop."""
     if in_wave or (not untold and idle > _USUAL_SHUTDOWN):
-        least = _USUAL_SHUTDOWN if idle > _USUAL_SHUTDOWN else seconds(2)
-        interval = min(max(idle / 3, least), _LONGEST_WAIT)
+        interval = min(max(idle / 3, seconds(2)), _LONGEST_WAIT)
     else:
         interval = min(
             max(idle / 15, _shortest(untold, refusers)), seconds(2 if terms.deadline else 5)

@@ -1,6 +1,7 @@
 """EC2 instances, their types and the account's quotas."""
 
 from collections.abc import Iterable
+from datetime import datetime
 from typing import Any
 
 from nodemedic.aws.clients import Aws, tags_of
@@ -81,10 +82,17 @@ class Instances:
                 dns_name=found.get("PrivateDnsName", ""),
                 spot=found.get("InstanceLifecycle") == "spot",
                 started_at=found.get("LaunchTime"),
+                first_started_at=_first_start(found),
             )
             for reservation in self._aws.items("ec2", "describe_instances", "Reservations", **query)
             for found in reservation["Instances"]
         ]
+
+
+def _first_start(found: dict[str, Any]) -> datetime | None:
+    """`LaunchTime` moves with every start, but the primary network interface stays attached."""
+    attachments = (one.get("Attachment", {}) for one in found.get("NetworkInterfaces", []))
+    return next((one.get("AttachTime") for one in attachments if one.get("DeviceIndex") == 0), None)
 
 
 def _type(found: dict[str, Any]) -> InstanceType:

@@ -1,6 +1,6 @@
 """One worker's hold on one incident.
 
-A thread claims the lease, renews it every two seconds, and stores what the worker has done,
+A thread claims the lease, renews it every three seconds, and stores what the worker has done,
 so a slow table never stalls a forced drain. Until the claim succeeds, forced work goes on
 without a lease.
 """
@@ -14,13 +14,14 @@ from functools import partial
 
 from nodemedic.aws.table import Row
 from nodemedic.engine.store import Store, adopt
-from nodemedic.model.clock import now
+from nodemedic.model.clock import now, seconds
 from nodemedic.model.errors import LeaseLost, ServiceError
 from nodemedic.model.incident import Incident
 from nodemedic.runtime.background import Pending, in_background
 from nodemedic.runtime.telemetry import logger
 
-RENEW_EVERY = 2.0
+RENEW_EVERY = 3.0
+_JUST_NOW = seconds(0.5)
 Claim = Callable[[str], Row[Incident]]
 
 
@@ -104,6 +105,11 @@ class Lease:
             raise Pending("still waiting for the table")
         return saving.result()
 
+    def has_just_stored(self, incident: Incident) -> bool:
+        stored = self.stored
+        is_recent = self.held and self._wrote_since(now() - _JUST_NOW)
+        return is_recent and stored is not None and stored.facts == incident.facts
+
     def written_since(self, moment: datetime) -> Incident | None:
         """The record, if a write shows that the lease was still ours at `moment`."""
         self._sync(unless_written_since=moment)
@@ -118,7 +124,8 @@ class Lease:
     def _keep(self) -> None:
         while not self._over.wait(RENEW_EVERY):
             try:
-                self._sync()
+                # Any write renews it, so a recent one makes this one needless.
+                self._sync(unless_written_since=now() - seconds(RENEW_EVERY / 2))
             except ServiceError as error:
                 logger.warning("the lease was not renewed", extra={"error": str(error)})
 

@@ -89,7 +89,8 @@ class Worker:
     def _wait(self, incident: Incident, again: Again) -> bool:
         incident.waiting = again.why
         wake_at = now() + again.after
-        if again.after:
+        is_old_news = again.is_routine and incident.has(Announced) and not incident.calls_for_person
+        if again.after and not is_old_news:
             self._reporter.announce_progress(incident)
         if not self._slot.may_wait(again):
             if self._hears_from_stragglers():
@@ -158,10 +159,10 @@ class Worker:
         if incident.waiting and not incident.has(Announced):
             # It has waited without the lease, so a webhook has yet to get its start.
             self._reporter.announce_progress(incident)
-        if is_urgent(incident):
-            self._lease.save_within(_CLOSING_PATIENCE, incident)
-        else:
+        if not is_urgent(incident):
             self._lease.save(incident)
+        elif not self._lease.has_just_stored(incident):
+            self._lease.save_within(_CLOSING_PATIENCE, incident)
         if self._lease.news.is_set():
             return False
         owed, paged = incident.page_due, self._reporter.page(incident)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Literal
 
 from nodemedic.model.cluster import Taint
@@ -69,6 +69,12 @@ class Instance:
     dns_name: str = ""
     spot: bool = False
     started_at: datetime | None = None
+    first_started_at: datetime | None = None
+
+    @property
+    def is_on_first_start(self) -> bool:
+        first, last = self.first_started_at, self.started_at
+        return first is not None and last is not None and last - first < timedelta(seconds=10)
 
     @property
     def asg(self) -> str | None:

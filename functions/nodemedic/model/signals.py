@@ -113,6 +113,8 @@ class Maintenance(InstanceSignal):
 
 class Launched(InstanceSignal):
     kind: Literal["launched"] = "launched"
+    # "EC2" for a new machine, "WarmPool" for one that comes back. Older events do not say.
+    origin: str | None = None
     group: str
     destination: str | None = None
 

@@ -122,12 +122,13 @@ def admit(signal: Asked | CordonLapsed | StateChange | Launched, world: World) -
     if isinstance(signal, CordonLapsed):
         node = world.nodes.get(signal.node)
         instance = _instance(node, world) if node else None
-    elif isinstance(signal, Launched) or signal.state == "running":
+    elif _may_be_back(signal):
         instance = world.instances.get(signal.instance_id)
         ours = world.owns(instance) or NTH_TAG in instance.tags
-        # Most are new machines with no Node yet, and a storm brings many: a list for each would
-        # be too much. The sweep finds a node that has an unusual name.
-        node = world.nodes.guess(instance.id, instance.dns_name) if ours else None
+        # A storm brings many new machines, which have no cordon. For the others, a list of all
+        # nodes would be too much, and the sweep finds a node that has an unusual name.
+        is_back = ours and not instance.is_on_first_start
+        node = world.nodes.guess(instance.id, instance.dns_name) if is_back else None
     else:
         return []
     if node is None or not lapse_of(node, instance):
@@ -135,6 +136,10 @@ def admit(signal: Asked | CordonLapsed | StateChange | Launched, world: World) -
     group = instance.group_name if instance else None
     about = About(node=node.name, instance_id=node.instance_id, group=group)
     return [Case(node.instance_id or node.name, signal, about)]
+
+
+def _may_be_back(signal: StateChange | Launched) -> bool:
+    return signal.origin != "EC2" if isinstance(signal, Launched) else signal.state == "running"
 
 
 def node_is_cordoned(step: Step) -> Node | Conclusion:

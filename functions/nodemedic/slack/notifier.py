@@ -35,13 +35,13 @@ class Posts:
         if placement := self.placements.get(notice.id):
             return placement.post
         # Somebody who asked for something looks for their own message.
-        post_id = notice.id
+        post_id, items = notice.id, []
         if notice.requested_by is None:
             name = notice.about.digest or notice.remedy
             stream = self.streams.get(name) or Stream()
             post_id = stream.place(notice)
-            self.streams.put(name, stream)
-        self.placements.put(notice.id, Placement(post=post_id))
+            items.append(self.streams.item(name, stream))
+        self.placements.put_all([*items, self.placements.item(notice.id, Placement(post=post_id))])
         return post_id
 
 

@@ -162,7 +162,7 @@ class Evacuation(Drain):
         if self.cordon_failed_at and (watch := self._watch_without_cordon(live, terms, step)):
             return watch
         if live.warning and not self.replacement_settled and since(emptied_at) < _WORTH_WAITING:
-            return Again(seconds(0.2))
+            return Again(seconds(0.2), is_routine=True)
         if live.hooks and (wait := hooks.wait_for_detach(live.hooks[0], node, emptied_at, step)):
             self.enter("waiting_for_detach")
             return wait

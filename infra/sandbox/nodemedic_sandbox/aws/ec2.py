@@ -178,7 +178,12 @@ def _passes(facts: dict[str, list[str]], rule: Json) -> bool:
 
 def describe(instance: Instance) -> Json:
     spec, gone = instance.origin.spec, instance.state == "terminated"
+    attached = {
+        "DeviceIndex": 0,
+        "AttachTime": moment(instance.first_launched or instance.launched),
+    }
     return {
+        "NetworkInterfaces": [] if gone else [{"Attachment": attached}],
         **instance.details,
         "InstanceId": instance.id,
         "InstanceType": spec.type,

@@ -120,7 +120,11 @@ class Fleet:
             group.parked.remove(instance := ready[0])
             self._machines.start(instance)
         else:
-            self._machines.power_on(instance := self._machines.create(group))
+            instance = self._machines.create(group)
+            if group.spec.boot_time or not group.spec.join:
+                # Its age is all that tells a machine that boots from one that never will.
+                instance.launched = int(time.time())
+            self._machines.power_on(instance)
         instance.lifecycle = "Pending"
         group.members.append(instance)
         activity = _activity(group, f"Launching a new EC2 instance: {instance.id}", _RESIZED)

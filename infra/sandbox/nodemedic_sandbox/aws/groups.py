@@ -118,6 +118,8 @@ class Instance:
     id: str = field(default_factory=lambda: f"i-0{secrets.token_hex(8)}")
     # Backdated, because a short spot notice is simulated by a warning with an older time.
     launched: float = field(default_factory=lambda: time.time() - 3600)
+    # Set once it has been stopped and started again, which moves `launched`.
+    first_launched: float | None = None
     state: str = "running"
     lifecycle: str = "Pending"
     replaced: bool = False

@@ -55,6 +55,7 @@ class Machines:
 
     def start(self, instance: Instance) -> None:
         if instance.state == "stopped":
+            instance.first_launched = instance.first_launched or instance.launched
             instance.launched = time.time()
             self.power_on(instance)
 
