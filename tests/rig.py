@@ -126,10 +126,15 @@ class Rig:
 
     def make_nodes_read_only(self):
         """For the functions. Returns what gives them their rights back."""
+        return self.restrict("nodes", ["get", "list"])
+
+    def restrict(self, resource, verbs):
         role = "/apis/rbac.authorization.k8s.io/v1/clusterroles/nodemedic"
         rules = self.kube("GET", role)["rules"]
-        read_only = {"apiGroups": [""], "resources": ["nodes"], "verbs": ["get", "list"]}
-        self.kube("PATCH", role, {"rules": [read_only, *rules[1:]]})
+        fewer = [
+            rule | {"verbs": verbs} if rule["resources"] == [resource] else rule for rule in rules
+        ]
+        self.kube("PATCH", role, {"rules": fewer})
         return lambda: self.kube("PATCH", role, {"rules": rules})
 
     def told_at(self, app=""):

@@ -50,6 +50,14 @@ def delayed_follow_ups(rig):
     return sum(int(answer["Attributes"][name]) for answer in answers)
 
 
+def drop_follow_ups(rig):
+    """The watchdogs and copies of a warm-up are no part of what is measured next."""
+    rig.settle()
+    for queue in ("FollowUpQueue", "UrgentQueue"):
+        rig.aws("sqs").purge_queue(QueueUrl=rig.resources()[queue])
+    rig.settle()
+
+
 def accepted_evictions(rig, since=0, app=""):
     return [
         call["time"]

@@ -7,7 +7,7 @@ from infra.build_lambda import runtime_python
 from tests import samples
 from tests.bench import rivals
 from tests.bench.bare_loop import WIDTHS, BareLoop
-from tests.bench.figures import LATENCY, ROUNDS, Figure, delayed_follow_ups, medians, time_to_evict
+from tests.bench.figures import LATENCY, ROUNDS, Figure, drop_follow_ups, medians, time_to_evict
 from tests.manifests import budget, deployment, sandboxed
 from tests.rig import until
 
@@ -21,8 +21,7 @@ def warm_up(rig, pods=20, by_hand=False):
     else:
         rig.send(samples.spot(node.instance_id))
     rig.posted("Done")
-    # Its copy of the warning and its watchdog are not part of the next drain.
-    until(lambda: not delayed_follow_ups(rig) and rig.idle(), every=0.5)
+    drop_follow_ups(rig)
     # Or the next warning would count as part of a storm.
     rig.kube("DELETE", f"/api/v1/nodes/{node.name}")
 

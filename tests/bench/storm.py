@@ -11,6 +11,7 @@ from tests.bench.figures import (
     Figure,
     accepted_evictions,
     delayed_follow_ups,
+    drop_follow_ups,
     medians,
     time_to_evict,
 )
@@ -28,8 +29,7 @@ def warm_up(rig, count):
         drill = samples.spot(node.instance_id) | {"source": "nodemedic.drill"}
         drill["detail"]["drill"] = f"{time.monotonic_ns() % 16**8:08x}"
         rig.warm("EventsFunction", count, drill)
-    # The rehearsals' watchdogs are not part of the storm.
-    until(lambda: not delayed_follow_ups(rig) and rig.idle(), every=1)
+    drop_follow_ups(rig)
     rig.kube("DELETE", f"/api/v1/nodes/{node.name}")
 
 

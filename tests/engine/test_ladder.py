@@ -254,7 +254,7 @@ def test_close_that_comes_before_a_reopened_incident_is_looked_at_still_closes_i
     bench.kitchen.hot = True
     [case] = KETTLE.admit(Whistle(at=bench.now, pitch=1), None)
     bench.wait(seconds=1)
-    bench.engine.store.open(draft(KETTLE, case, ""), KETTLE, None)
+    bench.engine.store.open(draft(KETTLE, case, ""), KETTLE, lambda: None)
     bench.wait(seconds=1)
     bench.ask("close", id=bench.incident["id"])
     bench.wait(seconds=1)

@@ -205,7 +205,8 @@ def test_stack_can_be_inspected(sandbox):
 
 def test_disabled_rule_delivers_nothing(sandbox):
     events = sandbox.aws("events")
-    (rule,) = [one["Name"] for one in events.list_rules()["Rules"] if "EventPattern" in one]
+    rules = [one["Name"] for one in events.list_rules()["Rules"] if "EventPattern" in one]
+    (rule,) = set(rules) - {sandbox.resources()["WaveRule"]}
     warning = {"source": "aws.ec2", "detail-type": "EC2 Spot Instance Interruption Warning"}
     events.disable_rule(Name=rule)
     assert events.describe_rule(Name=rule)["State"] == "DISABLED"

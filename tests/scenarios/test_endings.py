@@ -179,8 +179,8 @@ def test_disk_that_is_freed_later_resolves_its_call(rig):
 def test_drain_that_failed_is_not_resolved_by_the_loss_of_its_node(rig):
     [node] = rig.group()
     rig.run(pod("work", node.name))
-    rig.make_nodes_read_only()
-    until(lambda: "may not patch nodes" in str(rig.ask("doctor")))
+    rig.restrict("pods", ["get"])
+    until(lambda: "may not list pods" in str(rig.ask("doctor")))
     rig.send(samples.spot(node.instance_id))
     rig.ended(state="needs_person")
     rig.kube("DELETE", f"/api/v1/nodes/{node.name}")

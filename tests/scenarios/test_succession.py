@@ -42,7 +42,9 @@ def test_critical_replicas_move_in_turn_without_waiting_for_a_slow_trainer(rig, 
     assert rig.writes("/status") == []
 
 
-def test_critical_replicas_on_two_doomed_nodes_move_in_turn(rig):
+@pytest.mark.parametrize("how", ["spot", "maintenance", "spot without cordons"])
+def test_critical_replicas_on_two_nodes_that_go_together_move_in_turn(rig, webhooks, how):
+    rig.deploy("guards: {max_nodes: 100%}")
     nodes = rig.group(size=2)
     apart = {
         "labelSelector": {"matchLabels": {"app": "dns"}},
@@ -51,9 +53,14 @@ def test_critical_replicas_on_two_doomed_nodes_move_in_turn(rig):
     affinity = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}}
     rig.run(deployment("dns", 2, affinity=affinity, **CRITICAL))
     rig.group("spare", size=2)
+    if how == "spot without cordons":
+        webhooks.add("nodes.example.com", "nodes", "UPDATE", deny(403))
+    ids = [node.instance_id for node in nodes]
     with Watch(rig, "dns") as watch:
-        rig.send(*(samples.spot(node.instance_id) for node in nodes))
-        rig.ended(count=2, state="done")
+        rig.send(*([samples.health(ids, 600)] if how == "maintenance" else map(samples.spot, ids)))
+        # Without cordons, a successor may land on a doomed node and wait there.
+        until(lambda: len(rig.told_at()) >= (1 if "without" in how else 2))
+        until(lambda: len(rig.ready(app="dns")) == 2)
     assert watch.fewest_ready == 1
 
 
@@ -123,6 +130,17 @@ def test_surge_whose_undo_fails_is_said_and_ended_by_the_sweep(rig, webhooks):
     assert "could not scale ml/server back to 1" in rig.do("drain", node=node.name)["reason"]
     webhooks.remove("scale.example.com")
     assert rig.swept("surge")["state"] == "done"
+    assert replicas(rig) == 1
+
+
+def test_drain_that_is_closed_keeps_trying_to_end_its_surge(rig, webhooks):
+    node = single_replica(rig, spare=False)
+    begun = rig.ask("drain", node=node.name)
+    until(lambda: replicas(rig) == 2)
+    answers = iter([deny(500)])
+    webhooks.add("scale.example.com", "deployments/scale", "UPDATE", lambda _: next(answers, None))
+    rig.ask("close", id=begun["id"])
+    rig.ended("drain")
     assert replicas(rig) == 1
 
 

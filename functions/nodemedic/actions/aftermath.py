@@ -21,6 +21,8 @@ MOST_EVENTS = 250
 _MOST_WORKLOADS = 50
 # Long enough for a webhook's usual timeout of 10 s to name it.
 _EVENTS_SHARE = seconds(13)
+# By then a worker that could stay would have had its answer.
+_LATE = _EVENTS_SHARE + seconds(2)
 _EVENTS = "events"
 # For each object that an Event was sent for, by its UID: what kept it from being written.
 _Written = list[tuple[str, Cause | None]]
@@ -61,7 +63,7 @@ class Aftermath(Stored):
         if self.node_has_event and not self.evicted:
             return True
         self.writing_since = self.writing_since or now()
-        calls, is_late = step.world.calls, since(self.writing_since) > 2 * _EVENTS_SHARE
+        calls, is_late = step.world.calls, since(self.writing_since) > _LATE
         sends = {} if calls.has(_EVENTS) else self._sends(node, reason, step)
 
         def write() -> tuple[list[str], _Written]:
@@ -111,9 +113,9 @@ class Aftermath(Stored):
             name = f"outage {fingerprint(repr(asked))}"
             if down := step.world.calls.result(name, lambda: _unserved(asked, step.world)):
                 step.record(Outage(workloads=Sample.of(down)))
-        except Pending:
-            return False
-        except ServiceError:
+        except ServiceError as error:
+            if isinstance(error, Pending) and since(max(asked.values())) < _LATE:
+                return False
             step.record(Outage(workloads=Sample.of(asked), certain=False))
         self.overridden = {}
         return True

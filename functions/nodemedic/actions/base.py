@@ -57,6 +57,8 @@ class Again:
     why: Fact | None = None
     # All goes as expected, so Slack need not hear of this step by itself.
     is_routine: bool = False
+    # Forced work has nothing urgent left to do, so its follow-up queues with chosen work.
+    can_wait: bool = False
 
     @classmethod
     def polling(

@@ -126,8 +126,10 @@ class Drain(Action):
         return intents
 
     def undo(self, step: Step) -> None:
-        self.succession.undo(step)
-        cordon.lift(self.node, step)
+        try:
+            cordon.lift(self.node, step)
+        finally:
+            self.succession.undo(step)
 
     def by_hand(self, step: Step) -> str | None:
         return shell("nodemedic", "drain", self.node, *options_of(step))
@@ -178,6 +180,10 @@ class Drain(Action):
     @property
     def _in_wave(self) -> bool:
         return self.reached("waiting_for_storm")
+
+    @property
+    def _uncordoned_since(self) -> datetime | None:
+        return self.entered["cordoning"] if self.cordon_failed_at else None
 
     @property
     def _pace(self) -> Pace:
@@ -245,7 +251,7 @@ class Drain(Action):
             node, terms.reason, step, eviction.IN_A_WAVE, share=0 if plan else 1
         )
         knows_outages = self.aftermath.look_for_outages(step)
-        refusers = refusals.standing(self.refused, pods)
+        refusers = list(dict.fromkeys(refusals.standing(self.refused, pods).values()))
         suspects.look_up(pods, step, share=0 if plan else 1)
         if plan:
             if self.phase != "evicting":
@@ -256,10 +262,11 @@ class Drain(Action):
             return Again(after, remain, is_routine=self._in_wave and not untold)
         if not self.reached("empty"):
             self._record_emptied(terms, step)
-            self.succession.undo(step)
+            self.succession.end_all_surges(step)
         is_tidy = has_events and knows_outages and not self.succession.surged
         if self._awaits_answer(pods, step) or not is_tidy:
-            return Again(seconds(0.2), is_routine=self._in_wave)
+            soon = Again.polling(self.moved_at, least=seconds(0.2), most=seconds(2))
+            return replace(soon, is_routine=self._in_wave, can_wait=not self.cordon_failed_at)
         if self.phase == "evicting":
             self.enter("empty")
         return None
@@ -275,7 +282,7 @@ class Drain(Action):
             [one for one in asking if one.mark not in marks], untold, terms, pods, step
         )
         if concerned:
-            free = self.succession.free_to_go(concerned, terms, step)
+            free = self.succession.free_to_go(concerned, terms, step, self._uncordoned_since)
             for mark in marks.difference(one.mark for one in free):
                 pods.note(mark, "waits", _LAST_REPLICA)
             answers += self._ask(free, _untold(plan, pods), terms, pods, step)
@@ -290,7 +297,9 @@ class Drain(Action):
         step: Step,
     ) -> list[Answer]:
         due = eviction.due(asking, self.refused, self.passes)
-        round_ = eviction.Round(terms, self.refused, self._pace, step.world)
+        round_ = eviction.Round(
+            terms, refusals.standing(self.refused, pods), self._pace, step.world
+        )
         answers = round_.ask(due, pacing.time_to_ask(untold, terms))
         refusals.record(answers, pods, step)
         unanswered = eviction.unanswered(step.world)

@@ -1,6 +1,7 @@
 """One round of a drain: which pods ask to leave now, and what each is answered."""
 
 import threading
+import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import wait
 from functools import partial
@@ -11,7 +12,7 @@ from nodemedic.actions.pod_facts import Fate
 from nodemedic.actions.terms import Terms
 from nodemedic.cluster.api import CONNECTIONS
 from nodemedic.cluster.pods import Eviction
-from nodemedic.model.cluster import Cause
+from nodemedic.model.cluster import Cause, Pod
 from nodemedic.model.errors import ServiceError, TemporaryError
 from nodemedic.model.holding import Held
 from nodemedic.runtime.background import UNTIL_ANSWERED, in_background
@@ -107,38 +108,39 @@ class _Alike:
 
 
 class Round:
-    def __init__(self, terms: Terms, refused: Mapping[str, str], pace: Pace, world: World) -> None:
-        self._terms, self._refused_before, self._pace, self._world = terms, refused, pace, world
+    def __init__(
+        self, terms: Terms, refusers: Mapping[str, Cause], pace: Pace, world: World
+    ) -> None:
+        """`refusers` gives what refused each pod the last time, by its mark."""
+        self._terms, self._refusers, self._pace, self._world = terms, refusers, pace, world
         self._evictions: Fanout[Answer] = world.calls.fanout("evictions")
         self._deletions: Fanout[Answer] = world.calls.fanout("deletions")
         self._alike: dict[tuple[str, int], _Alike] = {}
+        # Once one of these calls has hung, the pods that are still to be deleted do without it.
+        self._evicting_hangs = self._marking_hangs = False
 
     def ask(self, plan: Sequence[Planned], within: float) -> list[Answer]:
         """With the answers that have come since the last round.
 
-        Forced work waits `within` seconds at most, and not for calls that hang.
+        Forced work waits about `within` seconds at most, and not for calls that hang.
         """
         for planned in plan:
             self._alike.setdefault((planned.pod.namespace, planned.pod.labels_hash), _Alike())
-        hanging = self._evictions.under_way
-        # Deletions have threads of their own, which no eviction that hangs can take up.
-        last = {
-            one.mark: partial(self._stop, one, hangs=one.mark in hanging)
-            for one in plan
-            if one.move.last_chance
-        }
+        last = {one.mark: partial(self._stop, one) for one in plan if one.move.last_chance}
         rest = {one.mark: partial(self._stop, one) for one in plan if not one.move.last_chance}
-        hurry = Pace(self._pace.most // 2, hang_after=3 * _SHARE, most=self._pace.most)
-        answers = self._deletions.run(last, hurry, within=5 * _SHARE)
-        if self._terms.forced:
-            return answers + self._evictions.run(rest, self._pace, within)
-        return self._evictions.run(rest, self._pace, UNTIL_ANSWERED, patient=True)
+        if not self._terms.forced:
+            return self._evictions.run(rest, self._pace, UNTIL_ANSWERED, patient=True)
+        # Deletions have threads of their own, which no eviction that hangs can take up.
+        hurry = Pace(self._pace.most // 4, hang_after=3 * _SHARE, most=self._pace.most, crowd=600)
+        give_up = time.monotonic() + within
+        answers = self._deletions.run(last, hurry, max(within, 3 * _SHARE))
+        return answers + self._evictions.run(rest, self._pace, give_up - time.monotonic())
 
-    def _stop(self, planned: Planned, *, hangs: bool = False) -> Answer:
+    def _stop(self, planned: Planned) -> Answer:
         try:
             if planned.move.last_chance:
-                return self._evict_or_delete(planned, hangs=hangs)
-            return _answer(planned, self._evict(planned))
+                return self._evict_or_delete(planned)
+            return self._ask(planned)
         except Held as held:
             return Answer(planned, "not_evicted", error=held)
         except ServiceError as error:
@@ -146,25 +148,42 @@ class Round:
             stops_all = None if self._terms.forced else error
             return Answer(planned, "not_evicted", error.cause, str(error), stops_all)
 
-    def _evict_or_delete(self, planned: Planned, *, hangs: bool) -> Answer:
-        pod, _, move = planned
-        eviction = Eviction(refused_by=NO_ANSWER) if hangs else self._ask_briefly(planned)
-        if eviction.refused_by is None:
-            return _answer(planned, eviction)
-        # If this fails or hangs, the pod must still get its SIGTERM.
-        marking = in_background(partial(self._world.pods.mark_disrupted, pod, self._terms.reason))
-        if wait([marking], timeout=_SHARE).done and (error := marking.exception()):
-            logger.warning("a pod was not marked as disrupted", extra={"error": str(error)})
-        self._world.pods.delete(pod, move.grace or 1)
-        return Answer(planned, "deleted", eviction.refused_by, eviction.message)
+    def _evict_or_delete(self, planned: Planned) -> Answer:
+        answer = self._ask_briefly(planned)
+        if answer.fate != "refused":
+            return answer
+        self._mark_briefly(planned.pod)
+        self._world.pods.delete(planned.pod, planned.move.grace or 1)
+        return answer._replace(fate="deleted")
 
-    def _ask_briefly(self, planned: Planned) -> Eviction:
-        asking = in_background(partial(self._evict, planned))
-        if wait([asking], timeout=_SHARE).done:
-            return asking.result()
-        # Its answer will still tell a later round what hung.
-        self._evictions.adopt(planned.mark, lambda: _answer(planned, asking.result()))
-        return Eviction(refused_by=NO_ANSWER)
+    def _ask_briefly(self, planned: Planned) -> Answer:
+        before = self._refusers.get(planned.mark)
+        if before and before.kind in ("no_answer", "webhook_failed"):
+            return Answer(planned, "refused", before)
+        if not (self._evicting_hangs or planned.mark in self._evictions.under_way):
+            asking = in_background(partial(self._ask, planned))
+            if wait([asking], timeout=_SHARE).done:
+                return asking.result()
+            self._evicting_hangs = True
+            # Its answer will still tell a later round what hung.
+            self._evictions.adopt(planned.mark, asking)
+        return Answer(planned, "refused", before or NO_ANSWER)
+
+    def _mark_briefly(self, pod: Pod) -> None:
+        """If this fails or hangs, the pod must still get its SIGTERM."""
+        if self._marking_hangs:
+            return
+        marking = in_background(partial(self._world.pods.mark_disrupted, pod, self._terms.reason))
+        if not wait([marking], timeout=_SHARE).done:
+            self._marking_hangs = True
+        elif error := marking.exception():
+            logger.warning("a pod was not marked as disrupted", extra={"error": str(error)})
+
+    def _ask(self, planned: Planned) -> Answer:
+        eviction = self._evict(planned)
+        if eviction.refused_by:
+            return Answer(planned, "refused", eviction.refused_by, eviction.message)
+        return Answer(planned, "gone" if eviction.gone else "evicted")
 
     def _evict(self, planned: Planned) -> Eviction:
         """To forced work, missing RBAC is one more refusal."""
@@ -180,14 +199,8 @@ class Round:
             passing = isinstance(error, TemporaryError) and not move.last_chance
             if passing or not self._terms.forced:
                 raise
-            if mark not in self._refused_before:
+            if mark not in self._refusers:
                 report_error("an eviction failed", error)
             eviction = Eviction(refused_by=error.cause)
         alike.hear(eviction)
         return eviction
-
-
-def _answer(planned: Planned, eviction: Eviction) -> Answer:
-    if eviction.refused_by:
-        return Answer(planned, "refused", eviction.refused_by, eviction.message)
-    return Answer(planned, "gone" if eviction.gone else "evicted")

@@ -53,10 +53,11 @@ def after_round(
     return refused
 
 
-def standing(refused: Mapping[str, str], pods: PodLedger) -> list[Cause]:
-    """What refuses pods at present."""
-    hashes = {by[:_HASH_LENGTH] for by in refused.values()}
-    return [cause for cause in (*pods.causes_of("refused"), NO_ANSWER) if _hash(cause) in hashes]
+def standing(refused: Mapping[str, str], pods: PodLedger) -> dict[str, Cause]:
+    """What refuses each pod at present, as far as the ledger has had room for its cause."""
+    causes = {_hash(cause): cause for cause in (*pods.causes_of("refused"), NO_ANSWER)}
+    hashes = ((mark, by[:_HASH_LENGTH]) for mark, by in refused.items())
+    return {mark: causes[its] for mark, its in hashes if its in causes}
 
 
 def _hash(cause: Cause) -> str:

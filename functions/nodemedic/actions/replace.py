@@ -128,12 +128,12 @@ class ReplaceNode(Drain):
     def undo(self, step: Step) -> None:
         if not self.asg:
             return
-        self.succession.undo(step)
         try:
             hold.release_own(step.world, self.asg, step.incident.id)
         finally:
             # A hold that cannot be released is no reason to leave the node cordoned.
             self._put_back_in_service(step)
+        self.succession.undo(step)
 
     def _put_back_in_service(self, step: Step) -> None:
         group = step.world.groups.get(self.asg)

@@ -5,7 +5,6 @@ It needs no disruption budget, and it never costs a pod its last chance.
 """
 
 import contextlib
-import math
 from collections.abc import Sequence
 from datetime import datetime
 from functools import partial
@@ -22,12 +21,14 @@ from nodemedic.model.cluster import Pod
 from nodemedic.model.errors import PermanentError, ServiceError, TemporaryError
 from nodemedic.model.holding import Held, Intent
 from nodemedic.model.text import redact
-from nodemedic.runtime.background import UNTIL_ANSWERED
+from nodemedic.runtime.background import UNTIL_ANSWERED, Pending
 from nodemedic.world import World
 
 # In seconds, how long forced work waits for each look and each undo.
 _SHARE = 2
 _KEEPS_TRYING = seconds(6)
+# For this long after a chosen cordon, that node's drain may be about to evict its replica.
+_ABOUT_TO_EVICT = seconds(15)
 # Less time than this before its last chance would not let a second pod start.
 _TIME_TO_START = seconds(5)
 
@@ -59,11 +60,15 @@ class Succession(Stored):
             and fingerprint(one.pod.workload, 6) not in self.given_up
         ]
 
-    def free_to_go(self, plan: Sequence[Planned], terms: Terms, step: Step) -> list[Planned]:
+    def free_to_go(
+        self, plan: Sequence[Planned], terms: Terms, step: Step, uncordoned_since: datetime | None
+    ) -> list[Planned]:
         """Of the pods that are `concerned`. This is where a surge begins."""
         world, share = step.world, _SHARE if terms.forced else UNTIL_ANSWERED
         pod_of = {one.pod.workload: one.pod for one in plan}
-        looks = {key: partial(_look, pod, terms, step) for key, pod in pod_of.items()}
+        looks = {
+            key: partial(_look, pod, terms, step, uncordoned_since) for key, pod in pod_of.items()
+        }
         for key, look in looks.items():
             world.calls.start(f"replicas of {key}", look)
         found: dict[str, _Look | None] = {}
@@ -100,7 +105,13 @@ class Succession(Stored):
             self.surged.remove(key)
 
     def undo(self, step: Step) -> None:
-        """End every surge, also one that a worker began just before it died."""
+        """Raises Pending until each surge has ended, or is known to stay."""
+        self.end_all_surges(step)
+        if self.surged:
+            raise Pending(f"still scaling {self.surged[0]} back")
+
+    def end_all_surges(self, step: Step) -> None:
+        """Also one that a worker began just before it died."""
         world = step.world
         if world.policy.evacuate.surge_single_replicas:
             find = partial(surge.of_incident, step.incident.id, world)
@@ -157,7 +168,7 @@ def _needs_successor(pod: Pod, world: World) -> bool:
     return pod.ready and (is_critical_service or _may_surge(pod, world))
 
 
-def _look(pod: Pod, terms: Terms, step: Step) -> _Look:
+def _look(pod: Pod, terms: Terms, step: Step, uncordoned_since: datetime | None) -> _Look:
     """Runs in a thread, so it leaves the incident alone."""
     world = step.world
     assert pod.owner
@@ -165,8 +176,12 @@ def _look(pod: Pod, terms: Terms, step: Step) -> _Look:
     if workload is None:
         return _Look()
     replicas = [one for one in world.pods.of(workload) if not one.finished]
-    last = _last_to_go(replicas, pod.node, world)
-    if last is None:
+    serving = [one for one in replicas if one.ready and not one.stops_at]
+    if uncordoned_since:
+        last = _last_without_cordons(serving, pod.node, uncordoned_since)
+    else:
+        last = _last_to_go(serving, pod.node, terms, world)
+    if last is None or last.node != pod.node:
         return _Look()
     surging = None
     if _may_surge(pod, world) and workload.replicas in (1, 2):
@@ -179,19 +194,26 @@ def _look(pod: Pod, terms: Terms, step: Step) -> _Look:
     return _Look(last.uid if surging or workload.replicas > 1 else None, surging)
 
 
-def _last_to_go(replicas: Sequence[Pod], node: str | None, world: World) -> Pod | None:
-    """The replica on this node that alone keeps the service up, if there is one.
+def _last_to_go(serving: Sequence[Pod], node: str | None, terms: Terms, world: World) -> Pod | None:
+    """The replica that keeps the service up, if all that serve are on nodes that are leaving.
 
-    The drains of several doomed nodes each work this out, and all choose the same pod.
+    The drains of several nodes each work this out, and all choose the same pod.
     """
-    serving = [one for one in replicas if one.ready and not one.stops_at]
-    doomed = wave.doomed_nodes(world) if any(one.node != node for one in serving) else {}
-    if any(one.node != node and one.node not in doomed for one in serving):
+    cordons = wave.our_cordons(world) if any(one.node != node for one in serving) else {}
+    # A node under a chosen cordon outlasts a doomed one.
+    lasts = {
+        name: (not cordon.forced, cordon.until)
+        for name, cordon in cordons.items()
+        if cordon.forced or since(cordon.since) < _ABOUT_TO_EVICT
+    }
+    lasts.setdefault(node or "", (not terms.forced, terms.cordon_until))
+    if any(one.node not in lasts for one in serving):
         return None
+    return max(serving, key=lambda one: (lasts[one.node or ""], one.uid), default=None)
 
-    def lasts(pod: Pod) -> tuple[float, str]:
-        cordon = doomed.get(pod.node or "")
-        return cordon.until.timestamp() if cordon else math.inf, pod.uid
 
-    last = max(serving, key=lasts, default=None)
-    return last if last and last.node == node else None
+def _last_without_cordons(serving: Sequence[Pod], node: str | None, began: datetime) -> Pod | None:
+    """Where nodes cannot be cordoned, any may be doomed. Only a new replica counts as safe."""
+    if any(one.node != node and one.created_at >= began.replace(microsecond=0) for one in serving):
+        return None
+    return max(serving, key=lambda one: one.uid, default=None)

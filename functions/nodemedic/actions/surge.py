@@ -120,14 +120,14 @@ def advance(
 
 def end(key: str, incident: str, world: World) -> SurgeEnded | None:
     """Undo this incident's surge, if the Deployment is still as it was left."""
-    record = records(world).get(key)
-    if record is None or record.incident != incident:
+    row = records(world).row(key)
+    if row.value is None or row.value.incident != incident:
         return None
     deployment = world.workloads.get(key, "Deployment")
     is_as_left = deployment is not None and deployment.replicas == 2
     if deployment and is_as_left:
         _scale(deployment, 1, Write.UNDO, world)
-    records(world).delete(key)
+    records(world).delete(key, if_still=row)
     return SurgeEnded(deployment=key) if is_as_left else None
 
 

@@ -19,12 +19,12 @@ _HEAD_START = seconds(5)
 _LIST_SHARE = 2
 
 
-def doomed_nodes(world: World, share: float = UNTIL_ANSWERED) -> dict[str, Cordon]:
-    """Those with a forced cordon, as the API server's cache lately had them."""
+def our_cordons(world: World, share: float = UNTIL_ANSWERED) -> dict[str, Cordon]:
+    """By node, as the API server's cache lately had them."""
     cordons = world.calls.result(
         "cordons", lambda: world.nodes.cordoned(cached=True), reuse_for=0.2, share=share
     )
-    return {name: cordon for name, cordon in cordons.items() if cordon and cordon.forced}
+    return {name: cordon for name, cordon in cordons.items() if cordon}
 
 
 def pause_ends(node: str, cordoned_at: datetime, terms: Terms, world: World) -> datetime | None:
@@ -35,10 +35,11 @@ def pause_ends(node: str, cordoned_at: datetime, terms: Terms, world: World) -> 
     if not terms.forced or latest <= now():
         return None
     try:
-        cordons = doomed_nodes(world, _LIST_SHARE)
+        cordons = our_cordons(world, _LIST_SHARE)
     except ServiceError:
         return None
-    others = [c for name, c in cordons.items() if name != node and c.since > cordoned_at - _RECENT]
+    doomed = (cordon for name, cordon in cordons.items() if cordon.forced and name != node)
+    others = [cordon for cordon in doomed if cordon.since > cordoned_at - _RECENT]
     if not others:
         return None
     # While cordons keep coming, the wave is not over.

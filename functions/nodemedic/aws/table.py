@@ -123,8 +123,14 @@ class Records(Generic[M]):
                 time.sleep(random.uniform(0, 0.02 * attempt))
         raise TemporaryError("DynamoDB keeps leaving part of a batch unwritten")
 
-    def delete(self, name: str) -> None:
-        self._call("delete_item", Key=self._key(name))
+    def delete(self, name: str, if_still: Row[M] | None = None) -> None:
+        """With `if_still`, a record that has been written since that read stays."""
+        try:
+            condition = _expecting(if_still.version) if if_still else {}
+            self._call("delete_item", Key=self._key(name), **condition)
+        except PermanentError as error:
+            if error.code != _CONFLICT:
+                raise
 
     def update(
         self, name: str, change: Callable[[M | None], M | None], guess: Row[M] | None = None

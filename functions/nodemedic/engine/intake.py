@@ -10,7 +10,7 @@ from nodemedic.engine.lease import Lease
 from nodemedic.engine.parts import Engine
 from nodemedic.engine.slot import Slot
 from nodemedic.engine.store import due, leased
-from nodemedic.engine.turn import is_urgent
+from nodemedic.engine.turn import follow_up_of
 from nodemedic.engine.worker import Worker
 from nodemedic.kit.remedy import Case, Remedy
 from nodemedic.model.clock import now, seconds
@@ -87,15 +87,19 @@ class Intake:
             if not self._is_for_us(message, row.value):
                 return
         claim = partial(self._store.acquire, message, remedy, row)
-        self._work(Lease(self._store, claim, fallback), calls, forced=bool(fallback), watched=True)
+        lease = Lease(self._store, claim, fallback, message.succeeds)
+        self._work(lease, calls, forced=bool(fallback), watched=True)
 
     def _is_for_us(self, message: FollowUp, stored: Incident | None) -> bool:
-        if stored and stored.lease and leased(stored) and message.watches == stored.lease.owner:
-            again = message.model_copy(update={"incident": stored if is_urgent(stored) else None})
-            self._engine.outbox.follow_up(again, stored.lease.until - now() + seconds(1))
-            return False
-        if stored and stored.lease and stored.lease.owner == message.succeeds:
+        lease = stored.lease if stored and leased(stored) else None
+        if lease and lease.owner in message.succeeds:
             return True
+        # Forced work does not rely on a worker that it knows nothing of. It becomes its watchdog.
+        if stored and lease and (message.watches == lease.owner or message.succeeds):
+            again = follow_up_of(stored, watches=lease.owner)
+            self._engine.outbox.follow_up(again, lease.until - now() + seconds(1))
+            if message.watches:
+                return False
         carried = message.incident
         if carried and (
             stored is None or stored.id != carried.id or merging.has_unknown_work(carried, stored)

@@ -7,13 +7,13 @@ without a lease.
 
 import threading
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from datetime import datetime
 from functools import partial
 
 from nodemedic.aws.table import Row
-from nodemedic.engine.store import Store, adopt
+from nodemedic.engine.store import Owner, Store, adopt
 from nodemedic.model.clock import now, seconds
 from nodemedic.model.errors import LeaseLost, ServiceError
 from nodemedic.model.incident import Incident
@@ -22,13 +22,20 @@ from nodemedic.runtime.telemetry import logger
 
 RENEW_EVERY = 3.0
 _JUST_NOW = seconds(0.5)
-Claim = Callable[[str], Row[Incident]]
+Claim = Callable[[Owner], Row[Incident]]
 
 
 class Lease:
-    def __init__(self, store: Store, claim: Claim, fallback: Incident | None) -> None:
-        """`fallback` is the incident to work on while `claim` has not succeeded."""
+    def __init__(
+        self, store: Store, claim: Claim, fallback: Incident | None, earlier: Sequence[str] = ()
+    ) -> None:
+        """`fallback` is the incident to work on while `claim` has not succeeded.
+
+        `earlier` are the owners that this lease succeeds.
+        """
         self.owner = uuid.uuid4().hex
+        # A lease that is older than these has run out by itself.
+        self.owners = [*earlier[-7:], self.owner]
         self._store, self._claim = store, claim
         self._row: Row[Incident] | None = None
         self._pending: Incident | None = None
@@ -145,7 +152,7 @@ class Lease:
                 return
 
     def _take(self) -> None:
-        row = self._claim(self.owner)
+        row = self._claim(lambda: None if self._over.is_set() else self.owner)
         lease = row.value.lease if row.value else None
         self._lost = lease is None or lease.owner != self.owner
         self._row = row

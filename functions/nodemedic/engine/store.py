@@ -14,6 +14,8 @@ from nodemedic.model.messages import FollowUp
 from nodemedic.world import Services
 
 LEASE = seconds(10)
+# Who is to get a lease. It is asked just before each write, as the worker may have left by then.
+Owner = Callable[[], str | None]
 
 
 def _keep(incident: Incident) -> timedelta | None:
@@ -38,29 +40,29 @@ class Store:
     def __init__(self, services: Services, upgrade: Callable[[Any], Any]) -> None:
         self._latest = services.records("incident", Incident, _keep, upgrade=upgrade)
 
-    def open(self, new: Incident, remedy: Remedy, owner: str | None) -> Row[Incident]:
+    def open(self, new: Incident, remedy: Remedy, owner: Owner) -> Row[Incident]:
         """Merge `new` into its subject's record, and give `owner` the lease if it is free."""
 
         def change(latest: Incident | None) -> Incident | None:
             abandoned = latest and latest.is_open and latest.lease and not leased(latest)
             incident = merging.merged(latest, _unleased(new), remedy)
             # A repeat is no news, but it is a chance to take over from a dead worker.
-            return _lease(incident or (latest if abandoned else None), owner)
+            return _lease(incident or (latest if abandoned else None), owner())
 
         return self._latest.update(new.key, change, guess=Row())
 
     def acquire(
-        self, message: FollowUp, remedy: Remedy, known: Row[Incident] | None, owner: str
+        self, message: FollowUp, remedy: Remedy, known: Row[Incident] | None, owner: Owner
     ) -> Row[Incident]:
         """Lease an open incident, with whatever the message carries that the table has missed."""
         carried = message.incident
 
         def change(stored: Incident | None) -> Incident | None:
             latest = stored and stored.snapshot()
-            if latest and latest.lease and latest.lease.owner == message.succeeds:
+            if latest and latest.lease and latest.lease.owner in message.succeeds:
                 latest.lease = None
             incident = merging.merged(latest, _unleased(carried), remedy) if carried else None
-            return _lease(incident or (latest if latest and latest.is_open else None), owner)
+            return _lease(incident or (latest if latest and latest.is_open else None), owner())
 
         return self._latest.update(message.key or "", change, guess=known)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from nodemedic.actions.base import Action, Step
 from nodemedic.engine.gate import IncidentGate
@@ -75,8 +76,6 @@ def is_urgent(incident: Incident) -> bool:
     return incident.forced and (action is None or action.forced)
 
 
-def follow_up_of(
-    incident: Incident, *, watches: str | None = None, succeeds: str | None = None
-) -> FollowUp:
+def follow_up_of(incident: Incident, **fields: Any) -> FollowUp:
     carried = incident.snapshot() if is_urgent(incident) else None
-    return FollowUp(key=incident.key, watches=watches, succeeds=succeeds, incident=carried)
+    return FollowUp(key=incident.key, incident=carried, **fields)

@@ -62,7 +62,9 @@ class Worker:
 
     def _hand_in(self, incident: Incident) -> None:
         """What was done while the table was slow, an override above all, belongs in the record."""
-        stored = self._engine.store.open(incident, self._engine.remedies[incident.remedy], None)
+        stored = self._engine.store.open(
+            incident, self._engine.remedies[incident.remedy], lambda: None
+        )
         if stored.value and stored.value.is_open and not leased(stored.value):
             self._outbox.follow_up(follow_up_of(stored.value))
 
@@ -83,7 +85,7 @@ class Worker:
                 raise
             logger.warning("handing the incident to the queue", extra={"error": str(error)})
             self._reporter.page(incident)
-            self._outbox.follow_up(follow_up_of(incident, succeeds=lease.owner), LONG_WAIT)
+            self._outbox.follow_up(follow_up_of(incident, succeeds=lease.owners), LONG_WAIT)
             return True
 
     def _wait(self, incident: Incident, again: Again) -> bool:
@@ -95,7 +97,7 @@ class Worker:
         if not self._slot.may_wait(again):
             if self._hears_from_stragglers():
                 return False
-            if is_urgent(incident) and self._hand_over(incident, wake_at):
+            if is_urgent(incident) and self._hand_over(incident, wake_at, can_wait=again.can_wait):
                 return True
             # While the queue is down, forced work stays for as long as Lambda lets it.
             if not (is_urgent(incident) and self._slot.has_time_for(again)):
@@ -116,7 +118,7 @@ class Worker:
         had_chance, self._has_awaited_stragglers = self._has_awaited_stragglers, True
         return not had_chance and self._calls.await_stragglers(_PATIENCE)
 
-    def _hand_over(self, incident: Incident, wake_at: datetime) -> bool:
+    def _hand_over(self, incident: Incident, wake_at: datetime, *, can_wait: bool) -> bool:
         """Forced work leaves only once its follow-up is in the queue. The table may lag behind."""
         if now() < self._stays_until:
             return False
@@ -127,7 +129,7 @@ class Worker:
         # SQS delays by whole seconds. Too early is harmless, and too late may miss a last chance.
         delay = seconds(max(math.floor((wake_at - now()).total_seconds() + 0.2), 0))
         incident.due_at = now() + delay
-        message = follow_up_of(incident, succeeds=self._lease.owner)
+        message = follow_up_of(incident, succeeds=self._lease.owners, can_wait=can_wait)
         sending = self._reporter.send(self._outbox.follow_up, message, delay)
         if not wait([sending], timeout=_PATIENCE).done or sending.exception():
             self._stays_until = now() + _RESEND_AFTER
@@ -151,6 +153,9 @@ class Worker:
             try:
                 self._outbox.follow_up(follow_up_of(incident), after)
             except ServiceError as error:
+                if is_urgent(incident):
+                    # The invocation fails, so whatever began it comes again.
+                    raise
                 logger.warning("left to the sweep", extra={"error": str(error)})
         return True
 

@@ -17,8 +17,10 @@ class FollowUp(Stored):
     key: str | None = None
     # Set on a watchdog: the lease that it watches.
     watches: str | None = None
-    # The lease of the worker that sent this as it left. It may not have been able to let it go.
-    succeeds: str | None = None
+    # The leases of the last workers, which have left. One may not have been able to let its go.
+    succeeds: list[str] = []
+    # Forced work that has nothing urgent left to do.
+    can_wait: bool = False
     # Forced work carries its incident, so that it can go on while the table is out of reach.
     incident: Incident | None = None
 
@@ -30,7 +32,9 @@ class FollowUp(Stored):
 
     @property
     def is_urgent(self) -> bool:
-        return self.signal.is_urgent if self.signal else self.unfinished is not None
+        if self.signal:
+            return self.signal.is_urgent
+        return self.unfinished is not None and not self.can_wait
 
 
 class Heading(About):

@@ -4,6 +4,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 from typing import Generic, NamedTuple, TypeVar
 
 T = TypeVar("T")
@@ -16,6 +17,9 @@ class Pace(NamedTuple):
     hang_after: float
     # The others then start beside them, up to this many in all.
     most: int
+    # Lambda allows a process 1,024 threads and as many open files. While it has this many
+    # threads, only one call is added at a time.
+    crowd: int = 400
 
 
 class Fanout(Generic[T]):
@@ -63,11 +67,17 @@ class Fanout(Generic[T]):
             raise error
         return answers
 
-    def adopt(self, name: str, call: Callable[[], T]) -> None:
-        """Start one more call, whatever the pace."""
+    def adopt(self, name: str, call: Future[T]) -> None:
+        """Count a call that was begun elsewhere as under way. Only an answer is passed on."""
+
+        def hear(_: object) -> None:
+            with self._changed:
+                self._answers += [] if call.exception() else [call.result()]
+                self._under_way.discard(name)
+
         with self._changed:
             self._under_way.add(name)
-        threading.Thread(target=self._work, args=(name, call, deque(), set()), daemon=True).start()
+        call.add_done_callback(hear)
 
     def _add_threads(
         self,
@@ -76,7 +86,8 @@ class Fanout(Generic[T]):
         waiting: deque[tuple[str, Callable[[], T]]],
         unanswered: set[str],
     ) -> bool:
-        count = min(count, len(waiting), pace.most - len(self._under_way))
+        room = max(pace.crowd - threading.active_count(), 1)
+        count = min(count, room, len(waiting), pace.most - len(self._under_way))
         for _ in range(count):
             name, call = waiting.popleft()
             self._under_way.add(name)
