@@ -31,7 +31,7 @@ demo: install
 # Scenarios mostly wait, so more sandboxes than cores pay off.
 test: install
 	$(BIN)/python -m nodemedic_sandbox.binaries
-	$(BIN)/pytest -n 4 --dist worksteal tests/unit tests/engine tests/sandbox tests/scenarios
+	$(BIN)/pytest -n 6 --dist worksteal tests/unit tests/engine tests/sandbox tests/scenarios
 
 # Too slow for CI: each remedy once for each of its writes, with the worker killed there.
 test-kills: install

@@ -475,6 +475,7 @@ Resources:
               - Effect: Allow
                 Action:
                   - dynamodb:GetItem
+                  - dynamodb:BatchGetItem
                   - dynamodb:PutItem
                   - dynamodb:BatchWriteItem
                   - dynamodb:DeleteItem

@@ -95,7 +95,13 @@ def test_other_clusters_and_plain_instances_cause_no_write_or_message(rig):
     rig.settle()
     # The group is asked about only if EC2 is slow to say whose instance it is. The table is
     # asked whether the queue's copy of a warning is news.
-    reads = {"DescribeInstances", "DescribeCluster", "DescribeAutoScalingGroups", "GetItem"}
+    reads = {
+        "DescribeInstances",
+        "DescribeCluster",
+        "DescribeAutoScalingGroups",
+        "GetItem",
+        "BatchGetItem",
+    }
     assert {call["operation"] for call in rig.aws_calls()} <= reads
     assert (rig.writes(), rig.slack()) == ([], [])
     assert '"ERROR"' not in rig.logs()

@@ -55,7 +55,7 @@ class Again:
 
     after: timedelta
     why: Fact | None = None
-    # All goes as expected, so Slack need not hear of this step by itself.
+    # All goes as expected, so Slack hears of it only if it takes long.
     is_routine: bool = False
     # Forced work has nothing urgent left to do, so its follow-up queues with chosen work.
     can_wait: bool = False

@@ -168,8 +168,10 @@ class Drain(Action):
             self.enter("cordoned")
         if not self.reached("evicting"):
             if ends := wave.pause_ends(node.name, self.entered["cordoned"], terms, step.world):
+                if not self._in_wave:
+                    self._see_pods(step)
                 self.enter("waiting_for_storm")
-                return Again(ends - now())
+                return Again(ends - now(), is_routine=True)
             self.enter("evicting")
         return None
 
@@ -188,6 +190,13 @@ class Drain(Action):
     @property
     def _pace(self) -> Pace:
         return eviction.IN_A_WAVE if self._in_wave else eviction.ALONE
+
+    def _see_pods(self, step: Step) -> None:
+        """Once the node is known to have work on it, its replacement can start during the pause."""
+        pods = PodLedger(step.incident.facts)
+        for pod in listing.read(self.node, step.world, cached=True):
+            pods.see(pod)
+        pods.save()
 
     def _look_ahead(self, step: Step) -> list[Planned]:
         pods = PodLedger(step.incident.facts)
@@ -248,7 +257,7 @@ class Drain(Action):
         self.succession.end_surges(running, step)
         # Events wait for a pass with nothing more urgent to do.
         has_events = not has_moved and self.aftermath.write_events(
-            node, terms.reason, step, eviction.IN_A_WAVE, share=0 if plan else 1
+            node, terms.reason, step, share=0 if plan else 1
         )
         knows_outages = self.aftermath.look_for_outages(step)
         refusers = list(dict.fromkeys(refusals.standing(self.refused, pods).values()))
@@ -257,9 +266,11 @@ class Drain(Action):
             if self.phase != "evicting":
                 self.enter("evicting")
             after = pacing.next_look(untold, refusers, since(self.moved_at), terms, self._in_wave)
+            if has_moved and self._has_unasked(untold, pods):
+                after = seconds(0.05)
             remain = PodsRemain(count=len(plan), refused_by=refusers[:3])
             # A wave shares one message, which shows only a line for each node.
-            return Again(after, remain, is_routine=self._in_wave and not untold)
+            return Again(after, remain, is_routine=self._in_wave and not _is_trouble(refusers))
         if not self.reached("empty"):
             self._record_emptied(terms, step)
             self.succession.end_all_surges(step)
@@ -312,6 +323,14 @@ class Drain(Action):
         if error := next((one.error for one in answers if one.error), None):
             raise error
         return answers
+
+    @staticmethod
+    def _has_unasked(untold: list[Planned], pods: PodLedger) -> bool:
+        """The round ran out of time before it came to some pods."""
+        asked = pods.met("refused", "not_evicted", "waits")
+        return any(
+            one.move.last_chance or (one.is_to("evict") and one.mark not in asked) for one in untold
+        )
 
     def _awaits_answer(self, pods: PodLedger, step: Step) -> bool:
         """Evictions hang, and the answer that will name the webhook has yet to come."""
@@ -371,6 +390,11 @@ def _untold(plan: list[Planned], pods: PodLedger) -> list[Planned]:
     # The cache may have yet to hear of an eviction.
     told = pods.met("evicted", "deleted")
     return [one for one in plan if one.mark not in told and not one.pod.stops_at]
+
+
+def _is_trouble(refusers: list[Cause]) -> bool:
+    """In a wave, an answer that is slow to come is none."""
+    return any(cause != NO_ANSWER for cause in refusers)
 
 
 def _marks(plan: list[Planned]) -> dict[str, dict[str, str]]:

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from concurrent.futures import wait
 from functools import partial
@@ -22,11 +23,10 @@ from nodemedic.world import World
 
 ALONE = Pace(at_once=CONNECTIONS, hang_after=1, most=2 * CONNECTIONS)
 # Other nodes need the API server too, and it queues all of nodemedic as one user.
-IN_A_WAVE = Pace(at_once=4, hang_after=2, most=64)
+IN_A_WAVE = Pace(at_once=4, hang_after=3, most=64)
 NO_ANSWER = Cause(kind="no_answer")
 # Of pods that are alike, this many ask first. The others wait to hear whether a budget refuses.
 FIRST_TO_ASK = 16
-_ENOUGH_ACCEPTED = 3
 # In seconds, how long each call before a deletion is waited for.
 _SHARE = 1
 
@@ -61,7 +61,7 @@ def probe(plan: Sequence[Planned], world: World) -> list[Answer]:
 
 
 def due(plan: Sequence[Planned], refused: Mapping[str, str], turn: int) -> list[Planned]:
-    """The pods that ask now, those at their last chance first.
+    """The pods that ask now.
 
     While a disruption budget or a webhook refuses evictions, only one of its pods asks again, to
     spare the API server. They take turns. `refused` gives what refuses each such pod.
@@ -74,7 +74,14 @@ def due(plan: Sequence[Planned], refused: Mapping[str, str], turn: int) -> list[
         elif planned.is_to("evict", "shorten"):
             asking.append(planned)
     asking += [covered[turn % len(covered)] for covered in by_refuser.values()]
-    return sorted(asking, key=lambda planned: not planned.move.last_chance)
+    # Webhooks are scoped by namespace, so the namespaces take turns too.
+    places = Counter[str]()
+
+    def place(planned: Planned) -> int:
+        places[planned.pod.namespace] += 1
+        return places[planned.pod.namespace]
+
+    return sorted(asking, key=place)
 
 
 def unanswered(world: World) -> set[str]:
@@ -87,7 +94,7 @@ class _Alike:
 
     def __init__(self) -> None:
         self.refusal: Eviction | None = None
-        self._asked = self._accepted = 0
+        self._asked = 0
         self._lock, self._known = threading.Lock(), threading.Event()
 
     def await_turn(self) -> None:
@@ -101,10 +108,7 @@ class _Alike:
         # A webhook must be asked about each pod, since asking is what makes its operator act.
         if eviction.refused_by and eviction.refused_by.is_budget:
             self.refusal = eviction
-        with self._lock:
-            self._accepted += 1
-            if eviction.refused_by or self._accepted >= _ENOUGH_ACCEPTED:
-                self._known.set()
+        self._known.set()
 
 
 class Round:

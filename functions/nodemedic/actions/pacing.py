@@ -24,9 +24,6 @@ def next_look(
     in_wave: bool,
 ) -> timedelta:
     """`idle` is the time since a pod was last told to stop."""
-    if idle < seconds(1) and any(one.move.last_chance for one in untold):
-        # The round has ended before it came to these.
-        return seconds(0.05)
     if in_wave or (not untold and idle > _USUAL_SHUTDOWN):
         interval = min(max(idle / 3, seconds(2)), _LONGEST_WAIT)
     else:

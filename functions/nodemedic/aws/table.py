@@ -5,7 +5,7 @@ import json
 import random
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Generic, TypeVar
@@ -63,7 +63,19 @@ class Records(Generic[M]):
         return self.row(name).value
 
     def row(self, name: str) -> Row[M]:
-        item = self._call("get_item", Key=self._key(name), ConsistentRead=True).get("Item")
+        return self._row(
+            self._call("get_item", Key=self._key(name), ConsistentRead=True).get("Item")
+        )
+
+    def rows(self, names: Collection[str]) -> dict[str, Row[M]]:
+        """Up to 100 in one call. Those that DynamoDB leaves unread are left out."""
+        asked = {self._table: {"Keys": list(map(self._key, names)), "ConsistentRead": True}}
+        answer = self._aws.call("dynamodb", "batch_get_item", RequestItems=asked)
+        items = {item["name"]["S"]: item for item in answer["Responses"].get(self._table, [])}
+        unread = answer.get("UnprocessedKeys", {}).get(self._table, {}).get("Keys", [])
+        return {name: self._row(items.get(name)) for name in names if self._key(name) not in unread}
+
+    def _row(self, item: Item | None) -> Row[M]:
         if not item:
             return Row()
         version = item.get("version", {}).get("S")

@@ -2,9 +2,12 @@
 
 import contextlib
 import time
+from collections.abc import Sequence
+from concurrent.futures import Future
 from functools import partial
 
 from nodemedic.actions.base import Again
+from nodemedic.aws.table import Row
 from nodemedic.engine import merging
 from nodemedic.engine.lease import Lease
 from nodemedic.engine.parts import Engine
@@ -18,7 +21,7 @@ from nodemedic.model.errors import BadInput, ServiceError, TemporaryError
 from nodemedic.model.incident import Incident
 from nodemedic.model.messages import FollowUp
 from nodemedic.model.signals import Asked, InstanceSignal, Interruption, Signal
-from nodemedic.runtime.background import BackgroundCalls, side_by_side
+from nodemedic.runtime.background import BackgroundCalls, in_background, side_by_side
 from nodemedic.runtime.telemetry import logger
 from nodemedic.world import World
 
@@ -36,6 +39,13 @@ class Intake:
         self._engine, self._store = engine, engine.store
         account = engine.services.account
         self._slot = Slot(seconds_left, None if capped else account.has_slots_to_spare)
+        self._batch: Future[dict[str, Row[Incident]]] | None = None
+
+    def read_ahead(self, batch: Sequence[FollowUp | InstanceSignal]) -> None:
+        """Read the incidents of a whole batch in one call."""
+        keys = {key for one in batch for key in self._keys_of(one)}
+        if len(keys) > 1:
+            self._batch = in_background(partial(self._store.rows, keys))
 
     def accept(self, signal: Signal, *, may_put_off: bool = False) -> list[Incident]:
         """Open or join the signal's incidents, and take their first steps here.
@@ -54,10 +64,10 @@ class Intake:
 
     def accept_copy(self, signal: InstanceSignal) -> None:
         """The second delivery of an event. One read tells whether the first has been taken in."""
-        keys = [f"{one.name}/{signal.instance_id}" for one in self._takers(signal)]
+        keys = self._keys_of(signal)
         with contextlib.suppress(ServiceError):
             incidents = BackgroundCalls().result(
-                "incidents", lambda: list(map(self._store.get, keys)), share=_LOOK_FIRST
+                "incidents", lambda: [self._row(key).value for key in keys], share=_LOOK_FIRST
             )
             if all(one and merging.has_heard(one, signal) and not due(one) for one in incidents):
                 return
@@ -77,9 +87,9 @@ class Intake:
         try:
             if fallback:
                 share = _LOOK_FIRST if message.watches else None
-                row = calls.result("incident", lambda: self._store.row(key), share=share)
+                row = calls.result("incident", lambda: self._row(key), share=share)
             else:
-                row = self._store.row(key)
+                row = self._row(key)
         except ServiceError:
             if not fallback:
                 raise
@@ -89,6 +99,15 @@ class Intake:
         claim = partial(self._store.acquire, message, remedy, row)
         lease = Lease(self._store, claim, fallback, message.succeeds)
         self._work(lease, calls, forced=bool(fallback), watched=True)
+
+    def _keys_of(self, message: FollowUp | InstanceSignal) -> list[str]:
+        if isinstance(message, FollowUp):
+            return [message.key] if message.key else []
+        return [f"{remedy.name}/{message.instance_id}" for remedy in self._takers(message)]
+
+    def _row(self, key: str) -> Row[Incident]:
+        known = self._batch.result().get(key) if self._batch else None
+        return known or self._store.row(key)
 
     def _is_for_us(self, message: FollowUp, stored: Incident | None) -> bool:
         lease = stored.lease if stored and leased(stored) else None

@@ -1,6 +1,6 @@
 """One worker's hold on one incident.
 
-A thread claims the lease, renews it every three seconds, and stores what the worker has done,
+A thread claims the lease, renews it every four seconds, and stores what the worker has done,
 so a slow table never stalls a forced drain. Until the claim succeeds, forced work goes on
 without a lease.
 """
@@ -20,8 +20,8 @@ from nodemedic.model.incident import Incident
 from nodemedic.runtime.background import Pending, in_background
 from nodemedic.runtime.telemetry import logger
 
-RENEW_EVERY = 3.0
-_JUST_NOW = seconds(0.5)
+RENEW_EVERY = 4.0
+_JUST_NOW = seconds(2)
 Claim = Callable[[Owner], Row[Incident]]
 
 

@@ -1,6 +1,6 @@
 """The latest incident of each subject, and its lease. Those that ended are also in history.py."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from datetime import timedelta
 from typing import Any
 
@@ -100,6 +100,9 @@ class Store:
 
     def row(self, key: str) -> Row[Incident]:
         return self._latest.row(key)
+
+    def rows(self, keys: Collection[str]) -> dict[str, Row[Incident]]:
+        return self._latest.rows(keys)
 
     def latest(self) -> list[Incident]:
         return list(self._latest.all())

@@ -14,7 +14,7 @@ from nodemedic.engine.slot import LONG_WAIT, Slot
 from nodemedic.engine.stepping import take_step
 from nodemedic.engine.store import LEASE, leased
 from nodemedic.engine.turn import Turn, follow_up_of, is_urgent
-from nodemedic.model.clock import now, seconds
+from nodemedic.model.clock import now, seconds, since
 from nodemedic.model.course import Announced
 from nodemedic.model.errors import LeaseLost, ServiceError
 from nodemedic.model.incident import Incident
@@ -23,6 +23,8 @@ from nodemedic.runtime.telemetry import logger, measure
 
 WATCHDOG_DELAY = LEASE + seconds(1)
 _RESEND_AFTER = seconds(10)
+# Routine work that ends within this time gets one notice, with its outcome.
+_QUIET_FOR = seconds(30)
 # How many seconds forced work waits for the table, a queue or the pager before it goes on.
 _PATIENCE = 1
 # The same once its pods have been told, when only its slot is at stake.
@@ -32,7 +34,7 @@ _CLOSING_PATIENCE = 5
 class Worker:
     def __init__(self, engine: Engine, lease: Lease, calls: BackgroundCalls, slot: Slot) -> None:
         self._engine, self._lease, self._calls, self._slot = engine, lease, calls, slot
-        self._has_awaited_stragglers = False
+        self._has_awaited_stragglers = self._was_routine = False
         # After the queue has failed, forced work does not try to leave again before this.
         self._stays_until = now()
         self._outbox, self._reporter = engine.outbox, Reporter(engine, lease)
@@ -91,8 +93,9 @@ class Worker:
     def _wait(self, incident: Incident, again: Again) -> bool:
         incident.waiting = again.why
         wake_at = now() + again.after
-        is_old_news = again.is_routine and incident.has(Announced) and not incident.calls_for_person
-        if again.after and not is_old_news:
+        if again.after:
+            self._was_routine = again.is_routine
+        if again.after and not (again.is_routine and _can_do_without_news(incident)):
             self._reporter.announce_progress(incident)
         if not self._slot.may_wait(again):
             if self._hears_from_stragglers():
@@ -161,7 +164,7 @@ class Worker:
 
     def _close(self, incident: Incident) -> bool:
         """Everybody is told before the record closes, so a crash may repeat news but loses none."""
-        if incident.waiting and not incident.has(Announced):
+        if incident.waiting and not (incident.has(Announced) or self._was_routine):
             # It has waited without the lease, so a webhook has yet to get its start.
             self._reporter.announce_progress(incident)
         if not is_urgent(incident):
@@ -183,3 +186,8 @@ class Worker:
         logger.info("the incident has ended", extra={"outcome": closed.state})
         measure("Incidents", remedy=incident.remedy, outcome=closed.state)
         return True
+
+
+def _can_do_without_news(incident: Incident) -> bool:
+    is_young = since(incident.opened_at) < _QUIET_FOR
+    return (is_young or incident.has(Announced)) and not incident.calls_for_person

@@ -1,14 +1,11 @@
 """What the queue-fed functions share."""
 
 import json
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from nodemedic.aws.messaging import Queue
-from nodemedic.model.errors import MedicError, ServiceError
-from nodemedic.runtime.background import side_by_side
-from nodemedic.runtime.telemetry import logger, report_error
+from nodemedic.model.errors import ServiceError
+from nodemedic.runtime.telemetry import logger
 from nodemedic.world import services
 
 # The share of the function's time that is kept back, to hand over in good order.
@@ -17,25 +14,6 @@ _HANDOVER = 0.25
 
 def seconds_left(context: Any) -> float:
     return float(context.get_remaining_time_in_millis() / 1000 * (1 - _HANDOVER))
-
-
-def work_through(
-    event: dict[str, Any], queue_url: str, handle: Callable[[Any], None]
-) -> dict[str, Any]:
-    """Give each message's JSON to `handle`, all at once, so that none waits for another."""
-
-    def succeeds(record: dict[str, Any]) -> bool:
-        try:
-            handle(json.loads(record["body"]))
-        except Exception as error:  # noqa: BLE001 - the other messages must not fail with it
-            report_error("a follow-up failed", error, unexpected=not isinstance(error, MedicError))
-            retry_soon(queue_url, record)
-            return False
-        return True
-
-    records = event["Records"]
-    outcomes = side_by_side([partial(succeeds, record) for record in records])
-    return failures([record for record, ok in zip(records, outcomes, strict=True) if not ok])
 
 
 def retry_soon(queue_url: str, record: dict[str, Any], at_least: float = 0) -> None:

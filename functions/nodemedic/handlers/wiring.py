@@ -1,5 +1,6 @@
 """Gives the engine what it does not know by itself: the remedies, the words and the old formats."""
 
+import gc
 from functools import cache
 
 from nodemedic import present, upgrade
@@ -10,4 +11,6 @@ from nodemedic.world import services
 
 @cache
 def engine() -> Engine:
+    # What the imports have made lives on, and searching it for garbage would stall a drain.
+    gc.freeze()
     return Engine(services(), REMEDIES, present, upgrade)

@@ -162,7 +162,7 @@ def troubles_of(incident: Incident) -> list[str]:
         elif cause.is_admission:
             parts.append(f"the cordon was late, because of {cause_words(cause)}")
     unwritten = facts.of(EventsNotWritten)[-1:]
-    surges = [*facts.of(NotSurged)[:3], *facts.of(SurgeStays)[:3]]
+    surges = [*facts.of(NotSurged)[:8], *facts.of(SurgeStays)[:3]]
     hung = unexplained(incident, PodLedger(facts))
     suspected = [
         one for one in facts.of(WebhooksSuspected) if one.resource in hung and one.webhooks

@@ -15,7 +15,8 @@ class Pace(NamedTuple):
     at_once: int
     # When no answer has come for this many seconds, the calls under way are taken to hang.
     hang_after: float
-    # The others then start beside them, up to this many in all.
+    # Twice as many then start beside them, up to this many in all. More would only add to the
+    # load, if the service is merely slow.
     most: int
     # Lambda allows a process 1,024 threads and as many open files. While it has this many
     # threads, only one call is added at a time.
@@ -59,7 +60,9 @@ class Fanout(Generic[T]):
                 hangs_in = self._moved_at + pace.hang_after - time.monotonic()
                 if hangs_in > 0:
                     self._changed.wait(min(hangs_in, left))
-                elif not self._add_threads(pace.most, pace, waiting, unanswered) and not patient:
+                    continue
+                more = 2 * len(self._under_way)
+                if not self._add_threads(more or 1, pace, waiting, unanswered) and not patient:
                     break
             waiting.clear()
             answers, error, self._answers, self._error = self._answers, self._error, [], None

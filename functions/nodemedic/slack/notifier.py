@@ -26,6 +26,8 @@ class Posts:
         self.posts: Records[Post] = tables("post", Post, lambda _: KEEP)
         self.placements: Records[Placement] = tables("placement", Placement, lambda _: KEEP)
         self.streams: Records[Stream] = tables("stream", Stream, lambda _: KEEP)
+        # Only one notifier runs at a time, so a stream is read once for a whole batch.
+        self._known: dict[str, Stream] = {}
 
     def of(self, incident_id: str) -> Post | None:
         placement = self.placements.get(incident_id)
@@ -38,7 +40,8 @@ class Posts:
         post_id, items = notice.id, []
         if notice.requested_by is None:
             name = notice.about.digest or notice.remedy
-            stream = self.streams.get(name) or Stream()
+            stream = self._known.get(name) or self.streams.get(name) or Stream()
+            self._known[name] = stream
             post_id = stream.place(notice)
             items.append(self.streams.item(name, stream))
         self.placements.put_all([*items, self.placements.item(notice.id, Placement(post=post_id))])

@@ -94,7 +94,7 @@ class Commands:
 
     def map_identity(self, mapped: bool) -> None:
         self.simulation.identity_mapped = mapped
-        # The API server trusts a token for ten seconds; new workers sign new ones.
+        # The API server trusts a token for two minutes; new workers sign new ones.
         self.simulation.functions.retire_workers()
 
     async def sweep(self) -> object:

@@ -135,7 +135,7 @@ def describe_instance_briefly(
         return world.calls.result(
             f"{instance_id} after {state_changes} state changes",
             lambda: world.instances.get(instance_id),
-            reuse_for=15,
+            reuse_for=30,
         )
     except ServiceError:
         return None

@@ -84,7 +84,6 @@ class ControlPlane:
             f"--token-auth-file={home / 'tokens.csv'}",
             f"--authentication-token-webhook-config-file={home / 'webhook.kubeconfig'}",
             "--authentication-token-webhook-version=v1",
-            "--authentication-token-webhook-cache-ttl=0s",
             "--authorization-mode=RBAC",
             "--allow-privileged=true",
             f"--service-account-key-file={home / 'server.key'}",
