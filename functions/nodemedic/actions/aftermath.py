@@ -24,7 +24,6 @@ _EVENTS_SHARE = seconds(13)
 # By then a worker that could stay would have had its answer.
 _LATE = _EVENTS_SHARE + seconds(2)
 _EVENTS = "events"
-_PACE = Pace(at_once=4, hang_after=2, most=128)
 # For each object that an Event was sent for, by its UID: what kept it from being written.
 _Written = list[tuple[str, Cause | None]]
 
@@ -59,7 +58,7 @@ class Aftermath(Stored):
                 if cause.is_deliberate and len(self.overridden) < _MOST_WORKLOADS:
                     self.overridden[pod.workload] = now()
 
-    def write_events(self, node: Node, reason: str, step: Step, share: float) -> bool:
+    def write_events(self, node: Node, reason: str, step: Step, pace: Pace, share: float) -> bool:
         """They are written beside the drain. False while some are still to be."""
         if self.node_has_event and not self.evicted:
             return True
@@ -70,7 +69,7 @@ class Aftermath(Stored):
         def write() -> tuple[list[str], _Written]:
             within = _EVENTS_SHARE.total_seconds()
             fanout = Fanout[tuple[str, Cause | None]]()
-            return list(sends), fanout.run(sends, _PACE, within, patient=True)
+            return list(sends), fanout.run(sends, pace, within, patient=True)
 
         try:
             sent, written = calls.result(_EVENTS, write, share=share)

@@ -256,8 +256,9 @@ class Drain(Action):
         running = {one.pod.workload for one in plan if not one.pod.stops_at}
         self.succession.end_surges(running, step)
         # Events wait for a pass with nothing more urgent to do.
+        pace = self._pace._replace(at_once=min(self._pace.at_once, eviction.FIRST_TO_ASK))
         has_events = not has_moved and self.aftermath.write_events(
-            node, terms.reason, step, share=0 if plan else 1
+            node, terms.reason, step, pace, share=0 if plan else 1
         )
         knows_outages = self.aftermath.look_for_outages(step)
         refusers = list(dict.fromkeys(refusals.standing(self.refused, pods).values()))

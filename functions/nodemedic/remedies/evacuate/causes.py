@@ -108,7 +108,10 @@ def causes(incident: Incident, policy: SharedPolicy) -> Causes:
 def instance_of(step: Step) -> Instance | None:
     """Each state change that is heard of asks EC2 afresh."""
     changes = len(step.incident.signals_of(StateChange))
-    return describe_instance_briefly(step.incident.subject, step.world, changes)
+    # While steps fail, a state change may not get through. After one, another is likely.
+    is_steady = not (changes or step.incident.failing_since)
+    reuse_for = 30 if is_steady else 5
+    return describe_instance_briefly(step.incident.subject, step.world, changes, reuse_for)
 
 
 def start_finding_node(instance: Instance, world: World) -> None:
@@ -128,14 +131,14 @@ def find_node(instance: Instance | None, step: Step) -> Node | None:
 
 
 def describe_instance_briefly(
-    instance_id: str, world: World, state_changes: int = 0
+    instance_id: str, world: World, state_changes: int = 0, reuse_for: float = 5
 ) -> Instance | None:
     """The instance as EC2 lately described it; None while EC2 fails or hangs."""
     try:
         return world.calls.result(
             f"{instance_id} after {state_changes} state changes",
             lambda: world.instances.get(instance_id),
-            reuse_for=30,
+            reuse_for=reuse_for,
         )
     except ServiceError:
         return None
