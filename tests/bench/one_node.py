@@ -7,7 +7,15 @@ from infra.build_lambda import runtime_python
 from tests import samples
 from tests.bench import rivals
 from tests.bench.bare_loop import WIDTHS, BareLoop
-from tests.bench.figures import LATENCY, ROUNDS, Figure, drop_follow_ups, medians, time_to_evict
+from tests.bench.figures import (
+    LATENCY,
+    ROUNDS,
+    Figure,
+    accepted_evictions,
+    drop_follow_ups,
+    medians,
+    time_to_evict,
+)
 from tests.manifests import budget, deployment, sandboxed
 from tests.rig import until
 
@@ -51,7 +59,12 @@ def drain_full_node(rig, name, latency=0):
     cordons = [
         c["time"] for c in rig.kube_calls() if c["verb"] == "patch" and node.name in c["path"]
     ]
-    return {name: took, f"{name} cordon": max(cordons) - began[0]}
+    first = min(accepted_evictions(rig, began[0]))
+    return {
+        name: took,
+        f"{name} cordon": max(cordons) - began[0],
+        f"{name} first": first - began[0],
+    }
 
 
 def against_the_loop(rig, latency):
@@ -60,8 +73,11 @@ def against_the_loop(rig, latency):
     for width in WIDTHS:
         yield Figure(f"bare loop, {width} calls at once", took[width])
     yield Figure("nodemedic, warm", took["warm"])
-    best = min(took[width] for width in WIDTHS)
-    yield Figure("warm / best bare loop", took["warm"] / best, "x", at_most=1.3)
+    best = min(WIDTHS, key=took.get)
+    for name, who in ((best, "best bare loop"), ("warm", "nodemedic")):
+        yield Figure(f"{who}, to the cordon", 1000 * took[f"{name} cordon"], "ms")
+        yield Figure(f"{who}, to the first accepted eviction", 1000 * took[f"{name} first"], "ms")
+    yield Figure("warm / best bare loop", took["warm"] / took[best], "x", at_most=1.3)
     return took["warm"]
 
 
