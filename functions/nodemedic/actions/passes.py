@@ -28,7 +28,6 @@ from nodemedic.runtime.telemetry import measure
 
 # Passes between fresh lists, so that a cache that has fallen far behind hides no pod for long.
 _FRESH_EVERY = 10
-_WAVE_EVICTING = seconds(10)
 _LAST_REPLICA = Cause(kind="last_replica")
 
 
@@ -108,9 +107,7 @@ class Evicting(Action):
         self.succession.end_surges(running, step)
         # Events wait for a pass with nothing more urgent to do.
         pace = self._pace._replace(at_once=min(self._pace.at_once, eviction.FIRST_TO_ASK))
-        # In a wave, that includes the evictions of the other nodes.
-        is_busy = has_moved or (self.in_wave and plan and since(self.moved_at) < _WAVE_EVICTING)
-        has_events = not is_busy and self.aftermath.write_events(
+        has_events = not has_moved and self.aftermath.write_events(
             node, terms.reason, step, pace, share=0 if plan else 1
         )
         knows_outages = self.aftermath.look_for_outages(step)
