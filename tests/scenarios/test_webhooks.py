@@ -189,3 +189,10 @@ def test_chosen_drain_evicts_nothing_without_its_cordon(rig, webhooks):
     assert incident["state"] == "needs_person"
     assert POLICY in incident["reason"]
     assert rig.writes() == []
+
+
+def test_events_that_hang_do_not_time_out_a_chosen_drain_whose_node_is_empty(rig, webhooks):
+    [node] = rig.group()
+    webhooks.add(GUARD, "events", "CREATE", HANG, timeout=30)
+    assert rig.do("drain", node=node.name, timeout="2s")["state"] == "done"
+    assert rig.cordoned(node)

@@ -14,7 +14,7 @@ from nodemedic.actions import (
     wave,
 )
 from nodemedic.actions.base import Again, Step, Targets
-from nodemedic.actions.drain_facts import DrainRefused, DrainTimedOut, PodLeft
+from nodemedic.actions.drain_facts import DrainRefused, DrainTimedOut, Emptied, PodLeft
 from nodemedic.actions.drain_plan import Planned
 from nodemedic.actions.passes import Evicting, marks_of
 from nodemedic.actions.pod_facts import PodLedger
@@ -118,9 +118,11 @@ class Drain(Evicting):
             return again
         began_at = self.entered["cordoning"]
         worked = since(began_at) - step.incident.time_held(began_at)
-        if terms.timeout and self.phase == "evicting" and worked > terms.timeout:
-            return _timed_out(node, terms.timeout, PodLedger(step.incident.facts))
         pods = PodLedger(step.incident.facts)
+        # The node is empty, and only such things as its Events are left.
+        is_tidying = step.incident.facts.of(Emptied, step.scope) and not pods.untold
+        if terms.timeout and self.phase == "evicting" and worked > terms.timeout and not is_tidying:
+            return _timed_out(node, terms.timeout, pods)
         try:
             return self.take_pass(node, terms, pods, step)
         finally:

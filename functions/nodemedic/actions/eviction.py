@@ -135,7 +135,7 @@ class Round:
         if not self._terms.forced:
             return self._evictions.run(rest, self._pace, UNTIL_ANSWERED, patient=True)
         # Deletions have threads of their own, which no eviction that hangs can take up.
-        hurry = Pace(self._pace.most // 4, hang_after=3 * _SHARE, most=self._pace.most, crowd=600)
+        hurry = Pace(self._pace.most // 4, hang_after=3 * _SHARE, most=self._pace.most, crowd=450)
         give_up = time.monotonic() + within
         answers = self._deletions.run(last, hurry, max(within, 3 * _SHARE))
         return answers + self._evictions.run(rest, self._pace, give_up - time.monotonic())

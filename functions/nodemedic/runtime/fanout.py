@@ -20,7 +20,7 @@ class Pace(NamedTuple):
     most: int
     # Lambda allows a process 1,024 threads and as many open files. While it has this many
     # threads, only one call is added at a time.
-    crowd: int = 400
+    crowd: int = 300
 
 
 class Fanout(Generic[T]):
