@@ -549,7 +549,7 @@ Resources:
               "Statement": [
                 {
                   "Effect": "Allow",
-                  "Action": ["eks:DescribeNodegroup", "eks:UpdateNodegroupConfig"],
+                  "Action": ["eks:DescribeNodegroup", "eks:DescribeUpdate", "eks:UpdateNodegroupConfig"],
                   "Resource": "arn:${AWS::Partition}:eks:${AWS::Region}:${AWS::AccountId}:nodegroup/${ClusterName}/*"
                 },
                 {

@@ -8,7 +8,6 @@ from types import SimpleNamespace
 import pytest
 
 from nodemedic import present, upgrade
-from nodemedic.aws.clients import Aws
 from nodemedic.commands.registry import answer, parse_request
 from nodemedic.engine.intake import Intake
 from nodemedic.engine.parts import Engine
@@ -21,6 +20,7 @@ from nodemedic.world import Services
 from nodemedic_sandbox.aws.dynamodb import DynamoDb
 from nodemedic_sandbox.aws.service import AwsError
 from tests.engine.kettle import KETTLE, Kettle, Kitchen, Whistle
+from tests.scripted_aws import ScriptedAws
 
 # moto is not made for threads.
 LOCK = threading.Lock()
@@ -36,7 +36,7 @@ class KitchenPolicy(SharedPolicy):
     kettle: Kettle = Kettle()
 
 
-class Bench(Aws):
+class Bench(ScriptedAws):
     def __init__(self):
         self.now, self.kitchen = datetime(2026, 3, 10, 14, tzinfo=UTC), Kitchen()
         self.follow_ups, self.notices, self.pages, self.failing = [], [], [], set()

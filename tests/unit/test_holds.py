@@ -10,13 +10,13 @@ from hypothesis import strategies as st
 
 from nodemedic.actions import hold
 from nodemedic.actions.hold_record import Hold
-from nodemedic.aws.clients import Aws
 from nodemedic.aws.groups import Groups
 from nodemedic.aws.table import Records
 from nodemedic.model.clock import set_to
 from nodemedic.model.endings import Displaced
 from nodemedic.model.errors import PermanentError
 from nodemedic.model.gate import FixedGate
+from tests.scripted_aws import ScriptedAws
 
 MAX = 61
 
@@ -25,7 +25,7 @@ class Crash(BaseException):
     pass
 
 
-class Account(Aws):
+class Account(ScriptedAws):
     def __init__(self, size, managed):
         self.min = self.desired = size
         self.managed, self.item, self.calls_left = managed, None, None
@@ -53,7 +53,7 @@ class Account(Aws):
         return {"AutoScalingGroups": [{"AutoScalingGroupName": "gpu", "Tags": tags, **sizes}]}
 
     def describe_nodegroup(self, **_):
-        sizes = {"minSize": self.min, "maxSize": MAX}
+        sizes = {"minSize": self.min, "maxSize": MAX, "desiredSize": self.desired}
         return {"nodegroup": {"status": "ACTIVE", "scalingConfig": sizes}}
 
     def update_auto_scaling_group(self, MinSize, **_):
@@ -64,6 +64,10 @@ class Account(Aws):
         desired = scalingConfig.get("desiredSize", self.desired)
         assert max(self.desired, scalingConfig["minSize"]) <= desired <= MAX
         self.min, self.desired = scalingConfig["minSize"], desired
+        return {"update": {"id": "1"}}
+
+    def describe_update(self, **_):
+        return {"update": {"status": "Successful"}}
 
 
 CRASH = st.none() | st.integers(1, 12)

@@ -21,11 +21,11 @@ from nodemedic.model.incident import Incident
 from nodemedic.model.messages import FollowUp, Notice
 from nodemedic.model.signals import SIGNALS, Signal
 from nodemedic.present.phrasebook import SENTENCES
-from nodemedic.remedies.capacity.shapes import Remembered
 from nodemedic.remedies.evacuate.early_replacement import Detached
 from nodemedic.remedies.gpus.digest import DigestMemory
 from nodemedic.remedies.registry import REMEDIES
 from nodemedic.slack.posts import Placement, Post, Stream
+from nodemedic.world.last_nodes import Remembered
 from nodemedic.world.snapshot import LastRun
 from tests.samples import ROOT, stored
 

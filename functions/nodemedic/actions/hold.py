@@ -11,7 +11,7 @@ from nodemedic.model.base import Text
 from nodemedic.model.clock import now, seconds
 from nodemedic.model.cloud import Group
 from nodemedic.model.endings import Displaced, Superseded
-from nodemedic.model.errors import Unreadable
+from nodemedic.model.errors import PermanentError, Unreadable
 from nodemedic.model.facts import Fact
 from nodemedic.model.gate import Write
 from nodemedic.model.incident import LeaseTerm
@@ -48,7 +48,7 @@ def records(world: World) -> Records[Holds]:
 def place(world: World, group: Group, hold: Hold, *, one_more: bool = False) -> Hold | None:
     """The hold as it stands, or None in a rehearsal. Raises Displaced once it has been ended.
 
-    With `one_more`, its size is one above desired as read under the lease, so that two
+    With `one_more`, its size is one node above desired as read under the lease, so that two
     replacements in one group get a node each.
     """
     record = records(world).get(group.asg)
@@ -66,7 +66,7 @@ def place(world: World, group: Group, hold: Hold, *, one_more: bool = False) -> 
 
     def add(holds: Holds, live: Group) -> None:
         if hold.id not in holds.ended and not holds.hold(hold.id):
-            size = live.desired + 1 if one_more else hold.min
+            size = live.desired + (live.node_weight or 1) if one_more else hold.min
             holds.holds.append(hold.model_copy(update={"min": size}))
             if holds.desired_before is None:
                 holds.desired_before = live.desired
@@ -142,9 +142,14 @@ def _converge(
             record.holds, record.pending, record.desired_before = [], None, None
             record.settle()
             return
-        if group.updating:
+        result = world.groups.update(group, record.update) if record.update else None
+        if group.updating or (result and not result.is_over):
             raise Unsettled(f"EKS is updating {group.name}")
-        if not first_round and group.min == record.applied:
+        tried, record.update = record.pending, None
+        if result and not result.error:
+            # The sizes may have been read just before it took effect.
+            group = world.groups.sizes(record.asg) or group
+        if not (first_round or result) and group.min == record.applied:
             raise Unsettled(f"the new min of {group.name} does not show yet")
         record.observe(group.min, now())
         edit(record, group)
@@ -152,8 +157,10 @@ def _converge(
         if target == group.min:
             record.settle()
             return
+        if result and result.error and target == tried:
+            raise PermanentError(f"EKS did not set the min of {group.name}: {result.error}")
         if first_round:
             record.pending = target
             store(record)
-            world.groups.set_min(group, target)
+            record.update = world.groups.set_min(group, target)
     raise Unsettled(f"{record.name} is still changing")

@@ -28,6 +28,8 @@ class Holds(Stored):
     # The min that we know to have set, and one that we may have set just before a crash.
     applied: int | None = None
     pending: int | None = None
+    # The EKS update that sets `pending`, until its result has been read.
+    update: str | None = None
     # Why recent holds ended, so that a step that runs again does not bring one back.
     ended: dict[str, str] = {}
     # Kept after the last hold, until the nodes that it brought are gone.

@@ -1,9 +1,10 @@
 """Replace a node: new node Ready, drain, terminate exactly the old instance, sizes as they were."""
 
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Literal
 
-from nodemedic.actions import cordon, hold
+from nodemedic.actions import cordon, hold, new_home
 from nodemedic.actions.base import AT_ONCE, Again, Outcome, Step, Targets
 from nodemedic.actions.drain import DRAIN_PHASES, Drain, options_of
 from nodemedic.actions.hold_record import Hold
@@ -16,7 +17,7 @@ from nodemedic.model.endings import Conclusion, NeedsPerson
 from nodemedic.model.facts import Fact
 from nodemedic.model.holding import Intent
 from nodemedic.model.text import shell
-from nodemedic.world import World
+from nodemedic.world import Snapshot, World
 
 
 class NewNodeReady(Fact):
@@ -41,23 +42,51 @@ class Replaced(Conclusion):
 class NoReplacement(NeedsPerson):
     runbook: str | None = "no-replacement"
     node: str
-    cause: Literal["no_group", "at_max", "launch_failed", "not_ready"]
+    cause: Literal[
+        "no_group", "karpenter", "not_in_nodes", "at_max", "stranded", "launch_failed", "not_ready"
+    ]
     group: Text = ""
     max: int = 0
     message: Text = ""
     waited: timedelta | None = None
+    unit: str = ""
+    pod: Text = ""
+
+
+def replace_command(node: Node) -> str:
+    """Karpenter drains a Node that is deleted, and launches what its pods need."""
+    by = ("kubectl", "delete", "node") if node.by_karpenter else ("nodemedic", "replace")
+    return shell(*by, node.name)
 
 
 def obstacle(node: Node, world: World) -> NoReplacement | None:
     """Why no new node can be had first."""
+    if node.by_karpenter:
+        return NoReplacement(node=node.name, cause="karpenter", command=replace_command(node))
     group, command = _group_of(node, world), shell("nodemedic", "drain", node.name)
     if group is None:
         return NoReplacement(node=node.name, cause="no_group", command=command)
-    if group.desired >= group.max:
+    if group.node_weight is None:
+        return NoReplacement(
+            node=node.name, cause="not_in_nodes", group=group.name, unit=group.unit, command=command
+        )
+    if group.desired + group.node_weight > group.max:
         return NoReplacement(
             node=node.name, cause="at_max", group=group.name, max=group.max, command=command
         )
-    return None
+    stranded = new_home.stranded_by_configuration(node, group, Snapshot(world, []))
+    return _no_home(stranded, node, group) if stranded else None
+
+
+def _no_home(stranded: new_home.Stranded, node: Node, group: Group) -> NoReplacement:
+    return NoReplacement(
+        node=node.name,
+        cause="stranded",
+        group=group.name,
+        pod=stranded.pod,
+        message=stranded.misfit.why,
+        command=shell("nodemedic", "drain", node.name),
+    )
 
 
 def _group_of(node: Node, world: World) -> Group | None:
@@ -140,7 +169,7 @@ class ReplaceNode(Drain):
         stays = group is not None and self._in_service(group)
         if stays or not self.reached("terminating"):
             cordon.lift(self.node, step)
-        if group and stays and group.desired > len(self.members_before):
+        if group and stays and group.desired > len(self.members_before) * (group.node_weight or 1):
             step.record(
                 SurplusStays(group=group.name, desired=group.desired, new_node=self.new_node)
             )
@@ -167,10 +196,10 @@ class ReplaceNode(Drain):
 
     def _await_new_node(self, old: Node | None, group: Group, step: Step) -> Outcome:
         world, began_at = step.world, self.entered["adding_node"]
-        node_wait = world.policy.evacuate.node_wait
+        node_wait, weight = world.policy.evacuate.node_wait, group.node_weight or 1
         wanted = Hold(
             id=step.incident.id,
-            min=group.desired + 1,
+            min=group.desired + weight,
             owner=f"incident {step.incident.id}",
             reason=f"replacing {self.node}",
             until=began_at + node_wait + self._timeout(step) + minutes(5),
@@ -178,18 +207,31 @@ class ReplaceNode(Drain):
         held = hold.place(world, group, wanted, one_more=True)
         assert held
         step.record(hold.Holding(group=group.name, min=held.min, for_new_node=True))
-        gpus = old is not None and old.advertises_gpus
+        snapshot, is_late = Snapshot(world, []), since(began_at) > node_wait
+        gpus = old is not None and old.advertises_accelerators
         newcomers = [member for member in group.members if member not in self.members_before]
         nodes = filter(None, (world.node_of(world.instances.get(one)) for one in newcomers))
         ready = [
-            n.name for n in nodes if n.ready and not n.unschedulable and n.advertises_gpus >= gpus
+            node
+            for node in nodes
+            if not node.unschedulable and snapshot.is_open_for_pods(node, with_accelerators=gpus)
         ]
-        if len(ready) >= max(1, min(held.min, group.max) - len(self.members_before)):
-            self.new_node = step.record(NewNodeReady(node=ready[-1])).node
-            self.enter("cordoning")
-            return AT_ONCE
-        failure = None if newcomers else world.groups.launch_failure(group, began_at)
-        if failure or since(began_at) > node_wait:
+        awaited = group.nodes_in(min(held.min, group.max)) - len(self.members_before)
+        if len(ready) >= max(1, awaited):
+            stranded = new_home.stranded_by(ready[-1], old, snapshot) if old else None
+            if stranded is None:
+                self.new_node = step.record(NewNodeReady(node=ready[-1].name)).node
+                self.enter("cordoning")
+                return AT_ONCE
+            # Agents may yet add a label or a resource, but a node stays in its zone.
+            if old and (is_late or stranded.misfit.kind == "zone"):
+                self.new_node = ready[-1].name
+                return _no_home(stranded, old, group)
+        # `group` may have been read before the hold was placed.
+        growing = replace(group, desired=max(group.desired, min(held.min, group.max)))
+        is_short = growing.in_service < growing.desired
+        failure = world.launches.failure(growing, began_at) if is_short else None
+        if failure or is_late:
             activities = ("describe-scaling-activities", "--auto-scaling-group-name", group.asg)
             return NoReplacement(
                 node=self.node,

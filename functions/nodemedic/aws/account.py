@@ -20,7 +20,7 @@ class Account:
 
     def slots(self) -> int:
         """Those that no other function has reserved."""
-        limits = self._aws.call("lambda", "get_account_settings")["AccountLimit"]
+        limits = self._aws.lambda_.get_account_settings()["AccountLimit"]
         return int(limits["UnreservedConcurrentExecutions"])
 
     def has_slots_to_spare(self) -> bool:

@@ -1,16 +1,35 @@
-"""boto3 clients with short timeouts, and errors sorted by whether a retry can help."""
+"""Typed boto3 clients with short timeouts, whose errors are sorted by whether a retry can help."""
+
+from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import boto3
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, ParamValidationError
 
-from nodemedic.model.errors import PermanentError, TemporaryError
+from nodemedic.model.errors import PermanentError, ServiceError, TemporaryError
 
-# The runner retries, and knows the deadline; boto3's defaults would wait for minutes.
+if TYPE_CHECKING:
+    from types_boto3_autoscaling import AutoScalingClient
+    from types_boto3_cloudwatch import CloudWatchClient
+    from types_boto3_dynamodb import DynamoDBClient
+    from types_boto3_ec2 import EC2Client
+    from types_boto3_eks import EKSClient
+    from types_boto3_elbv2 import ElasticLoadBalancingv2Client
+    from types_boto3_events import EventBridgeClient
+    from types_boto3_iam import IAMClient
+    from types_boto3_lambda import LambdaClient
+    from types_boto3_service_quotas import ServiceQuotasClient
+    from types_boto3_sns import SNSClient
+    from types_boto3_sqs import SQSClient
+    from types_boto3_ssm import SSMClient
+    from types_boto3_sts import STSClient
+
+C = TypeVar("C")
+# The engine retries, and knows the deadline; boto3's defaults would wait for minutes.
 _CONFIG = Config(
     connect_timeout=2,
     read_timeout=5,
@@ -20,7 +39,6 @@ _CONFIG = Config(
 )
 # For calls that must not be repeated blindly, or that wait for another function.
 _ONCE = Config(connect_timeout=2, read_timeout=20, retries={"total_max_attempts": 1})
-_NOT_IDEMPOTENT = {"terminate_instance_in_auto_scaling_group", "send_command", "invoke"}
 _BUSY = (
     "Throttl",
     "RequestLimitExceeded",
@@ -34,10 +52,43 @@ _BUSY = (
 )
 
 
+class _Client(Generic[C]):
+    """An attribute of `Aws`. The client is made when it is first used."""
+
+    def __init__(self, service: str, *, once: bool = False) -> None:
+        self.service, self._once = service, once
+
+    def __get__(self, aws: Aws, _: type) -> C:
+        client: C = aws.client(self.service, once=self._once)
+        return client
+
+
 class Aws:
-    def __init__(self, region: str) -> None:
+    autoscaling: _Client[AutoScalingClient] = _Client("autoscaling")
+    autoscaling_once: _Client[AutoScalingClient] = _Client("autoscaling", once=True)
+    cloudwatch: _Client[CloudWatchClient] = _Client("cloudwatch")
+    dynamodb: _Client[DynamoDBClient] = _Client("dynamodb")
+    ec2: _Client[EC2Client] = _Client("ec2")
+    eks: _Client[EKSClient] = _Client("eks")
+    elbv2: _Client[ElasticLoadBalancingv2Client] = _Client("elbv2")
+    events: _Client[EventBridgeClient] = _Client("events")
+    iam: _Client[IAMClient] = _Client("iam")
+    lambda_: _Client[LambdaClient] = _Client("lambda")
+    lambda_once: _Client[LambdaClient] = _Client("lambda", once=True)
+    quotas: _Client[ServiceQuotasClient] = _Client("service-quotas")
+    secrets: _Client[Any] = _Client("secretsmanager")
+    sns: _Client[SNSClient] = _Client("sns")
+    sqs: _Client[SQSClient] = _Client("sqs")
+    ssm: _Client[SSMClient] = _Client("ssm")
+    ssm_once: _Client[SSMClient] = _Client("ssm", once=True)
+    sts: _Client[STSClient] = _Client("sts")
+
+    def __init__(self, region: str, *, read_only: bool = False) -> None:
         self.region = region
         self.session = boto3.Session(region_name=region)
+        self.session.events.register("creating-client-class", _sort_errors)
+        if read_only:
+            self.session.events.register("before-parameter-build", _refuse_writes)
         self._clients: dict[tuple[str, bool], Any] = {}
         # A client may be shared between threads; making one may not.
         self._making = threading.Lock()
@@ -50,33 +101,38 @@ class Aws:
                     self._clients[service, once] = self.session.client(service, config=config)
         return self._clients[service, once]
 
-    def call(self, service: str, operation: str, **arguments: Any) -> dict[str, Any]:
-        what = f"{service}:{operation.title().replace('_', '')}"
-        try:
-            client = self.client(service, once=operation in _NOT_IDEMPOTENT)
-            answer: dict[str, Any] = getattr(client, operation)(**arguments)
-        except ClientError as error:
-            fault = error.response.get("Error", {})
-            code = fault.get("Code") or ""
-            status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 500)
-            passing = status >= 500 or status == 429 or any(word in code for word in _BUSY)
-            kind = TemporaryError if passing else PermanentError
-            raise kind(f"{what} failed: {code}: {fault.get('Message', '')}", code) from None
-        except ParamValidationError as error:
-            raise PermanentError(f"{what} failed: {' '.join(str(error).split())}") from None
-        except BotoCoreError as error:
-            raise TemporaryError(f"{what} failed: {type(error).__name__}") from None
-        return answer
 
-    def items(self, service: str, operation: str, key: str, **arguments: Any) -> Iterator[Any]:
-        """Every item under `key`, a page at a time."""
-        while True:
-            page = self.call(service, operation, **arguments)
-            yield from page.get(key, [])
-            if not page.get("NextToken"):
-                return
-            arguments["NextToken"] = page["NextToken"]
+def _sort_errors(base_classes: list[Any], **_: object) -> None:
+    """Every operation of a client, and every page of a paginator, passes this one method."""
+
+    class SortsErrors(*base_classes):  # type: ignore[misc]
+        def _make_api_call(self, operation: str, arguments: dict[str, Any]) -> Any:
+            try:
+                return super()._make_api_call(operation, arguments)
+            except (ClientError, BotoCoreError) as error:
+                what = f"{self.meta.service_model.service_name}:{operation}"
+                raise _sorted(error, what) from None
+
+    base_classes[:] = [SortsErrors]
 
 
-def tags_of(resource: dict[str, Any]) -> dict[str, str]:
-    return {tag["Key"]: tag.get("Value", "") for tag in resource.get("Tags", [])}
+def _sorted(error: ClientError | BotoCoreError, what: str) -> ServiceError:
+    if isinstance(error, ParamValidationError):
+        return PermanentError(f"{what} failed: {' '.join(str(error).split())}")
+    if isinstance(error, BotoCoreError):
+        return TemporaryError(f"{what} failed: {type(error).__name__}")
+    fault = error.response.get("Error", {})
+    code = fault.get("Code") or ""
+    status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 500)
+    passing = status >= 500 or status == 429 or any(word in code for word in _BUSY)
+    kind = TemporaryError if passing else PermanentError
+    return kind(f"{what} failed: {code}: {fault.get('Message', '')}", code)
+
+
+def _refuse_writes(model: Any, **_: object) -> None:
+    if not model.name.startswith(("Describe", "Get", "List")):
+        raise AssertionError(f"{model.name} is a write, and this session only reads")
+
+
+def tags_of(tags: Iterable[Mapping[str, Any]]) -> dict[str, str]:
+    return {tag["Key"]: tag.get("Value", "") for tag in tags}

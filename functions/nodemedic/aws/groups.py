@@ -1,22 +1,27 @@
 """Node groups: Auto Scaling groups, and the EKS managed node groups in front of some."""
 
+from __future__ import annotations
+
+from collections.abc import Sequence
 from dataclasses import replace
-from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, NamedTuple
 
 from nodemedic.aws.clients import Aws, tags_of
-from nodemedic.model.cloud import Group, clusters_in
+from nodemedic.model.cloud import Group, Origin, clusters_in
 from nodemedic.model.errors import BadInput
 from nodemedic.model.gate import Gate, Write
 from nodemedic.model.text import clip, suggestion
 
-_LAUNCH_DECIDED = (
-    "Failed",
-    "Successful",
-    "PreInService",
-    "MidLifecycleAction",
-    "WaitingForInstanceWarmup",
-)
+if TYPE_CHECKING:
+    from types_boto3_autoscaling.type_defs import AutoScalingGroupTypeDef, InstanceTypeDef
+    from types_boto3_eks.type_defs import NodegroupScalingConfigTypeDef, NodegroupTypeDef
+
+
+class Update(NamedTuple):
+    """How EKS is getting on with a change to a managed group."""
+
+    is_over: bool
+    error: str | None = None
 
 
 class Groups:
@@ -24,7 +29,7 @@ class Groups:
         self._aws, self._cluster, self._gate = aws, cluster, gate
 
     def in_region(self) -> list[Group]:
-        return self._describe(MaxRecords=100)
+        return self._describe()
 
     def ours(self) -> list[Group]:
         return [group for group in self.in_region() if self.owns(group)]
@@ -33,7 +38,7 @@ class Groups:
         return self._cluster in clusters_in(group.tags)
 
     def get(self, asg: str) -> Group | None:
-        return next(iter(self._describe(AutoScalingGroupNames=[asg])), None)
+        return next(iter(self._describe([asg])), None)
 
     def named(self, name: str) -> Group:
         """One of this cluster's groups, by the name that a person would use."""
@@ -58,38 +63,55 @@ class Groups:
             return group
         managed = self.node_group(group)
         scaling, updating = managed["scalingConfig"], managed["status"] in ("UPDATING", "CREATING")
-        return replace(group, min=scaling["minSize"], max=scaling["maxSize"], updating=updating)
-
-    def node_group(self, group: Group) -> dict[str, Any]:
-        answer = self._aws.call(
-            "eks", "describe_nodegroup", clusterName=self._cluster, nodegroupName=group.name
+        return replace(
+            group,
+            min=scaling["minSize"],
+            max=scaling["maxSize"],
+            desired_in_eks=scaling["desiredSize"],
+            updating=updating,
         )
-        return dict(answer["nodegroup"])
 
-    def set_min(self, group: Group, size: int) -> None:
-        """Ungated: the hold asks the gate before it stores its undo, which comes first."""
+    def node_group(self, group: Group) -> NodegroupTypeDef:
+        answer = self._aws.eks.describe_nodegroup(
+            clusterName=self._cluster, nodegroupName=group.name
+        )
+        return answer["nodegroup"]
+
+    def set_min(self, group: Group, size: int) -> str | None:
+        """For a managed group, the id of the update, which may still fail.
+
+        Ungated: the hold asks the gate before it stores its undo, which comes first.
+        """
         if not group.managed:
             # Auto Scaling raises desired to match by itself.
-            self._call("update_auto_scaling_group", AutoScalingGroupName=group.asg, MinSize=size)
-            return
-        scaling = {"minSize": size}
-        if size > group.min:
-            # EKS refuses a min above desired, and its own idea of desired can lag the group's.
+            self._aws.autoscaling.update_auto_scaling_group(
+                AutoScalingGroupName=group.asg, MinSize=size
+            )
+            return None
+        scaling: NodegroupScalingConfigTypeDef = {"minSize": size}
+        # EKS refuses a min above desired. Where desired is high enough it is not sent, because
+        # the autoscaler may have raised it since it was read, and nodes would then be ended.
+        if size > group.min and size > min(group.desired, group.desired_in_eks or 0):
             scaling["desiredSize"] = max(group.desired, size)
-        self._aws.call(
-            "eks",
-            "update_nodegroup_config",
-            clusterName=self._cluster,
-            nodegroupName=group.name,
-            scalingConfig=scaling,
+        answer = self._aws.eks.update_nodegroup_config(
+            clusterName=self._cluster, nodegroupName=group.name, scalingConfig=scaling
         )
+        return answer["update"]["id"]
+
+    def update(self, group: Group, update_id: str) -> Update:
+        found = self._aws.eks.describe_update(
+            name=self._cluster, nodegroupName=group.name, updateId=update_id
+        )["update"]
+        status = found["status"]
+        errors = [f"{one['errorCode']}: {one['errorMessage']}" for one in found.get("errors", [])]
+        failed = status in ("Failed", "Cancelled")
+        return Update(status != "InProgress", "; ".join(errors) or status if failed else None)
 
     def detach(self, group: Group, instance_id: str, *, shrink: bool) -> bool:
         """Unless it shrinks, the group launches a replacement now, and no surplus later."""
         allowed = self._gate.allows(Write.EXTRA)
         if allowed:
-            self._call(
-                "detach_instances",
+            self._aws.autoscaling.detach_instances(
                 AutoScalingGroupName=group.asg,
                 InstanceIds=[instance_id],
                 ShouldDecrementDesiredCapacity=shrink,
@@ -98,79 +120,64 @@ class Groups:
 
     def terminate(self, instance_id: str, *, shrink: bool) -> None:
         if self._gate.allows():
-            self._call(
-                "terminate_instance_in_auto_scaling_group",
+            self._aws.autoscaling_once.terminate_instance_in_auto_scaling_group(
                 InstanceId=instance_id,
                 ShouldDecrementDesiredCapacity=shrink,
             )
 
-    def launch_failure(self, group: Group, since: datetime) -> str | None:
-        """The status message, if the group's latest finished launch failed after `since`."""
-        latest = self._latest_launch(group, since)
-        failed = latest and latest["StatusCode"] == "Failed"
-        return str(latest.get("StatusMessage", "")) if latest and failed else None
-
-    def launches_again(self, group: Group, since: datetime) -> bool:
-        latest = self._latest_launch(group, since)
-        return latest is not None and latest["StatusCode"] != "Failed"
-
-    def _latest_launch(self, group: Group, since: datetime) -> dict[str, Any] | None:
-        """The latest that has failed or has got its instance."""
-        activities = self._call(
-            "describe_scaling_activities", AutoScalingGroupName=group.asg, MaxRecords=10
-        )["Activities"]
-        launches = (
-            activity
-            for activity in activities
-            if not activity.get("Description", "").startswith(("Terminating", "Detaching"))
-            and activity["StartTime"] >= since.replace(microsecond=0)
-            and activity["StatusCode"] in _LAUNCH_DECIDED
-        )
-        return max(launches, key=lambda activity: activity["StartTime"], default=None)
-
     def still_registered(self, group: Group, instance_id: str) -> list[str]:
         """The group's target groups that are still draining this instance's connections."""
-        return [
-            arn.partition("/")[2].partition("/")[0] or arn
-            for arn in group.target_groups
-            if any(
-                target["Target"]["Id"] == instance_id
-                and target["TargetHealth"]["State"] != "unused"
-                for target in self._aws.call("elbv2", "describe_target_health", TargetGroupArn=arn)[
-                    "TargetHealthDescriptions"
-                ]
+
+        def holds_it(arn: str) -> bool:
+            answer = self._aws.elbv2.describe_target_health(TargetGroupArn=arn)
+            return any(
+                one["Target"]["Id"] == instance_id and one["TargetHealth"]["State"] != "unused"
+                for one in answer["TargetHealthDescriptions"]
             )
-        ]
 
-    def _describe(self, **query: Any) -> list[Group]:
-        found = self._aws.items(
-            "autoscaling", "describe_auto_scaling_groups", "AutoScalingGroups", **query
-        )
-        return [_group(group) for group in found]
+        holding = filter(holds_it, group.target_groups)
+        return [arn.partition("/")[2].partition("/")[0] or arn for arn in holding]
 
-    def _call(self, operation: str, **arguments: Any) -> dict[str, Any]:
-        return self._aws.call("autoscaling", operation, **arguments)
+    def _describe(self, names: Sequence[str] = ()) -> list[Group]:
+        """Without names, every group of the region."""
+        paginator = self._aws.autoscaling.get_paginator("describe_auto_scaling_groups")
+        pages = paginator.paginate(AutoScalingGroupNames=names, PaginationConfig={"PageSize": 100})
+        return [_group(group) for page in pages for group in page["AutoScalingGroups"]]
 
 
-def _group(found: dict[str, Any]) -> Group:
+def _group(found: AutoScalingGroupTypeDef) -> Group:
     mixed = found.get("MixedInstancesPolicy", {})
     choices = mixed.get("LaunchTemplate", {})
+    overrides, members = choices.get("Overrides", []), found.get("Instances", [])
     template = found.get("LaunchTemplate") or choices.get("LaunchTemplateSpecification")
-    on_demand = mixed.get("InstancesDistribution", {}).get(
-        "OnDemandPercentageAboveBaseCapacity", 100
-    )
+    shares = mixed.get("InstancesDistribution", {})
     return Group(
         asg=found["AutoScalingGroupName"],
-        tags=tags_of(found),
+        tags=tags_of(found.get("Tags", [])),
         min=found["MinSize"],
         max=found["MaxSize"],
         desired=found["DesiredCapacity"],
         zones=tuple(found.get("AvailabilityZones", ())),
-        members={i["InstanceId"]: i["LifecycleState"] for i in found.get("Instances", [])},
+        members={one["InstanceId"]: one["LifecycleState"] for one in members},
         capacity_rebalance=found.get("CapacityRebalance", False),
         target_groups=tuple(found.get("TargetGroupARNs", ())),
-        template=template and (template["LaunchTemplateId"], template.get("Version", "$Default")),
+        template=(template["LaunchTemplateId"], template.get("Version", "$Default"))
+        if template
+        else None,
         launch_configuration=found.get("LaunchConfigurationName"),
-        mixed_type=next((o.get("InstanceType") for o in choices.get("Overrides", [])), None),
-        mixed_spot=on_demand < 100,
+        mixed_types=tuple(one["InstanceType"] for one in overrides if "InstanceType" in one),
+        mixed_spot=shares.get("OnDemandPercentageAboveBaseCapacity", 100) < 100,
+        requirements=next((one.get("InstanceRequirements") for one in overrides), None),
+        origins={one["InstanceId"]: _origin(one) for one in members},
+        unit=found.get("DesiredCapacityType", "units"),
+        weights=frozenset([int(one.get("WeightedCapacity", 1)) for one in overrides] or [1]),
+    )
+
+
+def _origin(member: InstanceTypeDef) -> Origin:
+    template = member.get("LaunchTemplate", {})
+    version = template.get("Version", "")
+    source = f"{template['LaunchTemplateId']}:{version}" if version.isdecimal() else ""
+    return Origin(
+        source or member.get("LaunchConfigurationName", ""), int(member.get("WeightedCapacity", 1))
     )

@@ -1,7 +1,7 @@
 """Auto Scaling lifecycle hooks."""
 
+from collections.abc import Callable
 from datetime import timedelta
-from typing import Any
 
 from nodemedic.aws.clients import Aws
 from nodemedic.model.cloud import OUR_HOOK, Group
@@ -21,17 +21,17 @@ class Hooks:
 
     def timeouts(self, asg: str) -> dict[str, timedelta]:
         """For each terminate hook, how long it waits for a heartbeat."""
+        answer = self._aws.autoscaling.describe_lifecycle_hooks(AutoScalingGroupName=asg)
         return {
             hook["LifecycleHookName"]: timedelta(seconds=hook["HeartbeatTimeout"])
-            for hook in self._call("describe_lifecycle_hooks", asg)["LifecycleHooks"]
+            for hook in answer["LifecycleHooks"]
             if hook["LifecycleTransition"] == _TERMINATING
         }
 
     def install(self, group: Group) -> None:
         if self._gate.allows():
-            self._call(
-                "put_lifecycle_hook",
-                group.asg,
+            self._aws.autoscaling.put_lifecycle_hook(
+                AutoScalingGroupName=group.asg,
                 LifecycleHookName=OUR_HOOK,
                 LifecycleTransition=_TERMINATING,
                 HeartbeatTimeout=300,
@@ -41,24 +41,27 @@ class Hooks:
 
     def remove(self, group: Group) -> None:
         if self._gate.allows(Write.UNDO):
-            self._call("delete_lifecycle_hook", group.asg, LifecycleHookName=OUR_HOOK)
+            self._aws.autoscaling.delete_lifecycle_hook(
+                AutoScalingGroupName=group.asg, LifecycleHookName=OUR_HOOK
+            )
 
     def heartbeat(self, hook: LifecycleHook) -> bool:
         """False if the instance no longer waits on this hook."""
-        return self._answer("record_lifecycle_action_heartbeat", hook)
+        return self._answer(self._aws.autoscaling.record_lifecycle_action_heartbeat, hook)
 
     def complete(self, hook: LifecycleHook) -> bool:
-        return self._answer("complete_lifecycle_action", hook, LifecycleActionResult="CONTINUE")
+        return self._answer(
+            self._aws.autoscaling.complete_lifecycle_action, hook, LifecycleActionResult="CONTINUE"
+        )
 
-    def _answer(self, operation: str, hook: LifecycleHook, **extra: str) -> bool:
+    def _answer(self, operation: Callable[..., object], hook: LifecycleHook, **extra: str) -> bool:
         if not self._gate.allows(Write.UNDO):
             return True
         if hook.token:
             extra["LifecycleActionToken"] = hook.token
         try:
-            self._call(
-                operation,
-                hook.group,
+            operation(
+                AutoScalingGroupName=hook.group,
                 LifecycleHookName=hook.hook,
                 InstanceId=hook.instance_id,
                 **extra,
@@ -68,6 +71,3 @@ class Hooks:
                 raise
             return False
         return True
-
-    def _call(self, operation: str, asg: str, **arguments: Any) -> dict[str, Any]:
-        return self._aws.call("autoscaling", operation, AutoScalingGroupName=asg, **arguments)

@@ -19,15 +19,15 @@ class Hosts:
         self._aws, self._document, self._gate = aws, document, gate
 
     def online(self, instance_ids: list[str]) -> set[str]:
+        paginator = self._aws.ssm.get_paginator("describe_instance_information")
         return {
             found["InstanceId"]
             for first in range(0, len(instance_ids), 50)
-            for found in self._aws.items(
-                "ssm",
-                "describe_instance_information",
-                "InstanceInformationList",
+            for page in paginator.paginate(
                 Filters=[{"Key": "InstanceIds", "Values": instance_ids[first : first + 50]}],
+                PaginationConfig={"PageSize": 50},
             )
+            for found in page["InstanceInformationList"]
             if found.get("PingStatus") == "Online"
         }
 
@@ -56,9 +56,7 @@ class Hosts:
         }
         if not self._gate.allows():
             return None
-        answer = self._aws.call(
-            "ssm",
-            "send_command",
+        answer = self._aws.ssm_once.send_command(
             DocumentName=self._document,
             InstanceIds=[instance_id],
             Parameters={name: [value] for name, value in values.items() if value},
@@ -68,9 +66,7 @@ class Hosts:
 
     def result(self, instance_id: str, command_id: str) -> CleanUp:
         try:
-            run = self._aws.call(
-                "ssm", "get_command_invocation", CommandId=command_id, InstanceId=instance_id
-            )
+            run = self._aws.ssm.get_command_invocation(CommandId=command_id, InstanceId=instance_id)
         except PermanentError as error:
             # SSM takes a moment to know of a command that it has accepted.
             if error.code != "InvocationDoesNotExist":

@@ -27,11 +27,8 @@ class Identity:
         """The API server's URL, and its CA as PEM."""
         url, ca = self._settings.cluster_endpoint, self._settings.cluster_ca
         if not url:
-            cluster = self._aws.call("eks", "describe_cluster", name=self._settings.cluster)
-            url, ca = (
-                cluster["cluster"]["endpoint"],
-                cluster["cluster"]["certificateAuthority"]["data"],
-            )
+            cluster = self._aws.eks.describe_cluster(name=self._settings.cluster)["cluster"]
+            url, ca = cluster["endpoint"], cluster["certificateAuthority"]["data"]
         try:
             return url.rstrip("/"), base64.b64decode(ca).decode("ascii")
         except ValueError:
@@ -54,4 +51,5 @@ class Identity:
         )
         credentials = self._aws.session.get_credentials().get_frozen_credentials()
         SigV4QueryAuth(credentials, "sts", region, expires=60).add_auth(request)
-        return "k8s-aws-v1." + base64.urlsafe_b64encode(request.url.encode()).decode().rstrip("=")
+        signed = base64.urlsafe_b64encode(str(request.url).encode()).decode()
+        return "k8s-aws-v1." + signed.rstrip("=")

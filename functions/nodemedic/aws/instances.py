@@ -1,13 +1,18 @@
 """EC2 instances, their types and the account's quotas."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nodemedic.aws.clients import Aws, tags_of
 from nodemedic.model.cloud import Instance, InstanceType, Quota
 from nodemedic.model.errors import PermanentError
 from nodemedic.model.units import MIB
+
+if TYPE_CHECKING:
+    from types_boto3_ec2.type_defs import InstanceTypeDef, InstanceTypeInfoTypeDef
 
 # By the letters that start a type's name: the family, and its on-demand and spot quota codes.
 _STANDARD = ("Standard", "L-1216C47A", "L-34B43A08")
@@ -17,7 +22,8 @@ _QUOTAS = {
     "p": ("P", "L-417A185B", "L-7212CCBC"),
 }
 _OWN_QUOTA = ("inf", "trn", "dl", "hpc", "mac", "f", "x", "u")
-_types: dict[str, InstanceType] = {}
+# None for a name that EC2 does not know, as the label of a node from elsewhere may be.
+_types: dict[str, InstanceType | None] = {}
 
 
 class Instances:
@@ -26,85 +32,100 @@ class Instances:
 
     def get(self, instance_id: str) -> Instance:
         try:
-            found = self._describe(InstanceIds=[instance_id])
+            answer = self._aws.ec2.describe_instances(InstanceIds=[instance_id])
         except PermanentError as error:
             if not error.code.startswith("InvalidInstanceID"):
                 raise
-            found = []
-        return found[0] if found else Instance(instance_id, "unknown")
+            return Instance(instance_id, "unknown")
+        found = (_instance(one) for each in answer["Reservations"] for one in each["Instances"])
+        return next(found, Instance(instance_id, "unknown"))
 
     def among(self, instance_ids: Iterable[str]) -> list[Instance]:
         """Without those that EC2 does not know yet, or any more."""
         # A filter takes 200 values.
         ids = sorted(instance_ids)
         chunks = (ids[start : start + 200] for start in range(0, len(ids), 200))
-        filters = ([{"Name": "instance-id", "Values": chunk}] for chunk in chunks)
-        return [instance for one in filters for instance in self._describe(Filters=one)]
+        return [instance for chunk in chunks for instance in self._where("instance-id", chunk)]
 
     def in_reservation(self, reservation_id: str) -> list[Instance]:
-        return self._describe(
-            Filters=[{"Name": "capacity-reservation-id", "Values": [reservation_id]}]
-        )
+        return self._where("capacity-reservation-id", [reservation_id])
 
     def type(self, name: str) -> InstanceType | None:
         if name not in _types:
+            # The stubs list the types that existed when they were made.
+            names: Any = [name]
             try:
-                answer = self._aws.call("ec2", "describe_instance_types", InstanceTypes=[name])
+                found = self._aws.ec2.describe_instance_types(InstanceTypes=names)["InstanceTypes"]
             except PermanentError as error:
                 if not error.code.startswith("InvalidInstanceType"):
                     raise
-                return None
-            _types.update({t["InstanceType"]: _type(t) for t in answer["InstanceTypes"]})
-        return _types.get(name)
+                found = []
+            _types[name] = _type(found[0]) if found else None
+        return _types[name]
 
-    def quota(self, type_name: str, *, spot: bool) -> Quota | None:
-        """The vCPU quota that this type counts against, for the families whose code we know."""
-        if type_name.startswith(_OWN_QUOTA):
+    def quota(self, type_name: str, market: str) -> Quota | None:
+        """The vCPU quota that this type counts against, for the families whose code we know.
+
+        Instances in a Capacity Block count against none.
+        """
+        if type_name.startswith(_OWN_QUOTA) or market == "capacity-block":
             return None
         known = (codes for letters, codes in _QUOTAS.items() if type_name.startswith(letters))
         family, on_demand_code, spot_code = next(known, _STANDARD)
-        code = spot_code if spot else on_demand_code
-        name = f"{'spot' if spot else 'on-demand'} {family} instances"
+        code = spot_code if market == "spot" else on_demand_code
+        name = f"{market} {family} instances"
         try:
-            answer = self._aws.call(
-                "service-quotas", "get_service_quota", ServiceCode="ec2", QuotaCode=code
-            )
+            answer = self._aws.quotas.get_service_quota(ServiceCode="ec2", QuotaCode=code)
         except PermanentError:
             return Quota(code, name, None)
         return Quota(code, name, answer["Quota"]["Value"])
 
-    def _describe(self, **query: Any) -> list[Instance]:
+    def _where(self, name: str, values: list[str]) -> list[Instance]:
+        paginator = self._aws.ec2.get_paginator("describe_instances")
         return [
-            Instance(
-                id=found["InstanceId"],
-                state=found["State"]["Name"],
-                tags=tags_of(found),
-                dns_name=found.get("PrivateDnsName", ""),
-                spot=found.get("InstanceLifecycle") == "spot",
-                started_at=found.get("LaunchTime"),
-                first_started_at=_first_start(found),
-            )
-            for reservation in self._aws.items("ec2", "describe_instances", "Reservations", **query)
+            _instance(found)
+            for page in paginator.paginate(Filters=[{"Name": name, "Values": values}])
+            for reservation in page["Reservations"]
             for found in reservation["Instances"]
         ]
 
 
-def _first_start(found: dict[str, Any]) -> datetime | None:
+def _instance(found: InstanceTypeDef) -> Instance:
+    return Instance(
+        id=found["InstanceId"],
+        state=found["State"]["Name"],
+        tags=tags_of(found.get("Tags", [])),
+        dns_name=found.get("PrivateDnsName", ""),
+        spot=found.get("InstanceLifecycle") == "spot",
+        started_at=found.get("LaunchTime"),
+        first_started_at=_first_start(found),
+        profile=found.get("IamInstanceProfile", {}).get("Arn", "").rpartition("/")[2],
+    )
+
+
+def _first_start(found: InstanceTypeDef) -> datetime | None:
     """`LaunchTime` moves with every start, but the primary network interface stays attached."""
     attachments = (one.get("Attachment", {}) for one in found.get("NetworkInterfaces", []))
     return next((one.get("AttachTime") for one in attachments if one.get("DeviceIndex") == 0), None)
 
 
-def _type(found: dict[str, Any]) -> InstanceType:
+def _type(found: InstanceTypeInfoTypeDef) -> InstanceType:
     gpus = found.get("GpuInfo", {}).get("Gpus", [])
     nvidia = [gpu for gpu in gpus if gpu.get("Manufacturer", "NVIDIA").upper() == "NVIDIA"]
+    # A fraction of a GPU has a `Count` of 0, and is one device to its node all the same.
+    counts = [(gpu.get("LogicalGpuCount") or gpu["Count"], gpu) for gpu in nvidia]
+    neurons = found.get("NeuronInfo", {}).get("NeuronDevices", [])
     arm = "arm64" in found.get("ProcessorInfo", {}).get("SupportedArchitectures", [])
     return InstanceType(
         name=found["InstanceType"],
         cpus=found["VCpuInfo"]["DefaultVCpus"],
         memory=found["MemoryInfo"]["SizeInMiB"] * MIB,
         arch="arm64" if arm else "amd64",
-        gpus=sum(gpu["Count"] for gpu in nvidia),
-        gpu_memory=sum(g["Count"] * g.get("MemoryInfo", {}).get("SizeInMiB", 0) for g in nvidia)
+        gpus=sum(count for count, _ in counts),
+        gpu_memory=sum(n * gpu.get("MemoryInfo", {}).get("SizeInMiB", 0) for n, gpu in counts)
         * MIB,
+        gpu_model=nvidia[0].get("Name", "") if nvidia else "",
+        has_gpu_fraction=any(not gpu["Count"] for gpu in nvidia),
+        neurons=sum(one["Count"] for one in neurons),
+        neuron_cores=sum(one["Count"] * one["CoreInfo"]["Count"] for one in neurons),
     )

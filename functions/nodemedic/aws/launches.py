@@ -1,19 +1,39 @@
 """What a group would launch, read from its launch template and, if it is managed, from EKS."""
 
-import base64
-import re
-from typing import Any
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import datetime
+from typing import Any, Literal
 
 from nodemedic.aws.clients import Aws
 from nodemedic.aws.groups import Groups
 from nodemedic.aws.instances import Instances
-from nodemedic.model.cloud import Group, Launch
+from nodemedic.aws.user_data import registration_in
+from nodemedic.model.clock import now
+from nodemedic.model.cloud import Group, InstanceType
 from nodemedic.model.cluster import Taint
+from nodemedic.model.errors import PermanentError
+from nodemedic.model.launching import Attempt, Launch, Registration, lasting_failure
+from nodemedic.model.units import GIB, MIB
 
 _EFFECTS = {
     "NO_SCHEDULE": "NoSchedule",
     "NO_EXECUTE": "NoExecute",
     "PREFER_NO_SCHEDULE": "PreferNoSchedule",
+}
+_MARKETS: dict[str, Literal["spot", "capacity-block"]] = {
+    "spot": "spot",
+    "SPOT": "spot",
+    "capacity-block": "capacity-block",
+    "CAPACITY_BLOCK": "capacity-block",
+}
+_OUTCOMES: dict[str, Literal["launched", "failed", "cancelled"]] = {
+    "Successful": "launched",
+    "MidLifecycleAction": "launched",
+    "WaitingForInstanceWarmup": "launched",
+    "Failed": "failed",
+    "Cancelled": "cancelled",
 }
 
 
@@ -22,59 +42,90 @@ class Launches:
         self._aws, self._groups, self._instances = aws, groups, instances
 
     def of(self, group: Group) -> Launch:
-        data = self._template(group)
-        type_name = group.mixed_type or data.get("InstanceType")
-        market = data.get("InstanceMarketOptions", {}).get("MarketType")
-        spot = group.mixed_spot or market == "spot" or bool(data.get("SpotPrice"))
-        labels, taints = _kubelet_flags(data.get("UserData", ""))
-        if group.managed:
-            managed = self._groups.node_group(group)
-            type_name = next(iter(managed.get("instanceTypes") or []), type_name)
-            spot = managed.get("capacityType") == "SPOT"
-            labels |= managed.get("labels", {})
-            labels["eks.amazonaws.com/nodegroup"] = group.name
-            labels["eks.amazonaws.com/capacityType"] = managed.get("capacityType", "ON_DEMAND")
-            taints += [
-                Taint(t["key"], t.get("value", ""), _EFFECTS.get(t["effect"], t["effect"]))
-                for t in managed.get("taints", [])
-            ]
-        kind = self._instances.type(type_name) if type_name else None
-        return Launch(kind, spot, labels, tuple(dict.fromkeys(taints)))
+        source, data = self._template(group)
+        market = data.get("InstanceMarketOptions", {}).get("MarketType", "")
+        is_spot = group.mixed_spot or data.get("SpotPrice")
+        requirements = group.requirements or data.get("InstanceRequirements")
+        disks = [one["Ebs"] for one in data.get("BlockDeviceMappings", []) if "Ebs" in one]
+        launch = Launch(
+            types=self._types(group.mixed_types or [data.get("InstanceType")], requirements),
+            market="spot" if is_spot else _MARKETS.get(market, "on-demand"),
+            user_data=registration_in(data.get("UserData") or ""),
+            by_eks=Registration(),
+            eks_tags={},
+            # With several disks, the configuration does not say which one the kubelet uses.
+            disk=disks[0].get("VolumeSize", 0) * GIB or None if len(disks) == 1 else None,
+            source=source,
+        )
+        return self._managed(group, launch, bool(data.get("UserData"))) if group.managed else launch
 
-    def _template(self, group: Group) -> dict[str, Any]:
+    def attempts(self, group: Group, since: datetime) -> list[Attempt]:
+        """The group's latest tries to launch, of those that began after `since`."""
+        activities = self._aws.autoscaling.describe_scaling_activities(
+            AutoScalingGroupName=group.asg, MaxRecords=50
+        )["Activities"]
+        return [
+            Attempt(
+                at=one["StartTime"],
+                outcome=_OUTCOMES.get(one["StatusCode"], "under_way"),
+                zone=json.loads(one.get("Details") or "{}").get("Availability Zone"),
+                message=one.get("StatusMessage", one["StatusCode"]),
+            )
+            for one in activities
+            if not one.get("Description", "").startswith(("Terminating", "Detaching"))
+            and one["StartTime"] >= since.replace(microsecond=0)
+        ]
+
+    def failure(self, group: Group, since: datetime) -> str | None:
+        """What AWS said, if the group's launches have failed for good after `since`."""
+        return lasting_failure(self.attempts(group, since), group, now())
+
+    def _managed(self, group: Group, launch: Launch, has_user_data: bool) -> Launch:
+        managed = self._groups.node_group(group)
+        capacity = managed.get("capacityType", "ON_DEMAND")
+        own = {
+            "eks.amazonaws.com/nodegroup": group.name,
+            "eks.amazonaws.com/capacityType": capacity,
+        }
+        taints = (
+            Taint(one["key"], one.get("value", ""), _EFFECTS[one["effect"]])
+            for one in managed.get("taints", [])
+        )
+        return replace(
+            launch,
+            types=self._types(managed.get("instanceTypes") or [], None) or launch.types,
+            market=_MARKETS.get(capacity, "on-demand"),
+            user_data=launch.user_data if has_user_data else Registration(),
+            by_eks=Registration({**managed.get("labels", {}), **own}, tuple(taints)),
+            eks_tags=managed.get("tags", {}),
+        )
+
+    def _types(
+        self, names: Any, requirements: Mapping[str, Any] | None
+    ) -> tuple[InstanceType, ...]:
+        named = tuple(filter(None, map(self._instances.type, filter(None, names))))
+        return named or ((_least(requirements),) if requirements else ())
+
+    def _template(self, group: Group) -> tuple[str, Mapping[str, Any]]:
         if group.template:
-            versions = self._aws.call(
-                "ec2",
-                "describe_launch_template_versions",
-                LaunchTemplateId=group.template[0],
-                Versions=[group.template[1]],
+            versions = self._aws.ec2.describe_launch_template_versions(
+                LaunchTemplateId=group.template[0], Versions=[group.template[1]]
             )["LaunchTemplateVersions"]
-            return dict(versions[0]["LaunchTemplateData"]) if versions else {}
-        if group.launch_configuration:
-            configurations = self._aws.call(
-                "autoscaling",
-                "describe_launch_configurations",
-                LaunchConfigurationNames=[group.launch_configuration],
+            for one in versions:
+                return f"{group.template[0]}:{one['VersionNumber']}", one["LaunchTemplateData"]
+        elif group.launch_configuration:
+            configurations = self._aws.autoscaling.describe_launch_configurations(
+                LaunchConfigurationNames=[group.launch_configuration]
             )["LaunchConfigurations"]
-            return dict(configurations[0]) if configurations else {}
-        return {}
+            for configuration in configurations:
+                return group.launch_configuration, configuration
+        raise PermanentError("its launch template or launch configuration does not exist")
 
 
-def _kubelet_flags(user_data: str) -> tuple[dict[str, str], list[Taint]]:
-    """Labels and taints, where the user data gives them as plain kubelet flags."""
-    try:
-        script = base64.b64decode(user_data).decode(errors="replace")
-    except ValueError:
-        return {}, []
+def _least(requirements: Mapping[str, Any]) -> InstanceType:
+    def least(name: str) -> int:
+        return int(requirements.get(name, {}).get("Min", 0))
 
-    def listed(flag: str) -> list[str]:
-        found = re.findall(rf"--{flag}[= ][\"']?([\w./:=,-]+)", script)
-        return [item for items in found for item in items.split(",")]
-
-    labels = {
-        key: value
-        for key, is_set, value in (i.partition("=") for i in listed("node-labels"))
-        if is_set
-    }
-    taints = [Taint.parse(item) for item in listed("register-with-taints")]
-    return labels, [taint for taint in taints if taint]
+    is_nvidia = "nvidia" in requirements.get("AcceleratorManufacturers", [])
+    gpus = least("AcceleratorCount") if is_nvidia else 0
+    return InstanceType("", least("VCpuCount"), least("MemoryMiB") * MIB, "", gpus, 0)

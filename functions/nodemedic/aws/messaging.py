@@ -5,7 +5,7 @@ import math
 import uuid
 from collections.abc import Iterator
 from datetime import timedelta
-from typing import Any
+from typing import Any, Final
 
 from nodemedic.aws.clients import Aws
 from nodemedic.model.errors import TemporaryError
@@ -27,47 +27,50 @@ class Queue:
         if error:
             value = {"DataType": "String", "StringValue": ascii(clip(error, 1000))[1:-1]}
             options["MessageAttributes"] = {"ErrorMessage": value}
-        self._call("send_message", MessageBody=body, **options)
+        self._aws.sqs.send_message(QueueUrl=self.url, MessageBody=body, **options)
 
     def retry_in(self, receipt: str, delay: float) -> None:
         """Have a failed message come back sooner than the queue's visibility timeout."""
         seconds = min(math.ceil(delay), 3600)
-        self._call("change_message_visibility", ReceiptHandle=receipt, VisibilityTimeout=seconds)
+        self._aws.sqs.change_message_visibility(
+            QueueUrl=self.url, ReceiptHandle=receipt, VisibilityTimeout=seconds
+        )
 
     def length(self) -> int:
-        name = "ApproximateNumberOfMessages"
-        return int(self._call("get_queue_attributes", AttributeNames=[name])["Attributes"][name])
+        name: Final = "ApproximateNumberOfMessages"
+        answer = self._aws.sqs.get_queue_attributes(QueueUrl=self.url, AttributeNames=[name])
+        return int(answer["Attributes"][name])
 
     def take(self, most: int) -> Iterator[str]:
         """Yield bodies. Each is deleted only once the caller has come back for the next."""
         while most > 0:
-            batch = self._call(
-                "receive_message", MaxNumberOfMessages=min(most, 10), WaitTimeSeconds=1
+            batch = self._aws.sqs.receive_message(
+                QueueUrl=self.url, MaxNumberOfMessages=min(most, 10), WaitTimeSeconds=1
             ).get("Messages", [])
             most = most - len(batch) if batch else 0
             for message in batch:
                 yield message["Body"]
-                self._call("delete_message", ReceiptHandle=message["ReceiptHandle"])
-
-    def _call(self, operation: str, **arguments: Any) -> dict[str, Any]:
-        return self._aws.call("sqs", operation, QueueUrl=self.url, **arguments)
+                self._aws.sqs.delete_message(
+                    QueueUrl=self.url, ReceiptHandle=message["ReceiptHandle"]
+                )
 
 
 def publish(aws: Aws, topic: str, subject: str, message: str) -> None:
     # SNS takes a subject of under 100 printable ASCII characters.
     subject = "".join(c if " " <= c <= "~" else "?" for c in subject)[:99]
-    aws.call("sns", "publish", TopicArn=topic, Subject=subject, Message=message)
+    aws.sns.publish(TopicArn=topic, Subject=subject, Message=message)
 
 
 def put_event(aws: Aws, source: str, detail_type: str, detail: dict[str, str]) -> None:
-    entry = {"Source": source, "DetailType": detail_type, "Detail": json.dumps(detail)}
-    answer = aws.call("events", "put_events", Entries=[entry])
+    answer = aws.events.put_events(
+        Entries=[{"Source": source, "DetailType": detail_type, "Detail": json.dumps(detail)}]
+    )
     if answer.get("FailedEntryCount"):
         raise TemporaryError(f"events:PutEvents failed: {answer['Entries'][0].get('ErrorMessage')}")
 
 
 def invoke(aws: Aws, function: str, payload: dict[str, Any]) -> Any:
-    answer = aws.call("lambda", "invoke", FunctionName=function, Payload=json.dumps(payload))
+    answer = aws.lambda_once.invoke(FunctionName=function, Payload=json.dumps(payload))
     if answer.get("FunctionError"):
         raise TemporaryError(f"{function} failed; see its log")
     return json.load(answer["Payload"])
@@ -78,7 +81,7 @@ def read_secret(aws: Aws, arn: str) -> str:
     from aws_lambda_powertools.utilities.parameters import GetParameterError, SecretsProvider
 
     if arn not in _providers:
-        _providers[arn] = SecretsProvider(boto3_client=aws.client("secretsmanager"))
+        _providers[arn] = SecretsProvider(boto3_client=aws.secrets)
     try:
         value = _providers[arn].get(arn, max_age=60)
     except GetParameterError as error:

@@ -1,13 +1,18 @@
 """CloudWatch metrics, read in batches."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nodemedic.aws.clients import Aws
 from nodemedic.model.clock import now
 from nodemedic.model.errors import PermanentError
 from nodemedic.model.metrics import Point, Query, Series
+
+if TYPE_CHECKING:
+    from types_boto3_cloudwatch.type_defs import DimensionFilterTypeDef, MetricDataQueryTypeDef
 
 _QUERIES_PER_CALL = 500
 
@@ -18,11 +23,10 @@ class Metrics:
 
     def find(self, namespace: str, name: str, having: Mapping[str, str | None]) -> list[Series]:
         """Recently active series with at least these dimensions; None stands for any value."""
-        wanted = [{"Name": k} if v is None else {"Name": k, "Value": v} for k, v in having.items()]
-        found = self._aws.items(
-            "cloudwatch",
-            "list_metrics",
-            "Metrics",
+        wanted: list[DimensionFilterTypeDef] = [
+            {"Name": k} if v is None else {"Name": k, "Value": v} for k, v in having.items()
+        ]
+        pages = self._aws.cloudwatch.get_paginator("list_metrics").paginate(
             Namespace=namespace,
             MetricName=name,
             Dimensions=wanted,
@@ -34,7 +38,8 @@ class Metrics:
                 name=name,
                 dimensions={d["Name"]: d["Value"] for d in metric["Dimensions"]},
             )
-            for metric in found
+            for page in pages
+            for metric in page["Metrics"]
         ]
 
     def read(self, series: Sequence[Series], start: datetime, period: int = 1) -> list[list[Point]]:
@@ -60,23 +65,21 @@ class Metrics:
             fine = {}
         return fine if any(fine.values()) else self._get(queries, start, 60)
 
-    def alarm_definition(self, name: str) -> dict[str, Any] | None:
+    def alarm_definition(self, name: str) -> Mapping[str, Any] | None:
         """For the alarm parser, which alone understands it."""
-        alarms = self._aws.call("cloudwatch", "describe_alarms", AlarmNames=[name])
+        alarms = self._aws.cloudwatch.describe_alarms(AlarmNames=[name])
         return next(iter(alarms.get("MetricAlarms", [])), None)
 
     def _get(
         self, queries: Sequence[Query], start: datetime, period: int
     ) -> dict[str, list[Point]]:
         found: dict[str, list[Point]] = {}
-        for result in self._aws.items(
-            "cloudwatch",
-            "get_metric_data",
-            "MetricDataResults",
+        pages = self._aws.cloudwatch.get_paginator("get_metric_data").paginate(
             MetricDataQueries=[_query(query, period) for query in queries],
             StartTime=start.replace(second=0, microsecond=0),
             EndTime=now() + timedelta(minutes=1),
-        ):
+        )
+        for result in (one for page in pages for one in page["MetricDataResults"]):
             pairs = zip(result.get("Timestamps", []), result.get("Values", []), strict=True)
             found.setdefault(result["Id"], []).extend(Point(*p) for p in pairs if p[0] >= start)
         # To metric math a missing point is 0, so a result counts only where each input has one.
@@ -88,13 +91,20 @@ class Metrics:
         }
 
 
-def _query(query: Query, period: int) -> dict[str, Any]:
-    head = {"Id": query.id, "ReturnData": query.is_result or query.series is not None}
-    if query.series is None:
-        return {**head, "Expression": query.expression}
-    metric = {
-        "Namespace": query.series.namespace,
-        "MetricName": query.series.name,
-        "Dimensions": [{"Name": k, "Value": v} for k, v in query.series.dimensions.items()],
+def _query(query: Query, period: int) -> MetricDataQueryTypeDef:
+    series = query.series
+    if series is None:
+        return {"Id": query.id, "ReturnData": query.is_result, "Expression": query.expression or ""}
+    return {
+        "Id": query.id,
+        "ReturnData": True,
+        "MetricStat": {
+            "Metric": {
+                "Namespace": series.namespace,
+                "MetricName": series.name,
+                "Dimensions": [{"Name": k, "Value": v} for k, v in series.dimensions.items()],
+            },
+            "Period": period,
+            "Stat": series.stat,
+        },
     }
-    return {**head, "MetricStat": {"Metric": metric, "Period": period, "Stat": query.series.stat}}

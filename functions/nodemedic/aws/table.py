@@ -63,16 +63,17 @@ class Records(Generic[M]):
         return self.row(name).value
 
     def row(self, name: str) -> Row[M]:
-        return self._row(
-            self._call("get_item", Key=self._key(name), ConsistentRead=True).get("Item")
-        )
+        key = self._key(name)
+        answer = self._aws.dynamodb.get_item(TableName=self._table, Key=key, ConsistentRead=True)
+        return self._row(answer.get("Item"))
 
     def rows(self, names: Collection[str]) -> dict[str, Row[M]]:
         """Up to 100 in one call. Those that DynamoDB leaves unread are left out."""
-        asked = {self._table: {"Keys": list(map(self._key, names)), "ConsistentRead": True}}
-        answer = self._aws.call("dynamodb", "batch_get_item", RequestItems=asked)
+        answer = self._aws.dynamodb.batch_get_item(
+            RequestItems={self._table: {"Keys": [*map(self._key, names)], "ConsistentRead": True}}
+        )
         items = {item["name"]["S"]: item for item in answer["Responses"].get(self._table, [])}
-        unread = answer.get("UnprocessedKeys", {}).get(self._table, {}).get("Keys", [])
+        unread = [key for one in answer.get("UnprocessedKeys", {}).values() for key in one["Keys"]]
         return {name: self._row(items.get(name)) for name in names if self._key(name) not in unread}
 
     def _row(self, item: Item | None) -> Row[M]:
@@ -108,27 +109,24 @@ class Records(Generic[M]):
             query["Limit"] = page
         query |= {"ExpressionAttributeNames": names, "ExpressionAttributeValues": values}
         query |= {"ConsistentRead": True, "ScanIndexForward": not last_first}
-        while True:
-            answer = self._call("query", **query)
+        paginator = self._aws.dynamodb.get_paginator("query")
+        for answer in paginator.paginate(TableName=self._table, **query):
             for item in answer["Items"]:
                 with contextlib.suppress(Unreadable):
                     yield self._read(item)
-            if "LastEvaluatedKey" not in answer:
-                return
-            query["ExclusiveStartKey"] = answer["LastEvaluatedKey"]
 
     def put(self, name: str, value: M) -> None:
         """Only for a record that has one writer."""
-        self._call("put_item", Item=self.item(name, value))
+        self._put(self.item(name, value))
 
     def put_all(self, items: Iterable[Item]) -> None:
         """Unconditional writes of what `item` has made, which may be of several kinds."""
-        left = [{"PutRequest": {"Item": item}} for item in items]
+        left: list[Any] = [{"PutRequest": {"Item": item}} for item in items]
         for attempt in range(len(left) // _BATCH + _TRIES):
             if not left:
                 return
             batch = {self._table: left[:_BATCH]}
-            answer = self._aws.call("dynamodb", "batch_write_item", RequestItems=batch)
+            answer = self._aws.dynamodb.batch_write_item(RequestItems=batch)
             refused = answer.get("UnprocessedItems", {}).get(self._table, [])
             left = [*refused, *left[_BATCH:]]
             if refused:
@@ -139,7 +137,7 @@ class Records(Generic[M]):
         """With `if_still`, a record that has been written since that read stays."""
         try:
             condition = _expecting(if_still.version) if if_still else {}
-            self._call("delete_item", Key=self._key(name), **condition)
+            self._aws.dynamodb.delete_item(TableName=self._table, Key=self._key(name), **condition)
         except PermanentError as error:
             if error.code != _CONFLICT:
                 raise
@@ -160,7 +158,7 @@ class Records(Generic[M]):
             if changed is not None:
                 item = self.item(name, changed)
                 try:
-                    self._call("put_item", Item=item, **_expecting(row.version))
+                    self._put(item, **_expecting(row.version))
                     return Row(changed, item["version"]["S"])
                 except PermanentError as error:
                     if error.code != _CONFLICT:
@@ -193,8 +191,8 @@ class Records(Generic[M]):
     def _key(self, name: str) -> Item:
         return {"kind": {"S": self._kind}, "name": {"S": name}}
 
-    def _call(self, operation: str, **arguments: Any) -> dict[str, Any]:
-        return self._aws.call("dynamodb", operation, TableName=self._table, **arguments)
+    def _put(self, item: Item, **condition: Any) -> None:
+        self._aws.dynamodb.put_item(TableName=self._table, Item=item, **condition)
 
 
 def damaged_records(aws: Aws, table: str) -> Records[Damaged]:

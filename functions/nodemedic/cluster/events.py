@@ -1,13 +1,14 @@
 """Kubernetes Events, so that a workload's owner can see why a pod was moved."""
 
 import hashlib
+from datetime import datetime
 
-from nodemedic.cluster.api import Api, path
+from nodemedic.cluster.api import Api, Json, path
 from nodemedic.model.clock import now
-from nodemedic.model.cluster import Cause, Pod
+from nodemedic.model.cluster import Cause, Pod, Workload
 from nodemedic.model.errors import ServiceError
 from nodemedic.model.gate import Gate, Write
-from nodemedic.model.text import clip
+from nodemedic.model.text import clip, redact
 from nodemedic.runtime.telemetry import logger
 
 
@@ -58,7 +59,26 @@ class Events:
             "/api/v1/" + path("namespaces", pod.namespace, "events"),
             fieldSelector=f"involvedObject.name={pod.name},reason={reason}",
         )
-        newest = max(
-            found, key=lambda e: e.get("lastTimestamp") or e.get("eventTime") or "", default={}
+        return max(found, key=time_of, default={}).get("message")
+
+    def failed_creation(self, workload: Workload, after: datetime) -> str | None:
+        """What its controller was told, if it has been refused a pod since then."""
+        found = self._api.items(
+            "/api/v1/" + path("namespaces", workload.namespace, "events"),
+            fieldSelector="reason=FailedCreate",
         )
-        return newest.get("message")
+
+        def is_its(about: Json) -> bool:
+            if workload.kind == "Deployment":
+                return bool(about.get("name", "").rpartition("-")[0] == workload.name)
+            return bool(about.get("uid") == workload.uid)
+
+        recent = (e for e in found if time_of(e) >= after.replace(microsecond=0))
+        return next((redact(e["message"]) for e in recent if is_its(e["involvedObject"])), None)
+
+
+def time_of(event: Json) -> datetime:
+    """When it last happened."""
+    latest = (event.get("series") or {}).get("lastObservedTime") or event.get("lastTimestamp")
+    first = event.get("eventTime") or event["metadata"]["creationTimestamp"]
+    return datetime.fromisoformat(latest or first)

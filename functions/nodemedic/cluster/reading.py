@@ -8,6 +8,7 @@ from nodemedic.cluster import well_known
 from nodemedic.cluster.api import Json
 from nodemedic.cluster.quantities import Quantities
 from nodemedic.model.cluster import (
+    CRITICAL_PRIORITY,
     Container,
     Cordon,
     Exit,
@@ -23,8 +24,14 @@ from nodemedic.model.cluster import (
 )
 
 CORDON = "nodemedic/cordon"
-_KEPT_ANNOTATIONS = ("nodemedic/", "karpenter.sh/", "cluster-autoscaler.kubernetes.io/")
-_CRITICAL_PRIORITY = 2_000_000_000
+_KEPT_ANNOTATIONS = (
+    "nodemedic/",
+    "karpenter.sh/",
+    "cluster-autoscaler.kubernetes.io/",
+    "vpaUpdates",
+    "kubernetes.io/limit-ranger",
+)
+_CRITICAL_CLASSES = ("system-node-critical", "system-cluster-critical")
 _REPLICATING = ("Deployment", "StatefulSet", "ReplicaSet")
 _GITOPS = {
     "argocd.argoproj.io/tracking-id": "Argo CD application",
@@ -79,6 +86,8 @@ def node(raw: Json) -> Node:
         ready=ready.get("status") == "True",
         ready_since=moment(ready.get("lastTransitionTime")) or created,
         disk_pressure=_condition(status, "DiskPressure").get("status") == "True",
+        pid_pressure=_condition(status, "PIDPressure").get("status") == "True",
+        os_image=status.get("nodeInfo", {}).get("osImage", ""),
         boot_id=status.get("nodeInfo", {}).get("bootID", ""),
         created_at=created,
         cordon=cordon_of(meta),
@@ -98,7 +107,8 @@ def terms(selector: Json | None) -> Terms:
 def _container(raw: Json, state: Json, *, init: bool) -> Container:
     now, before = state.get("state", {}), state.get("lastState", {})
     ended = now.get("terminated") or before.get("terminated")
-    resources = raw.get("resources", {})
+    # After a resize in place, only the status says what the container really runs with.
+    resources = state.get("resources") or raw.get("resources", {})
     devices = (e.get("value") for e in raw.get("env", []) if e["name"] == "NVIDIA_VISIBLE_DEVICES")
     return Container(
         name=raw["name"],
@@ -133,6 +143,10 @@ def pod_spec(spec: Json, status: Json) -> PodSpec:
             )
             for t in spec.get("tolerations", ())
         ),
+        own_requests=Quantities(spec.get("resources", {}).get("requests")),
+        own_limits=Quantities(spec.get("resources", {}).get("limits")),
+        overhead=Quantities(spec.get("overhead")),
+        has_device_claims=bool(spec.get("resourceClaims")),
     )
 
 
@@ -165,7 +179,7 @@ def pod(raw: Json) -> Pod:
     ready, scheduled = _condition(status, "Ready"), _condition(status, "PodScheduled")
     refused = scheduled.get("reason") == "Unschedulable" and not spec.get("nodeName")
     volumes, owner, trimmed = spec.get("volumes", ()), _owner(meta), pod_spec(spec, status)
-    critical = spec.get("priority", 0) >= _CRITICAL_PRIORITY
+    critical = spec.get("priority", 0) >= CRITICAL_PRIORITY
     # A replica can serve from any node, so its priority says nothing about who needs it here.
     moves_on = owner is not None and owner.kind in _REPLICATING and not trimmed.is_pinned
     return Pod(
@@ -174,12 +188,12 @@ def pod(raw: Json) -> Pod:
         uid=meta["uid"],
         node=spec.get("nodeName"),
         owner=owner,
-        labels_hash=hash(frozenset(meta.get("labels", {}).items())),
+        labels=meta.get("labels", {}),
         annotations=_annotations(meta),
         spec=trimmed,
         phase=status.get("phase", "Pending"),
         grace=spec.get("terminationGracePeriodSeconds", 30),
-        critical=critical,
+        priority=spec.get("priority", 0),
         is_helper=(critical and not moves_on) or well_known.mounts_for_others(meta, spec),
         mirror="kubernetes.io/config.mirror" in meta.get("annotations", {}),
         ready=ready.get("status") == "True",
@@ -192,6 +206,7 @@ def pod(raw: Json) -> Pod:
         if refused
         else None,
         scheduler_message=scheduled.get("message", "") if refused else "",
+        is_preempting=bool(status.get("nominatedNodeName")),
         local_data=well_known.local_data(meta, spec),
         host_paths=_host_paths(spec),
         claims=tuple(
@@ -221,6 +236,9 @@ def _managed_by(meta: Json) -> str | None:
 def workload(kind: str, raw: Json) -> Workload:
     meta, spec = raw["metadata"], raw["spec"]
     template, strategy = spec["template"]["spec"], spec.get("strategy", {})
+    status = raw.get("status", {})
+    updated = status.get("updatedReplicas", status.get("updatedNumberScheduled", 0))
+    existing = status.get("replicas", status.get("currentNumberScheduled", 0))
     surge = strategy.get("rollingUpdate", {}).get("maxSurge", 0)
     return Workload(
         kind=kind,
@@ -232,8 +250,12 @@ def workload(kind: str, raw: Json) -> Workload:
         selector=_selector(spec["selector"]),
         spec=pod_spec(template, {}),
         service_account=template.get("serviceAccountName", "default"),
-        replicas=spec.get("replicas", raw.get("status", {}).get("desiredNumberScheduled", 1)),
+        replicas=spec.get("replicas", status.get("desiredNumberScheduled", 1)),
         surges=surge not in (0, "0%"),
         is_pinned="nodeName" in template or pod_spec(template, {}).is_pinned,
         managed_by=_managed_by(meta),
+        uid=meta["uid"],
+        is_rolled_out=status.get("observedGeneration") == meta.get("generation")
+        and updated >= existing,
+        is_critical=template.get("priorityClassName") in _CRITICAL_CLASSES,
     )

@@ -44,6 +44,10 @@ def sweep(engine: Engine) -> dict[str, int]:
         not _alone(f"the {remedy.name} detector", partial(detect, remedy))
         for remedy in engine.remedies.values()
     )
+    for one in snapshot.unknown.by_name.values():
+        if one.is_passing:
+            failures += 1
+            report_error(f"the {one.kind} {one.name} was not read", MedicError(one.why))
     snapshot.symptoms = None if failures else symptoms
     _alone("indexing the history", engine.history.index_backlog)
     _alone("looking at ended incidents", partial(_look_after_ended, snapshot, engine))

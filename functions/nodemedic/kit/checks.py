@@ -1,14 +1,14 @@
 """The doctor's checks. Each failure comes with the command that fixes it."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from nodemedic.aws.insights import last_heard
 from nodemedic.model.clock import minutes, now
 from nodemedic.model.cluster import Node
-from nodemedic.model.text import count, shell
+from nodemedic.model.text import count, shell, suggestion
 from nodemedic.world import Snapshot
 
 APPLY_RBAC = "kubectl apply -f infra/rbac.yaml"
@@ -34,6 +34,17 @@ class Examination:
 
 def judged(name: str, fine: str, problem: str | None, fix: str) -> Check:
     return Check(name, "failed", problem, fix) if problem else Check(name, "ok", fine)
+
+
+def named_in_policy(
+    key: str, what: str, named: Iterable[str], known: Collection[str]
+) -> Iterator[Check]:
+    """A mistyped name fails no deploy. The policy would silently cover nothing."""
+    missing = [name for name in dict.fromkeys(named) if name not in known]
+    if missing:
+        problem = "; ".join(f'no {what} "{name}"{suggestion(name, known)}' for name in missing[:5])
+        fix = f"sam build && sam deploy  # once {key} is corrected in the policy"
+        yield Check(f"{key} in the policy", "failed", problem, fix)
 
 
 def metrics_arrive(

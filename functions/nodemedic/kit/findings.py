@@ -2,9 +2,18 @@
 
 from typing import Literal
 
-from nodemedic.model.endings import Conclusion
+from nodemedic.model.base import Text
+from nodemedic.model.endings import Conclusion, Notified
 from nodemedic.model.facts import AnyFact
 from nodemedic.model.signals import Detected
+
+
+class CannotRead(Notified):
+    """nodemedic leaves this object alone, since it cannot tell what it is."""
+
+    what: str
+    name: Text
+    why: Text
 
 
 class Finding(Detected):

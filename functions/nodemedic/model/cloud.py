@@ -1,11 +1,12 @@
 """AWS resources, trimmed to what remedies decide on."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
-from nodemedic.model.cluster import Taint
+from nodemedic.model.units import MIB
 
 OUR_HOOK = "nodemedic-drain"
 NTH_TAG = "aws-node-termination-handler/managed"
@@ -26,6 +27,7 @@ LaunchCause = Literal[
     "price_too_low",
     "unsupported_zone",
     "subnet_full",
+    "volume_key",
     "other",
 ]
 # Auto Scaling reports no error code, only a sentence.
@@ -33,6 +35,7 @@ _LAUNCH_FRAGMENTS: dict[LaunchCause, tuple[str, ...]] = {
     "spot_quota": ("maxspotinstancecountexceeded", "max spot instance count exceeded"),
     "quota": ("vcpulimitexceeded", "current vcpu limit", "instance(s) are already running"),
     "subnet_full": ("insufficientfreeaddressesinsubnet", "not enough free addresses"),
+    "volume_key": ("invalidkmskey", "client.internalerror"),
     "price_too_low": ("spotmaxpricetoolow", "spot request price of"),
     "unsupported_zone": ("is not supported in your requested availability zone",),
     "no_capacity": (
@@ -70,6 +73,8 @@ class Instance:
     spot: bool = False
     started_at: datetime | None = None
     first_started_at: datetime | None = None
+    # The name of its IAM instance profile.
+    profile: str = ""
 
     @property
     def is_on_first_start(self) -> bool:
@@ -104,6 +109,24 @@ class InstanceType:
     arch: str
     gpus: int
     gpu_memory: int
+    gpu_model: str = ""
+    has_gpu_fraction: bool = False
+    # The devices and cores of Inferentia and Trainium.
+    neurons: int = 0
+    neuron_cores: int = 0
+
+    @property
+    def accelerators(self) -> int:
+        return self.gpus + self.neurons
+
+
+class Origin(NamedTuple):
+    """How a member of a group was launched."""
+
+    # The launch template with its version, or the launch configuration. Empty once it is deleted.
+    source: str = ""
+    # What it counts for in the group's sizes.
+    weight: int = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,8 +147,40 @@ class Group:
     updating: bool = False
     template: tuple[str, str] | None = None
     launch_configuration: str | None = None
-    mixed_type: str | None = None
+    mixed_types: tuple[str, ...] = ()
     mixed_spot: bool = False
+    # The attributes by which it chooses instance types, where it names none.
+    requirements: Mapping[str, Any] | None = None
+    origins: Mapping[str, Origin] = field(default_factory=dict)
+    # What its sizes count: "units", "vcpu" or "memory-mib". A type's weight is in units.
+    unit: str = "units"
+    weights: frozenset[int] = frozenset({1})
+    # EKS's own idea of desired, which can lag the group's.
+    desired_in_eks: int | None = None
+
+    @property
+    def node_weight(self) -> int | None:
+        """What one more node adds to its sizes. None where that depends on the type that comes."""
+        return min(self.weights) if self.unit == "units" and len(self.weights) == 1 else None
+
+    def size_of(self, members: Iterable[str]) -> int:
+        return sum(self.origins.get(member, Origin()).weight for member in members)
+
+    @property
+    def in_service(self) -> int:
+        return self.size_of(one for one, state in self.members.items() if state == "InService")
+
+    @property
+    def shortfall(self) -> int:
+        """How much of its desired size is neither in service nor on its way."""
+        states = self.members.items()
+        live = (one for one, state in states if state.startswith(("Pending", "InService")))
+        return self.desired - self.size_of(live)
+
+    def nodes_in(self, size: int, kind: InstanceType | None = None) -> int:
+        """The most nodes, of this type, that a size may come to."""
+        of_type = {"vcpu": kind.cpus, "memory-mib": kind.memory // MIB} if kind else {}
+        return math.ceil(size / (of_type.get(self.unit) or min(self.weights)))
 
     @property
     def name(self) -> str:
@@ -144,18 +199,12 @@ class Group:
         """EKS drains a managed group's nodes itself."""
         return not self.managed and not self.control_plane
 
+    @property
+    def made_by_kops(self) -> bool:
+        return "kops.k8s.io/instancegroup" in self.tags
+
     def goes_by(self, name: str) -> bool:
         return name in (self.name, self.asg)
-
-
-@dataclass(frozen=True, slots=True)
-class Launch:
-    """What a group starts, as far as its configuration tells."""
-
-    type: InstanceType | None
-    spot: bool
-    labels: Mapping[str, str]
-    taints: tuple[Taint, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -175,3 +224,6 @@ class CleanUp:
     freed: int = 0
     largest: tuple[tuple[int, str], ...] = ()
     skipped: tuple[str, ...] = ()
+    # The mount that was cleaned, and how full the fullest ones were afterwards, in percent.
+    mount: str | None = None
+    filesystems: Mapping[str, float] = field(default_factory=dict)

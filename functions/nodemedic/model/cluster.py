@@ -1,17 +1,21 @@
 """Kubernetes objects, trimmed to what remedies decide on."""
 
+from collections.abc import Container as Among
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Literal, NamedTuple
 
 from nodemedic.model.base import Stored, Text
 
 GPU = "nvidia.com/gpu"
+NEURON = "aws.amazon.com/neuron"
 ZONE = "topology.kubernetes.io/zone"
+ZONE_LABELS = (ZONE, "failure-domain.beta.kubernetes.io/zone", "topology.ebs.csi.aws.com/zone")
 INSTANCE_TYPE = "node.kubernetes.io/instance-type"
-_NODE_NAMES = ("kubernetes.io/hostname", "metadata.name")
+NODE_NAMES = ("kubernetes.io/hostname", "metadata.name")
 _CONTROL_PLANE = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
+CRITICAL_PRIORITY = 2_000_000_000
 
 Amounts = Mapping[str, float]
 
@@ -59,6 +63,13 @@ class Requirement(NamedTuple):
 Terms = tuple[tuple[Requirement, ...], ...]
 
 
+def one_node_in(terms: Terms) -> str | None:
+    """The node's name or host name, if the terms admit only one."""
+    rules = terms[0] if len(terms) == 1 else ()
+    naming = (r for r in rules if r.key in NODE_NAMES and r.operator == "In" and len(r.values) == 1)
+    return next((rule.values[0] for rule in naming), None)
+
+
 class Cordon(Stored):
     """The `nodemedic/cordon` annotation: who, why, until when, and what to put back."""
 
@@ -96,6 +107,8 @@ class Node:
     ready: bool
     ready_since: datetime
     disk_pressure: bool
+    pid_pressure: bool
+    os_image: str
     boot_id: str
     created_at: datetime
     cordon: Cordon | None
@@ -108,9 +121,37 @@ class Node:
     def advertises_gpus(self) -> bool:
         return any(is_gpu(name) and self.allocatable[name] for name in self.allocatable)
 
+    @property
+    def advertises_accelerators(self) -> bool:
+        return any(is_accelerator(name) and self.allocatable[name] for name in self.allocatable)
+
+    @property
+    def uses_mig(self) -> bool:
+        """Its GPUs are cut into Multi-Instance GPU slices, for which DCGM measures no use."""
+        sliced = (name for name in self.allocatable if name.startswith("nvidia.com/mig-"))
+        product = self.labels.get("nvidia.com/gpu.product", "")
+        return "MIG-" in product or any(self.allocatable[name] for name in sliced)
+
+    @property
+    def is_auto_mode(self) -> bool:
+        return self.labels.get("eks.amazonaws.com/compute-type") == "auto"
+
+    @property
+    def by_karpenter(self) -> bool:
+        return "karpenter.sh/nodepool" in self.labels or self.is_auto_mode
+
+    @property
+    def has_shell(self) -> bool:
+        """Whether a bash script that SSM sends would run on the host."""
+        return not (self.is_auto_mode or self.os_image.startswith(("Bottlerocket", "Windows")))
+
 
 def is_gpu(resource: str) -> bool:
     return resource.startswith(("nvidia.com/", "aliyun.com/gpu"))
+
+
+def is_accelerator(resource: str) -> bool:
+    return is_gpu(resource) or resource.startswith(NEURON)
 
 
 class Exit(NamedTuple):
@@ -140,6 +181,11 @@ class PodSpec:
     node_selector: Mapping[str, str]
     affinity: Terms
     tolerations: tuple[Toleration, ...]
+    # What the pod as a whole asks for, in place of its containers' sums, and what its runtime adds.
+    own_requests: Amounts = field(default_factory=dict)
+    own_limits: Amounts = field(default_factory=dict)
+    overhead: Amounts = field(default_factory=dict)
+    has_device_claims: bool = False
 
     def tolerates(self, taint: Taint) -> bool:
         return any(toleration.tolerates(taint) for toleration in self.tolerations)
@@ -147,14 +193,21 @@ class PodSpec:
     @property
     def is_pinned(self) -> bool:
         """It may run on one node only."""
+        by_selector = any(key in self.node_selector for key in NODE_NAMES)
+        return by_selector or one_node_in(self.affinity) is not None
 
-        def names_one(term: tuple[Requirement, ...]) -> bool:
-            return any(
-                r.key in _NODE_NAMES and r.operator == "In" and len(r.values) == 1 for r in term
-            )
+    @property
+    def wanted_labels(self) -> list[Requirement]:
+        selected = (Requirement(key, "In", (value,)) for key, value in self.node_selector.items())
+        return [*selected, *(rule for term in self.affinity for rule in term)]
 
-        by_affinity = len(self.affinity) == 1 and names_one(self.affinity[0])
-        return by_affinity or any(key in self.node_selector for key in _NODE_NAMES)
+    def without_labels(self, keys: Among[str]) -> "PodSpec":
+        """As if it did not care about these labels."""
+        return replace(
+            self,
+            node_selector={k: v for k, v in self.node_selector.items() if k not in keys},
+            affinity=tuple(tuple(r for r in term if r.key not in keys) for term in self.affinity),
+        )
 
     def container(self, name: str) -> Container | None:
         return next((c for c in self.containers if c.name == name), None)
@@ -170,7 +223,9 @@ class PodSpec:
                     alone[name] = max(alone.get(name, 0), amount)
                 else:
                     together[name] = together.get(name, 0) + amount
-        return {name: max(together.get(name, 0), alone.get(name, 0)) for name in together | alone}
+        summed = {name: max(together.get(name, 0), alone.get(name, 0)) for name in together | alone}
+        demand = {**self.own_limits, **summed, **self.own_requests}
+        return demand | {name: demand.get(name, 0) + more for name, more in self.overhead.items()}
 
 
 class Cause(Stored, frozen=True):
@@ -230,13 +285,12 @@ class Pod:
     node: str | None
     # The workload: a Deployment rather than its ReplicaSet.
     owner: Owner | None
-    # Equal for pods with the same labels, within one process. The sweep holds every pod.
-    labels_hash: int
+    labels: Mapping[str, str]
     annotations: Mapping[str, str]
     spec: PodSpec
     phase: str
     grace: int
-    critical: bool
+    priority: int
     # The other pods of its node need it, as they do a pod that mounts their volumes.
     is_helper: bool
     mirror: bool
@@ -249,6 +303,8 @@ class Pod:
     stop_grace: int
     unschedulable_since: datetime | None
     scheduler_message: str
+    # The scheduler has chosen a node, and is evicting other pods from it.
+    is_preempting: bool
     local_data: tuple[str, ...]
     host_paths: tuple[str, ...]
     claims: tuple[str, ...]
@@ -260,6 +316,20 @@ class Pod:
     @property
     def workload(self) -> str:
         return f"{self.namespace}/{self.owner.name if self.owner else self.name}"
+
+    @property
+    def labels_hash(self) -> int:
+        """Equal for pods with the same labels, within one process."""
+        return hash(frozenset(self.labels.items()))
+
+    @property
+    def critical(self) -> bool:
+        return self.priority >= CRITICAL_PRIORITY
+
+    @property
+    def waits_for_claim(self) -> bool:
+        """One is missing, unbound or taken. Only the scheduler's message says so."""
+        return "persistentvolumeclaim" in self.scheduler_message.lower()
 
     @property
     def finished(self) -> bool:
@@ -294,6 +364,11 @@ class Workload:
     is_pinned: bool
     # The operator or GitOps tool that would put a change back.
     managed_by: str | None
+    uid: str
+    # Every pod that it has is of its present template.
+    is_rolled_out: bool
+    # Its pods are admitted even by a kubelet that is short of disk.
+    is_critical: bool
 
     @property
     def key(self) -> str:

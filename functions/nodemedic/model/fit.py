@@ -1,19 +1,48 @@
 """Whether a pod fits a node: the scheduler's rules that need no other pod."""
 
 from collections.abc import Iterable, Mapping
+from functools import reduce
 from typing import Literal, NamedTuple
 
-from nodemedic.model.cluster import Amounts, PodSpec, Requirement, Taint, Terms
+from nodemedic.model.cluster import (
+    ZONE,
+    ZONE_LABELS,
+    Amounts,
+    Node,
+    Pod,
+    PodSpec,
+    Requirement,
+    Taint,
+    Terms,
+)
 from nodemedic.model.units import rough_size
 
 
 class Misfit(NamedTuple):
     kind: Literal[
-        "label", "taint", "size", "zone", "volume", "tag", "max", "quota", "launch", "unknown"
+        # The pod cannot run on the node.
+        "label",
+        "taint",
+        "size",
+        "zone",
+        "volume",
+        "unknown",
+        # It could, but no such node comes.
+        "max",
+        "quota",
+        "launch",
+        "tag",
+        "autoscaler",
+        "karpenter",
+        "priority",
+        "preempting",
     ]
     why: str
     # The label that the node lacks.
     label: str = ""
+    # The taints that the pod does not tolerate.
+    taints: tuple[Taint, ...] = ()
+    fix: str | None = None
 
 
 def meets(labels: Mapping[str, str], requirement: Requirement) -> bool:
@@ -50,10 +79,26 @@ def placement_misfit(
     if need := unmet(labels, spec.affinity):
         wanted = f"{need.key} {need.operator} {', '.join(need.values)}".strip()
         return Misfit("label", f"the node does not meet the affinity {wanted}", need.key)
-    for taint in taints:
-        if taint.effect != "PreferNoSchedule" and not spec.tolerates(taint):
-            return Misfit("taint", f"the pod does not tolerate the taint {taint}")
+    barring = tuple(t for t in taints if t.effect != "PreferNoSchedule" and not spec.tolerates(t))
+    if barring:
+        return Misfit("taint", f"the pod does not tolerate the taint {barring[0]}", taints=barring)
     return None
+
+
+def misfit_on(node: Node, spec: PodSpec, volumes: Iterable[Terms]) -> Misfit | None:
+    """On a Node that exists, leaving its size aside."""
+    # The volume driver labels a node with its zone only once it runs there.
+    labels = dict.fromkeys(ZONE_LABELS if ZONE in node.labels else (), node.labels.get(ZONE, ""))
+    labels |= {**node.labels, "metadata.name": node.name}
+    if need := next(filter(None, (unmet(labels, terms) for terms in volumes)), None):
+        where = f"its volume is in {', '.join(need.values)}"
+        return Misfit("zone", f"{where}, and the node is in {labels.get(ZONE, 'no zone')}")
+    misfit = placement_misfit(spec, labels, node.taints)
+    return misfit._replace(kind="zone") if misfit and misfit.label in ZONE_LABELS else misfit
+
+
+def free_room(node: Node, pods: Iterable[Pod]) -> Amounts:
+    return reduce(less, (pod.spec.demand for pod in pods if not pod.finished), node.allocatable)
 
 
 def size_misfit(demand: Amounts, room: Amounts) -> Misfit | None:

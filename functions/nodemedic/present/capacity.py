@@ -7,6 +7,7 @@ from nodemedic.model.cloud import LaunchCause
 from nodemedic.model.incident import Incident
 from nodemedic.model.signals import LaunchFailed
 from nodemedic.model.text import count, some
+from nodemedic.present.drains import sizes_words
 from nodemedic.present.phrasebook import (
     details,
     is_evidence,
@@ -43,6 +44,10 @@ _CAUSES: dict[LaunchCause, tuple[str, str]] = {
     "subnet_full": (
         "the subnet is full",
         "Free addresses in it, or add a larger subnet to the group",
+    ),
+    "volume_key": (
+        "its instances die at launch, as they do when they may not use their disks' KMS key",
+        "Let Auto Scaling's service-linked role use that key",
     ),
     "other": ("of a cause that nodemedic does not know", "Read the group's scaling activities"),
 }
@@ -144,7 +149,7 @@ def _surplus(fact: facts.SurplusNodes, _: Incident) -> str:
 
 titles(
     PodsPending,
-    lambda signal, _: "Group stuck at zero" if signal.group else "No group can run a pod",
+    lambda signal, _: "Group stuck at zero" if signal.group else "No group was raised for a pod",
 )
 titles(LaunchFailed, "Launch failed")
 titles(facts.LaunchesFail, "Launch failed", weight=1)
@@ -169,17 +174,28 @@ says(
         else f"Released the hold on {fact.group}"
     ),
 )
+says(facts.AwaitingRetry, lambda _, __: "waiting to see whether the group's next launch works")
+says(
+    facts.SizeNotInNodes,
+    lambda fact, _: (
+        f"{fact.group} could run {listed(fact.pods)}, but {sizes_words(fact.unit)},"
+        " so it was left at zero"
+    ),
+)
 says(facts.NoLongerPending, lambda _, __: "A scale-up has begun, or the pods no longer wait")
 says(
     facts.LeftAtZero,
     lambda fact, _: (
         f"{fact.group} could run {listed(fact.pods)}, but is neither tagged"
-        " k8s.io/cluster-autoscaler/enabled nor among capacity.groups, so it was left at zero"
+        " k8s.io/cluster-autoscaler/enabled, nor in the autoscaler's flags, nor among"
+        " capacity.groups, so it was left at zero"
     ),
 )
 says(
     facts.NoGroupFits,
     lambda fact, i: (
-        f"Nothing was raised, because no group could run {fact.pod}: {some(_reasons(fact, i), 2)}"
+        "Nothing was raised, because no group"
+        f" {'could run' if fact.is_certain else 'is known to fit'} {fact.pod}:"
+        f" {some(_reasons(fact, i), 2)}"
     ),
 )

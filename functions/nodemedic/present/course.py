@@ -1,6 +1,6 @@
 """The words for what can happen to any incident."""
 
-from nodemedic.kit.findings import Finding
+from nodemedic.kit.findings import CannotRead, Finding
 from nodemedic.model.course import (
     Announced,
     CloseRequested,
@@ -66,6 +66,11 @@ says(
         f"{asked.request.requested_by} asked for {asked.request.command}"
         + because(asked.request.reason)
     ),
+)
+titles(CannotRead, lambda fact, _: f"A {fact.what} cannot be read")
+says(
+    CannotRead,
+    lambda fact, _: f"The {fact.what} {fact.name} is unknown, and is left alone: {fact.why}",
 )
 titles(Finding, _finding_title)
 says(Finding, _finding_title)

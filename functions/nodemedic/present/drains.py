@@ -269,12 +269,21 @@ def _replaced(fact: Replaced, incident: Incident) -> str:
     return "; ".join([*parts, f"{fact.instance_id} {how}"])
 
 
+def sizes_words(unit: str) -> str:
+    counted = {"vcpu": "vCPUs", "memory-mib": "MiB of memory"}.get(unit, "weights that differ")
+    return f"its sizes are in {counted} and not in nodes"
+
+
 @sentence_of(NoReplacement)
 def _no_replacement(fact: NoReplacement, _: Incident) -> str:
     lacking = f"{fact.node} was left as it is, for lack of a new node"
     return {
         "no_group": f"{fact.node} is in none of this cluster's node groups",
         "at_max": f"{fact.group} is at its max of {fact.max}, so no new node can come first",
+        "karpenter": f"{fact.node} is Karpenter's, which starts a new node as it drains this one",
+        "not_in_nodes": f"{fact.group} cannot be grown by one node: {sizes_words(fact.unit)}",
+        "stranded": f"{fact.node} was left as it is, since {fact.pod} could not run on a new node"
+        f" of {fact.group} or on any other: {fact.message}",
         "launch_failed": f"{lacking}: {fact.message}",
         "not_ready": f"{lacking}: none was Ready within {span(fact.waited or seconds(0))}",
     }[fact.cause]

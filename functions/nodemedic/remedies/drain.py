@@ -9,12 +9,13 @@ from pydantic import Field
 from nodemedic.actions.base import Action, Outcome, Step
 from nodemedic.actions.cordon import NODE_GONE
 from nodemedic.actions.drain import Drain, no_work_is_left, options_of, read_ahead
-from nodemedic.actions.replace import ReplaceNode
+from nodemedic.actions.replace import ReplaceNode, replace_command
 from nodemedic.actions.terms import Terms
 from nodemedic.kit.ladder import Ladder, Rung
 from nodemedic.kit.remedy import Case, Remedy, case_of_node
 from nodemedic.model.clock import now, span
 from nodemedic.model.endings import Conclusion
+from nodemedic.model.errors import BadInput
 from nodemedic.model.requests import Emptying, Period
 from nodemedic.model.signals import Asked
 from nodemedic.model.text import shell
@@ -67,6 +68,8 @@ def _lasts(step: Step) -> timedelta:
 def admit(asked: Asked, world: World) -> list[Case]:
     assert isinstance(asked.request, Emptying)
     node = world.nodes.named(asked.request.node)
+    if node.by_karpenter and isinstance(asked.request, ReplaceRequest):
+        raise BadInput(f"{node.name} is Karpenter's. To have it replaced: {replace_command(node)}")
     read_ahead(node, world)
     return [case_of_node(asked, node, world)]
 

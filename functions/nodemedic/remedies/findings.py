@@ -1,14 +1,27 @@
 """Tells a person what a detector or the daily doctor has found. There is nothing to act on."""
 
-from nodemedic.kit.findings import Finding
+from collections.abc import Iterator
+
+from nodemedic.kit.findings import CannotRead, Finding
 from nodemedic.kit.ladder import Ladder
 from nodemedic.kit.remedy import Case, Remedy
 from nodemedic.model.incident import About
+from nodemedic.world import Snapshot
+
+
+def name_the_unknown(snapshot: Snapshot) -> Iterator[Finding]:
+    """What the other detectors had to leave out. This remedy is the registry's last."""
+    for one in snapshot.unknown.by_name.values():
+        if not one.is_passing:
+            found = CannotRead(what=one.kind, name=one.name, why=one.why)
+            yield Finding(at=snapshot.at, subject=f"{one.kind} {one.name}", found=found)
+
 
 FINDING = Remedy(
     name="finding",
     takes=(Finding,),
     admit=lambda finding, _: [Case(finding.subject, finding, About())],
     ladder=Ladder(symptom=lambda step: step.incident.signals_of(Finding)[-1].conclusion),
+    detect=name_the_unknown,
     cause_is_gone=lambda incident, snapshot: snapshot.no_longer_finds(incident),
 )

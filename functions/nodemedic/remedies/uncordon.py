@@ -111,8 +111,9 @@ def detect(snapshot: Snapshot) -> Iterator[CordonLapsed]:
         if not cordon or cordon.incident in at_work:
             continue
         suspect = cordon.set_taint or lapse_of(node, None)
-        if suspect and lapse_of(node, _instance(node, snapshot.world)):
-            yield CordonLapsed(at=snapshot.at, node=node.name, cordoned_by=cordon.incident)
+        with snapshot.unknown.about("node", node.name):
+            if suspect and lapse_of(node, _instance(node, snapshot.world)):
+                yield CordonLapsed(at=snapshot.at, node=node.name, cordoned_by=cordon.incident)
 
 
 def admit(signal: Asked | CordonLapsed | StateChange | Launched, world: World) -> list[Case]:

@@ -1,6 +1,7 @@
 """CloudWatch alarms, through EventBridge, SNS or a Lambda action."""
 
 import re
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
@@ -144,7 +145,7 @@ def from_sns(event: dict[str, Any]) -> list[AnySignal]:
     return [_defined(_with_reason(bare, message.reason), message.trigger)]
 
 
-def with_definition(alarm: Alarm, definition: dict[str, Any]) -> Alarm:
+def with_definition(alarm: Alarm, definition: Mapping[str, Any]) -> Alarm:
     """Complete an alarm whose message left its metrics out, from DescribeAlarms."""
     return _defined(alarm, read(_Definition, definition))
 

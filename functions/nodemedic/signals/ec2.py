@@ -17,8 +17,10 @@ from nodemedic.signals.fields import Envelope, InstanceId, Lower, Moment, Shape,
 SPOT_WARNING = "EC2 Spot Instance Interruption Warning"
 DRILL_SOURCE = "nodemedic.drill"
 _NOTICE = timedelta(seconds=120)
-# A Capacity Block's instances are terminated from this long before its end.
+# A Capacity Block's instances are terminated from this long before its end. The warning comes
+# ten minutes before that, and its time is all that tells an UltraServer's from another.
 _BLOCK_LEAD = timedelta(minutes=30)
+_ULTRASERVER_LEAD = timedelta(minutes=60)
 
 
 class _Instance(Shape):
@@ -79,7 +81,8 @@ def _state(event: Envelope) -> list[AnySignal]:
 
 def _block(event: Envelope) -> list[AnySignal]:
     detail = read(_Block, event.detail, "detail")
-    deadline = detail.end - _BLOCK_LEAD
+    is_ultraserver = detail.end - event.time > _ULTRASERVER_LEAD
+    deadline = detail.end - (_ULTRASERVER_LEAD if is_ultraserver else _BLOCK_LEAD)
     return [
         CapacityBlockEnding(at=event.time, reservation_id=detail.reservation_id, deadline=deadline)
     ]

@@ -22,6 +22,7 @@ from nodemedic.aws.table import Records
 from nodemedic.cluster.access import Access
 from nodemedic.cluster.admission import Admission
 from nodemedic.cluster.api import Api
+from nodemedic.cluster.autoscalers import Autoscalers
 from nodemedic.cluster.events import Events
 from nodemedic.cluster.nodes import Nodes
 from nodemedic.cluster.pods import Pods
@@ -86,6 +87,7 @@ class World:
         self.events = Events(api, gate)
         self.access = Access(api)
         self.admission = Admission(api)
+        self.autoscalers = Autoscalers(api)
         self.instances = Instances(aws)
         self.groups = Groups(aws, settings.cluster, gate)
         self.launches = Launches(aws, self.groups, self.instances)

@@ -3,6 +3,7 @@
 from datetime import datetime, timedelta
 from functools import cached_property
 
+from nodemedic.model.autoscaler import Autoscaler
 from nodemedic.model.base import Stored
 from nodemedic.model.clock import now
 from nodemedic.model.cloud import Group
@@ -10,6 +11,7 @@ from nodemedic.model.cluster import Node, Workload
 from nodemedic.model.incident import Incident
 from nodemedic.model.signals import Signal
 from nodemedic.world.access import World
+from nodemedic.world.unknowns import Unknowns
 
 
 class LastRun(Stored):
@@ -25,6 +27,7 @@ class Snapshot:
         self.incidents = incidents
         # The symptoms that the detectors found; None until all of them have looked.
         self.symptoms: set[str] | None = None
+        self.unknown = Unknowns()
 
     @cached_property
     def nodes(self) -> dict[str, Node]:
@@ -46,6 +49,19 @@ class Snapshot:
     def daemonsets(self) -> list[Workload]:
         return self.world.workloads.daemonsets()
 
+    @cached_property
+    def autoscaler(self) -> Autoscaler:
+        return self.world.autoscalers.cluster_autoscaler()
+
+    @cached_property
+    def nominated(self) -> set[tuple[str, str]]:
+        return self.world.autoscalers.nominated_by_karpenter()
+
+    def is_open_for_pods(self, node: Node, *, with_accelerators: bool) -> bool:
+        """A new node is Ready before its agents have lifted their taints and found its GPUs."""
+        is_starting = node.taints and any(map(self.autoscaler.is_lifted_at_boot, node.taints))
+        return node.ready and not is_starting and node.advertises_accelerators >= with_accelerators
+
     def node_of(self, instance_id: str) -> Node | None:
         return self._by_instance.get(instance_id)
 
@@ -58,7 +74,14 @@ class Snapshot:
     def no_longer_finds(self, incident: Incident) -> bool:
         """The detectors have looked, and found none of this incident's symptoms."""
         signals = incident.signals_of(Signal)
-        return self.symptoms is not None and self.symptoms.isdisjoint(s.symptom for s in signals)
+        has_looked = self.unknown.by_name.keys().isdisjoint(
+            [incident.subject, *incident.about.workloads]
+        )
+        return (
+            has_looked
+            and self.symptoms is not None
+            and self.symptoms.isdisjoint(s.symptom for s in signals)
+        )
 
     def due(self, task: str, every: timedelta) -> bool:
         """For reads that cost money: true at most once in `every`."""

@@ -55,7 +55,8 @@ class Connection:
                 aws_secret_access_key=SECRET_KEY,
                 config=botocore.config.Config(
                     proxies={},
-                    defaults_mode="legacy",
+                    # The stubs give this option the wrong type.
+                    defaults_mode="legacy",  # type: ignore[arg-type]
                     retries={"total_max_attempts": 1},
                     read_timeout=900,
                     use_fips_endpoint=False,

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from nodemedic.model.cluster import is_gpu
+from nodemedic.model.cluster import is_accelerator
 from nodemedic.model.units import rough_size
 from nodemedic.present.terminal import incidents, output
 from nodemedic.present.terminal.output import STYLES, plain, say, when
@@ -50,10 +50,11 @@ def show_status(status: Report) -> None:
         say(", ".join(absent).capitalize() + ".")
 
 
-def _resources(resources: dict[str, float]) -> str:
-    shown = {k: v for k, v in resources.items() if k in ("cpu", "memory") or is_gpu(k)}
+def resources_words(resources: dict[str, float]) -> str:
+    sizes = ("memory", "ephemeral-storage")
+    shown = {k: v for k, v in resources.items() if k in ("cpu", *sizes) or is_accelerator(k)}
     return ", ".join(
-        f"{name} {rough_size(n) if name == 'memory' else f'{n:.4g}'}"
+        f"{name} {rough_size(n) if name in sizes else f'{n:.4g}'}"
         for name, n in sorted(shown.items())
     )
 
@@ -68,7 +69,7 @@ def _node(shape: Report | None, other: Report) -> list[str]:
         if other["labels"].get(k) != v and "beta." not in k
     ]
     return [
-        _resources(shape["resources"]).replace(", ", "\n"),
+        resources_words(shape["resources"]).replace(", ", "\n"),
         "\n".join(shape["taints"]) or "none",
         "\n".join(labels) or "-",
     ]
@@ -81,9 +82,11 @@ def show_why_pending(report: Report) -> None:
             " it does not wait for a node."
         )
         return
-    say(f"{report['pod']} wants {_resources(report['wants']) or 'no resources'}", "bold")
+    say(f"{report['pod']} wants {resources_words(report['wants']) or 'no resources'}", "bold")
     say(f"Scheduler: {report['scheduler'] or 'has said nothing yet'}")
     say(f"Autoscaler: {report['autoscaler'] or 'no NotTriggerScaleUp event'}")
+    if left_alone := report.get("left_alone"):
+        say(f"It needs no group: {left_alone}.", "bold")
     if not report["groups"]:
         say("This cluster has no Auto Scaling group.")
     for row in report["groups"]:
@@ -94,7 +97,11 @@ def show_why_pending(report: Report) -> None:
             "bold",
         )
         real = row["estimate"] or row["real"]
-        heading = "Real node: unknown, estimated" if row["estimate"] else "Last real node"
+        heading = (
+            "Real node: unknown, estimated"
+            if row["estimate"]
+            else "Last real node, as configured now"
+        )
         cells = zip(
             ("size", "taints", "labels"),
             _node(row["imagined"], real),
@@ -108,6 +115,8 @@ def show_why_pending(report: Report) -> None:
             rows=[list(cell) for cell in cells],
             wide=("Autoscaler imagines", heading),
         )
+        if gap := real.get("gap"):
+            say(f"It may have more labels and taints: {gap}.", "dim")
         say(f"{row['cause'] or 'fits'}: {row['reason']}", "yellow" if row["cause"] else "green")
         if row["fix"]:
             say(f"Fix: {row['fix']}")

@@ -1,32 +1,54 @@
 """The lasting fix: missing autoscaler tags, and what to do about each kind of launch failure."""
 
-from nodemedic.kit.checks import tag_command
-from nodemedic.model.cloud import Group, launch_cause
-from nodemedic.model.cluster import is_gpu
-from nodemedic.model.text import shell
-from nodemedic.remedies.capacity.facts import LaunchesFail, QuotaUse, TagsMissing
-from nodemedic.remedies.capacity.shapes import TEMPLATE, Prospect
-from nodemedic.world import World
+import contextlib
+from collections.abc import Iterable
 
-# Labels that the system puts on nodes; the autoscaler knows them, or no pod selects by them.
+from nodemedic.kit.checks import tag_command
+from nodemedic.model.autoscaler import TEMPLATE
+from nodemedic.model.cloud import Group, launch_cause
+from nodemedic.model.cluster import NEURON, Pod, is_gpu
+from nodemedic.model.errors import PermanentError
+from nodemedic.model.new_node import STORAGE
+from nodemedic.model.text import shell
+from nodemedic.model.units import MIB, quantity
+from nodemedic.remedies.capacity.facts import LaunchesFail, QuotaUse, TagsMissing
+from nodemedic.world import World
+from nodemedic.world.prospects import Prospect
+
+# Labels that the system puts on nodes. They need a tag only where a pod selects by them.
 _SYSTEM_LABELS = (
     "kubernetes.io/",
     "k8s.io/",
     "k8s.aws/",
-    "eks.amazonaws.com/",
+    "amazonaws.com/",
     "eksctl.io/",
     "nvidia.com/",
+    "node-lifecycle",
 )
 
 
-def missing_tags(prospect: Prospect) -> dict[str, str]:
-    real, imagined, tags = prospect.real, prospect.imagined, {}
-    # Versions differ in whether they know a type's GPUs, and the tag settles it for all.
-    for name, has in real.resources.items():
-        if is_gpu(name) and has and f"{TEMPLATE}resources/{name}" not in prospect.group.tags:
-            tags[f"{TEMPLATE}resources/{name}"] = f"{has:g}"
+def missing_tags(prospect: Prospect, pods: Iterable[Pod] = ()) -> dict[str, str]:
+    """What the autoscaler does not know of the real node, with all that these pods ask for."""
+    real, imagined, pods = prospect.real, prospect.imagined, list(pods)
+    selected = {need.key for pod in pods for need in pod.spec.wanted_labels}
+    asked = {name: n for pod in pods for name, n in pod.spec.demand.items() if n}
+    has = {name: n for name, n in real.resources.items() if n}
+    if STORAGE in asked:
+        has.setdefault(STORAGE, asked[STORAGE])
+    tags = {}
+    for name, amount in has.items():
+        # Versions differ in whether they know a type's GPUs, and the tag settles it for all.
+        matters = (
+            is_gpu(name) or name == NEURON or (name in asked and name not in imagined.resources)
+        )
+        # What the owner has tagged stands: it may count slices, or keep some back.
+        if matters and name not in prospect.tagged_resources:
+            is_size = name == STORAGE or name.startswith("hugepages-")
+            written = quantity(-(-amount // MIB) * MIB) if is_size else f"{amount:g}"
+            tags[f"{TEMPLATE}resources/{name}"] = written
     for key, value in real.labels.items():
-        if imagined.labels.get(key) != value and not any(part in key for part in _SYSTEM_LABELS):
+        matters = key in selected or not any(part in key for part in _SYSTEM_LABELS)
+        if matters and imagined.labels.get(key) != value:
             tags[f"{TEMPLATE}label/{key}"] = value
     for taint in real.taints:
         if taint not in imagined.taints:
@@ -34,25 +56,27 @@ def missing_tags(prospect: Prospect) -> dict[str, str]:
     return tags
 
 
-def tags_to_add(prospect: Prospect) -> TagsMissing | None:
-    group, tags = prospect.group, missing_tags(prospect)
+def tags_to_add(prospect: Prospect, pods: Iterable[Pod]) -> TagsMissing | None:
+    group, tags = prospect.group, missing_tags(prospect, pods)
     if not tags:
         return None
-    by_kops = "kops.k8s.io/instancegroup" in group.tags
     return TagsMissing(
         group=group.name,
         tags=tags,
-        made_by="kops" if by_kops else "eks" if group.managed else "eksctl",
+        made_by="kops" if group.made_by_kops else "eks" if group.managed else "eksctl",
         fix=tag_command(group.asg, tags),
     )
 
 
 def diagnose(message: str, group: Group, world: World) -> LaunchesFail:
-    cause, use = launch_cause(message), None
+    cause, use, kind = launch_cause(message), None, None
     activities = ("describe-scaling-activities", "--auto-scaling-group-name", group.asg)
     fix = shell("aws", "autoscaling", *activities, "--max-items", 5)
-    kind = world.launches.of(group).type if cause in ("quota", "spot_quota") else None
-    if kind and (quota := world.instances.quota(kind.name, spot=cause == "spot_quota")):
+    # A launch template that has been deleted is itself a cause of failed launches.
+    with contextlib.suppress(PermanentError):
+        kind = world.launches.of(group).type
+    market = {"quota": "on-demand", "spot_quota": "spot"}.get(cause)
+    if kind and market and (quota := world.instances.quota(kind.name, market)):
         use = QuotaUse(
             code=quota.code,
             name=quota.name,
@@ -60,7 +84,12 @@ def diagnose(message: str, group: Group, world: World) -> LaunchesFail:
             type=kind.name,
             vcpus_each=kind.cpus,
         )
-        fix = quota_command(quota.code, (quota.value or 0) + kind.cpus * max(group.max, 1))
+        most = max(group.nodes_in(group.max, kind), 1)
+        fix = quota_command(quota.code, (quota.value or 0) + kind.cpus * most)
+    elif kind and cause in ("no_capacity", "unsupported_zone"):
+        offerings = ("describe-instance-type-offerings", "--location-type", "availability-zone")
+        family = f"Name=instance-type,Values={kind.name.partition('.')[0]}.*"
+        fix = shell("aws", "ec2", *offerings, "--filters", family, "--output", "table")
     return LaunchesFail(
         asg=group.asg, group=group.name, message=message, cause=cause, quota=use, fix=fix
     )

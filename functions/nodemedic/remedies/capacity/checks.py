@@ -2,26 +2,24 @@
 
 from collections.abc import Iterator
 
-from nodemedic.kit.checks import Check, Examination, judged, tag_command
+from nodemedic.kit.checks import Check, Examination, judged, named_in_policy, tag_command
+from nodemedic.model.autoscaler import ENABLED
 from nodemedic.model.text import some
-from nodemedic.remedies.capacity import advice, prospects
-from nodemedic.remedies.capacity.shapes import ENABLED
-from nodemedic.world import Snapshot
+from nodemedic.remedies.capacity import advice, raising
+from nodemedic.remedies.capacity.policy import Capacity
+from nodemedic.world import Snapshot, last_nodes
+from nodemedic.world.prospects import prospects_of
 
 
 def autoscaler_tags(snapshot: Snapshot) -> Iterator[Check]:
-    prospects.remember(snapshot)
+    last_nodes.remember(snapshot)
     # Tags matter only where the autoscaler has to imagine a node.
-    scaled = [
-        group
-        for group in snapshot.groups
-        if group.min == 0 and prospects.may_raise(group, snapshot.world)
-    ]
-    for prospect in prospects.prospects(scaled, snapshot.world):
+    scaled = [g for g in snapshot.groups if g.min == 0 and raising.may_raise(g, snapshot)]
+    for prospect in prospects_of(scaled, snapshot):
         tags = advice.missing_tags(prospect)
         fine = (
             "they match its real node"
-            if prospect.seen
+            if prospect.last_node
             else "they match its launch template; no real node yet"
         )
         problem = f"missing or wrong: {some(tags, 10)}" if tags else None
@@ -38,25 +36,31 @@ def autoscaler_tags(snapshot: Snapshot) -> Iterator[Check]:
 def quotas(snapshot: Snapshot) -> Iterator[Check]:
     world, seen = snapshot.world, set()
     for group in snapshot.groups:
-        launch = world.launches.of(group)
-        kind = launch.type
-        quota = world.instances.quota(kind.name, spot=launch.spot) if kind and kind.gpus else None
-        if kind and quota and (quota.code, kind.name) not in seen:
+        with snapshot.unknown.about("group", group.asg):
+            launch = world.launches.of(group)
+            kind = launch.type
+            quota = world.instances.quota(kind.name, launch.market) if kind and kind.gpus else None
+            if not (kind and quota) or (quota.code, kind.name) in seen:
+                continue
             seen.add((quota.code, kind.name))
             name = f"GPU quota for {kind.name} ({quota.code})"
             if quota.value is None:
                 yield Check(name, "skipped", "Service Quotas would not say")
                 continue
             has = f"{quota.value:g} vCPUs for {quota.name}"
-            problem = (
-                f"{has}; one {kind.name} needs {kind.cpus}" if quota.value < kind.cpus else None
-            )
-            yield judged(
-                name, has, problem, advice.quota_command(quota.code, kind.cpus * max(group.max, 1))
-            )
+            short = f"{has}; one {kind.name} needs {kind.cpus}" if quota.value < kind.cpus else None
+            wanted = kind.cpus * max(group.nodes_in(group.max, kind), 1)
+            yield judged(name, has, short, advice.quota_command(quota.code, wanted))
+
+
+def groups_in_policy(snapshot: Snapshot) -> Iterator[Check]:
+    named = snapshot.policy.section(Capacity).named_groups
+    known = [name for group in snapshot.groups for name in (group.name, group.asg)]
+    return named_in_policy("capacity", "group", named, known)
 
 
 CHECKS = (
     Examination("autoscaler tags", autoscaler_tags),
     Examination("GPU quotas", quotas, needs_cluster=False),
+    Examination("capacity in the policy", groups_in_policy, needs_cluster=False),
 )

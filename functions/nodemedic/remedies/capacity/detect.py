@@ -5,17 +5,17 @@ from typing import Literal
 
 from nodemedic.kit.remedy import Case
 from nodemedic.model.clock import minutes, since
-from nodemedic.model.cluster import Pod, is_gpu
+from nodemedic.model.cluster import Pod, is_accelerator
 from nodemedic.model.incident import About
 from nodemedic.model.signals import Detected, LaunchFailed
-from nodemedic.remedies.capacity import prospects
+from nodemedic.remedies.capacity import raising
 from nodemedic.remedies.capacity.hold_for_pods import HoldForPods
 from nodemedic.remedies.capacity.policy import Capacity
-from nodemedic.remedies.capacity.shapes import Prospect
-from nodemedic.world import Snapshot, World
+from nodemedic.world import Snapshot, World, last_nodes
+from nodemedic.world.prospects import Prospect, prospects_of
 
-# cluster-autoscaler gives a new node this long, too.
-_PROVISIONING = minutes(15)
+# The GPU Operator may take some 21 minutes to install a driver and validate it.
+_PROVISIONING = minutes(25)
 # Each may cost reads of its volumes. The rest have their turn once these run.
 MOST_PODS = 200
 _LEFT_TO_A_PERSON = minutes(24 * 60)
@@ -25,7 +25,7 @@ class PodsPending(Detected):
     keeps = (1, 1)
 
     kind: Literal["pods_pending"] = "pods_pending"
-    # None when no group could run them.
+    # None when no group is known to fit them.
     group: str | None
     pods: list[str]
     workload: str | None = None
@@ -48,60 +48,56 @@ def admit(signal: PodsPending | LaunchFailed, world: World) -> list[Case]:
 
 def detect(snapshot: Snapshot) -> Iterator[PodsPending]:
     world, policy = snapshot.world, snapshot.policy.section(Capacity)
-    prospects.remember(snapshot)
+    last_nodes.remember(snapshot)
     if policy.mode == "off":
         return
     tried = _tried_in_vain(snapshot)
-    stuck = [
+    overdue = (
         pod
         for pod in world.pods.unscheduled()
-        if pod.is_work
-        and pod.key not in tried
-        and pod.unschedulable_since
-        and snapshot.at - pod.unschedulable_since >= policy.pending_for
-    ]
-    stuck = sorted(stuck, key=lambda pod: (pod.created_at, pod.key), reverse=True)[:MOST_PODS]
+        if pod.key not in tried
+        and snapshot.at - (pod.unschedulable_since or snapshot.at) >= policy.pending_for
+    )
+    stuck = sorted(raising.waiting(overdue, snapshot), key=lambda pod: (pod.created_at, pod.key))
     if not stuck:
         return
-    known = prospects.prospects(snapshot.groups, world)
-    failing = {
-        p.group.asg
-        for p in known
-        if _short(p, snapshot) and prospects.recent_failure(p.group, world)
-    }
+    known, failing = prospects_of(snapshot.groups, snapshot), set()
+    for group in (one.group for one in known if _short(one, snapshot)):
+        with snapshot.unknown.about("group", group.asg):
+            if raising.recent_failure(group, world):
+                failing.add(group.asg)
     served = {incident.subject for incident in snapshot.open_incidents("capacity")}
-    wanted: dict[str | None, list[Pod]] = {}
-    for pod in stuck:
-        volumes = world.pods.volume_terms(pod)
-        fitting = [prospect for prospect in known if not prospect.misfit(pod, volumes)]
-        if any(
-            p.group.asg in served or (_growing(p, snapshot) and p.group.asg not in failing)
-            for p in fitting
-        ):
-            continue
+    coming = served | {p.group.asg for p in known if _growing(p, snapshot)} - failing
+
+    def is_empty(prospect: Prospect) -> bool:
         # A group whose launches fail is as good as empty, if the policy says where to go instead.
-        empty = [
-            p
-            for p in fitting
-            if p.group.max
-            and (
-                prospects.fallbacks_of(p.group, world)
-                if p.group.asg in failing
-                else not p.group.desired
-            )
-        ]
-        if empty:
-            wanted.setdefault(
-                min(empty, key=lambda p: _preference(p, snapshot)).group.asg, []
-            ).append(pod)
-        elif (
-            not fitting
-            and any(map(is_gpu, pod.spec.demand))
-            and any(not p.group.desired for p in known)
-        ):
-            yield PodsPending(at=snapshot.at, group=None, pods=[pod.key], workload=pod.workload)
+        group = prospect.group
+        lacks_nodes = (
+            raising.fallbacks_of(group, world) if group.asg in failing else not group.desired
+        )
+        return bool(group.max and lacks_nodes)
+
+    wanted: dict[str, list[Pod]] = {}
+    for pod in reversed(stuck[-MOST_PODS:]):
+        with snapshot.unknown.about("pod", pod.key):
+            volumes = world.pods.volume_terms(pod)
+            misfits = [(one, one.real.misfit(pod, volumes)) for one in known]
+            fitting = [one for one, misfit in misfits if not misfit]
+            # The node that is coming may also be one of which that cannot be told.
+            possible = (one for one, misfit in misfits if not misfit or misfit.kind == "unknown")
+            if any(one.group.asg in coming for one in possible):
+                continue
+            if empty := list(filter(is_empty, fitting)):
+                best = min(empty, key=lambda one: _preference(one, snapshot))
+                wanted.setdefault(best.group.asg, []).append(pod)
+            elif not fitting and _is_worth_a_report(pod, known):
+                yield PodsPending(at=snapshot.at, group=None, pods=[pod.key], workload=pod.workload)
     for asg, pods in wanted.items():
         yield PodsPending(at=snapshot.at, group=asg, pods=sorted(pod.key for pod in pods))
+
+
+def _is_worth_a_report(pod: Pod, known: list[Prospect]) -> bool:
+    return any(map(is_accelerator, pod.spec.demand)) and any(not p.group.desired for p in known)
 
 
 def _tried_in_vain(snapshot: Snapshot) -> set[str]:
@@ -119,14 +115,15 @@ def _tried_in_vain(snapshot: Snapshot) -> set[str]:
 
 
 def _short(prospect: Prospect, snapshot: Snapshot) -> bool:
-    return prospect.group.desired > len(snapshot.nodes_of(prospect.group))
+    group = prospect.group
+    return group.desired > group.size_of(filter(snapshot.node_of, group.members))
 
 
 def _growing(prospect: Prospect, snapshot: Snapshot) -> bool:
-    """A scale-up is under way until the new node is Ready and advertises its GPU."""
+    """A scale-up is under way until the new node can take pods, and advertises its GPU."""
     return _short(prospect, snapshot) or any(
         snapshot.at - node.created_at < _PROVISIONING
-        and not (node.ready and (node.advertises_gpus or not prospect.gpus))
+        and not snapshot.is_open_for_pods(node, with_accelerators=prospect.accelerators > 0)
         for node in snapshot.nodes_of(prospect.group)
     )
 
@@ -136,13 +133,13 @@ def _preference(prospect: Prospect, snapshot: Snapshot) -> tuple[object, ...]:
     fallbacks = [
         name for names in snapshot.policy.section(Capacity).fallbacks.values() for name in names
     ]
-    resources = prospect.real.resources
+    group, kind, resources = prospect.group, prospect.launch.type, prospect.real.resources
     return (
-        not prospects.may_raise(prospect.group, snapshot.world),
-        any(map(prospect.group.goes_by, fallbacks)),
-        prospect.gpus,
-        prospect.launch.type.cpus if prospect.launch.type else resources.get("cpu", 0),
-        prospect.launch.type.memory if prospect.launch.type else resources.get("memory", 0),
+        not raising.may_raise(group, snapshot) or group.node_weight is None,
+        any(map(group.goes_by, fallbacks)),
+        prospect.accelerators,
+        kind.cpus if kind else resources.get("cpu", 0),
+        kind.memory if kind else resources.get("memory", 0),
         not prospect.launch.spot,
-        prospect.group.name,
+        group.name,
     )

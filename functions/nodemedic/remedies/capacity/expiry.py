@@ -35,12 +35,17 @@ def detect(snapshot: Snapshot) -> Iterator[AnySignal]:
             standing.append(record)
     for record in standing:
         group = next((group for group in snapshot.groups if group.asg == record.asg), None)
-        if record.original_min is not None:
-            live = snapshot.world.groups.sizes(record.asg) if group and group.managed else group
-            if live is None or live.min != record.applied or live.min != record.target(live.max):
-                yield HoldDue(at=snapshot.at, group=record.asg)
-        elif group and record.desired_before is not None:
-            yield from _surplus(record, group, snapshot)
+        with snapshot.unknown.about("group", record.asg):
+            yield from _look_at(record, group, snapshot)
+
+
+def _look_at(record: Holds, group: Group | None, snapshot: Snapshot) -> Iterator[AnySignal]:
+    if record.original_min is not None:
+        live = snapshot.world.groups.sizes(record.asg) if group and group.managed else group
+        if live is None or live.min != record.applied or live.min != record.target(live.max):
+            yield HoldDue(at=snapshot.at, group=record.asg)
+    elif group and record.desired_before is not None:
+        yield from _surplus(record, group, snapshot)
 
 
 def _surplus(record: Holds, group: Group, snapshot: Snapshot) -> Iterator[Finding]:
@@ -55,7 +60,8 @@ def _surplus(record: Holds, group: Group, snapshot: Snapshot) -> Iterator[Findin
             (node := snapshot.node_of(member))
             and any(p.is_work for p in world.pods.on_node(node.name))
         )
-    ][:extra]
+    ]
+    empty = [one for n, one in enumerate(empty, 1) if group.size_of(empty[:n]) <= extra]
     empty_since = (record.empty_since or snapshot.at) if empty else None
 
     def note(stored: Holds | None) -> Holds | None:

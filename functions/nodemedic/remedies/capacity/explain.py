@@ -1,21 +1,29 @@
 """`why-pending`: for each group, the first reason that a pod does not get a node from it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Annotated, Literal
 
 from nodemedic.kit.checks import tag_command
+from nodemedic.model.autoscaler import ENABLED
 from nodemedic.model.base import Stored
+from nodemedic.model.cloud import Group
 from nodemedic.model.cluster import Pod, Terms
 from nodemedic.model.errors import BadInput
 from nodemedic.model.facts import Fact
 from nodemedic.model.fit import Misfit
+from nodemedic.model.new_node import NewNode
 from nodemedic.model.requests import Namespaced, Positional, Request
-from nodemedic.model.text import clip, suggestion
-from nodemedic.remedies.capacity import advice, prospects
-from nodemedic.remedies.capacity.shapes import ENABLED, Prospect, Shape
-from nodemedic.world import World
+from nodemedic.model.text import clip, shell, suggestion
+from nodemedic.remedies.capacity import advice, raising
+from nodemedic.world import Snapshot, World
+from nodemedic.world.prospects import Prospect, prospects_of
 
 Say = Callable[[Fact], str]
+_LEFT_ALONE = {
+    "karpenter": "Karpenter finds this pod its node, so nodemedic raises no group for it",
+    "priority": "its priority is under the autoscaler's cutoff, so it gets no new node by design",
+    "preempting": "it has preempted other pods, and waits for them to stop",
+}
 
 
 class WhyPendingRequest(Request):
@@ -26,26 +34,29 @@ class WhyPendingRequest(Request):
 
 
 class NodePicture(Stored):
-    resources: dict[str, float]
-    labels: dict[str, str]
-    taints: list[str]
+    resources: dict[str, float] = {}
+    labels: dict[str, str] = {}
+    taints: list[str] = []
+    # Where each of those is known from, and why there may be more labels and taints.
+    sources: dict[str, str] = {}
+    gap: str | None = None
 
 
 class GroupRow(Stored):
     group: str
-    type: str | None
+    type: str | None = None
     min: int
     desired: int
     max: int
     zones: list[str]
-    imagined: NodePicture
-    real: NodePicture | Literal["unknown"]
-    estimate: NodePicture | None
-    fits: bool
+    imagined: NodePicture = NodePicture()
+    real: NodePicture | Literal["unknown"] = "unknown"
+    estimate: NodePicture | None = NodePicture()
+    fits: bool = False
     cause: str | None
     reason: str
-    missing_tags: dict[str, str]
-    fix: str | None
+    missing_tags: dict[str, str] = {}
+    fix: str | None = None
 
 
 class WhyPending(Stored):
@@ -55,6 +66,9 @@ class WhyPending(Stored):
     wants: dict[str, float]
     scheduler: str | None
     autoscaler: str | None
+    # Why no group is meant to grow for it.
+    left_alone: str | None
+    # The most relevant first.
     groups: list[GroupRow]
 
 
@@ -63,12 +77,20 @@ def why_pending(request: WhyPendingRequest, world: World, say: Say) -> WhyPendin
     if pod is None:
         pending = [pending.key for pending in world.pods.unscheduled()]
         raise BadInput(f'no pod "{clip(request.pod, 120)}"{suggestion(request.pod, pending)}')
-    return explain(pod, world, say)
+    snapshot = Snapshot(world, [])
+    return explain(pod, [] if pod.node else prospects_of(snapshot.groups, snapshot), snapshot, say)
 
 
-def explain(pod: Pod, world: World, say: Say) -> WhyPending:
-    volumes = world.pods.volume_terms(pod)
-    known = [] if pod.node else prospects.prospects(world.groups.ours(), world)
+def explain(pod: Pod, known: Sequence[Prospect], snapshot: Snapshot, say: Say) -> WhyPending:
+    world = snapshot.world
+    volumes, rows = world.pods.volume_terms(pod), {}
+    left_alone = None if pod.node else raising.why_left_alone(pod, snapshot)
+    for prospect in known:
+        with snapshot.unknown.about("group", prospect.group.asg):
+            rows[prospect.group.asg] = _row(prospect, pod, volumes, left_alone, snapshot, say)
+    for group in [] if pod.node else snapshot.groups:
+        if group.asg not in rows and (unknown := snapshot.unknown.by_name.get(group.asg)):
+            rows[group.asg] = _bare_row(group, "unknown", f"it cannot be read: {unknown.why}")
     return WhyPending(
         pod=pod.key,
         phase=pod.phase,
@@ -76,71 +98,110 @@ def explain(pod: Pod, world: World, say: Say) -> WhyPending:
         wants={name: amount for name, amount in pod.spec.demand.items() if name != "pods"},
         scheduler=pod.scheduler_message or None,
         autoscaler=world.events.latest(pod, "NotTriggerScaleUp"),
-        groups=[_row(prospect, pod, volumes, world, say) for prospect in known],
+        left_alone=_LEFT_ALONE.get(left_alone or ""),
+        groups=sorted(rows.values(), key=_relevance),
     )
 
 
-def _row(prospect: Prospect, pod: Pod, volumes: list[Terms], world: World, say: Say) -> GroupRow:
-    group, tags = prospect.group, advice.missing_tags(prospect)
-    misfit = prospect.misfit(pod, volumes)
-    blocker = misfit or _blocker(prospect, pod, volumes, world, say)
-    return GroupRow(
-        group=group.name,
-        type=prospect.launch.type.name if prospect.launch.type else None,
-        min=group.min,
-        desired=group.desired,
-        max=group.max,
-        zones=list(group.zones),
-        imagined=_shown(prospect.imagined),
-        real=_shown(prospect.real) if prospect.seen else "unknown",
-        estimate=None if prospect.seen else _shown(prospect.real),
-        fits=misfit is None,
-        cause=blocker.kind if blocker else None,
-        reason=blocker.why if blocker else "it fits, and nothing is in the way of a scale-up",
-        missing_tags=tags,
-        fix=tag_command(group.asg, tags) if tags and not misfit else None,
+def _relevance(row: GroupRow) -> tuple[bool, ...]:
+    return not row.fits, row.cause not in ("launch", "quota"), row.cause != "unknown"
+
+
+def _bare_row(group: Group, cause: str | None, reason: str) -> GroupRow:
+    sizes = {"min": group.min, "desired": group.desired, "max": group.max}
+    return GroupRow(group=group.name, zones=list(group.zones), cause=cause, reason=reason, **sizes)
+
+
+def _row(
+    prospect: Prospect,
+    pod: Pod,
+    volumes: list[Terms],
+    left_alone: raising.LeftAlone | None,
+    snapshot: Snapshot,
+    say: Say,
+) -> GroupRow:
+    misfit, tags = prospect.real.misfit(pod, volumes), advice.missing_tags(prospect, [pod])
+    blocker = misfit or (left_alone and Misfit(left_alone, _LEFT_ALONE[left_alone]))
+    blocker = blocker or _in_aws(prospect, snapshot.world, say)
+    blocker = blocker or _in_the_autoscaler(prospect, pod, volumes, tags)
+    unhindered = "it fits, and nothing is in the way of a scale-up"
+    row = _bare_row(
+        prospect.group, blocker and blocker.kind, blocker.why if blocker else unhindered
     )
+    row.type = prospect.launch.type.name if prospect.launch.type else None
+    row.imagined, real = picture_of(prospect.imagined), picture_of(prospect.real)
+    row.real, row.estimate = (real, None) if prospect.last_node else ("unknown", real)
+    row.fits, row.missing_tags = misfit is None, tags
+    by_tags = tag_command(prospect.group.asg, tags) if tags else None
+    row.fix = blocker.fix if blocker else by_tags
+    return row
 
 
-def _blocker(
-    prospect: Prospect, pod: Pod, volumes: list[Terms], world: World, say: Say
-) -> Misfit | None:
-    """The pod fits the real node. Why does none come?"""
+def _in_aws(prospect: Prospect, world: World, say: Say) -> Misfit | None:
+    """The pod fits the real node. Can the group launch one?"""
     group, kind = prospect.group, prospect.launch.type
-    if group.desired >= group.max:
+    failure = raising.recent_failure(group, world)
+    is_full = group.desired + min(group.weights) > group.max
+    if is_full and not (failure and group.shortfall > 0):
         return Misfit("max", f"max reached: the group is at {group.desired} of {group.max}")
-    quota = world.instances.quota(kind.name, spot=prospect.launch.spot) if kind else None
-    if kind and quota and quota.value is not None and quota.value < kind.cpus * (group.desired + 1):
-        return Misfit(
-            "quota",
-            f"the quota {quota.code} ({quota.name}) is {quota.value:g} vCPUs;"
-            f" one {kind.name} needs {kind.cpus}",
-        )
-    if failure := prospects.recent_failure(group, world):
-        return Misfit("launch", say(advice.diagnose(failure, group, world)))
-    # The autoscaler copies a live node where there is one, and imagines one only at zero.
-    if not group.desired and (seen := prospect.misfit(pod, volumes, prospect.imagined)):
-        return Misfit(
-            "tag", f"a tag is missing or wrong: as cluster-autoscaler imagines it, {seen.why}"
-        )
-    if group.tags.get(ENABLED, "false").lower() == "false":
-        return Misfit(
-            "tag",
-            f"the tag {ENABLED} is missing, so cluster-autoscaler does not discover the group",
-        )
-    untagged = [
-        tag
-        for tag in advice.missing_tags(prospect)
-        if tag.partition("/resources/")[2] in pod.spec.demand
-    ]
-    if untagged and not group.desired:
-        return Misfit(
-            "tag",
-            f"the tag {untagged[0]} is missing; without it some autoscaler versions imagine no GPU",
-        )
+    quota = world.instances.quota(kind.name, prospect.launch.market) if kind else None
+    if kind and quota and quota.value is not None:
+        needed = kind.cpus * (group.nodes_in(group.desired, kind) + (not is_full))
+        if quota.value < needed:
+            has = f"the quota {quota.code} ({quota.name}) is {quota.value:g} vCPUs"
+            fix = advice.quota_command(quota.code, quota.value + needed)
+            return Misfit("quota", f"{has}; one {kind.name} needs {kind.cpus}", fix=fix)
+    if failure:
+        diagnosis = advice.diagnose(failure, group, world)
+        return Misfit("launch", say(diagnosis), fix=diagnosis.fix)
     return None
 
 
-def _shown(shape: Shape) -> NodePicture:
-    taints = [str(taint) for taint in shape.taints]
-    return NodePicture(resources=shape.resources, labels=shape.labels, taints=taints)
+def _in_the_autoscaler(
+    prospect: Prospect, pod: Pod, volumes: list[Terms], tags: dict[str, str]
+) -> Misfit | None:
+    """The group could launch a node for the pod. Would cluster-autoscaler ask for one?"""
+    group, autoscaler = prospect.group, prospect.autoscaler
+    # It copies a live node where there is one, and imagines one only at zero.
+    seen = None if group.desired else prospect.imagined.misfit(pod, volumes)
+    if seen and seen.kind == "zone":
+        why = f"at zero, cluster-autoscaler imagines only the first zone, {group.zones[0]}"
+        return Misfit("zone", f"{why}; give the pod's zone a group of its own")
+    if seen and (lifted := next(filter(autoscaler.is_lifted_at_boot, seen.taints), None)):
+        why = f"cluster-autoscaler does not know that an agent lifts the taint {lifted.key}"
+        return Misfit("autoscaler", f"{why}; give it the flag --startup-taint={lifted.key}")
+    if seen:
+        why = f"a tag is missing or wrong: as cluster-autoscaler imagines it, {seen.why}"
+        return Misfit("tag", why, fix=tag_command(group.asg, tags) if tags else None)
+    if autoscaler.looks_after(group) is False:
+        return _undiscovered(prospect, tags)
+    untagged = [tag for tag in tags if tag.partition("/resources/")[2] in pod.spec.demand]
+    if untagged and not group.desired:
+        why = (
+            f"the tag {untagged[0]} is missing; without it some autoscaler versions imagine no GPU"
+        )
+        return Misfit("tag", why, fix=tag_command(group.asg, tags))
+    return None
+
+
+def _undiscovered(prospect: Prospect, tags: dict[str, str]) -> Misfit:
+    group, autoscaler = prospect.group, prospect.autoscaler
+    rule = next(iter(autoscaler.discovers_by), {} if autoscaler.was_found else {ENABLED: "true"})
+    lacking = {k: v or "true" for k, v in rule.items() if k not in group.tags or v != ""}
+    if not lacking:
+        flag = shell(f"--nodes={group.min}:{group.max}:{group.asg}")
+        return Misfit("autoscaler", f"cluster-autoscaler's flags lack the group: {flag}")
+    why = f"the tag {min(lacking)} is missing, so cluster-autoscaler does not discover the group"
+    return Misfit("tag", why, fix=tag_command(group.asg, lacking | tags))
+
+
+def picture_of(node: NewNode) -> NodePicture:
+    return NodePicture(
+        resources={
+            name: has for name, has in node.resources.items() if has or "neuron" not in name
+        },
+        labels=node.labels,
+        taints=[str(taint) for taint in node.taints],
+        sources=dict(node.sources),
+        gap=node.gap,
+    )

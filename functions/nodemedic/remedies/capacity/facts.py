@@ -37,6 +37,10 @@ class TagsMissing(Fact):
     fix: str
 
 
+class AwaitingRetry(Fact):
+    """A launch has failed, and Auto Scaling tries again, in another zone if it has one."""
+
+
 class UnknownFallback(Fact):
     name: str
 
@@ -82,10 +86,17 @@ class LeftAtZero(Notified):
     pods: Sample
 
 
+class SizeNotInNodes(Notified):
+    group: str
+    unit: str
+    pods: Sample
+
+
 class NoGroupFits(Notified):
     pod: str
     # By group, as `why-pending` gives them.
     reasons: dict[str, Text]
+    is_certain: bool = True
 
 
 class HoldPlaced(Fact):

@@ -1,5 +1,6 @@
 """Holds a group's min size up until the pods that wait for it run."""
 
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 from nodemedic.actions import hold
@@ -11,6 +12,7 @@ from nodemedic.model.cloud import Group
 from nodemedic.model.cluster import Pod
 from nodemedic.model.endings import Conclusion, SubjectGone
 from nodemedic.model.holding import Intent
+from nodemedic.model.launching import Attempt, lasting_failure
 from nodemedic.model.signals import LaunchFailed
 from nodemedic.model.text import shell, some
 from nodemedic.remedies.capacity import advice
@@ -24,15 +26,19 @@ from nodemedic.remedies.capacity.facts import (
 from nodemedic.remedies.capacity.policy import Capacity
 
 
-def failure_of(group: Group, after: datetime, step: Step) -> LaunchesFail | None:
-    """Recorded, if the group's launches fail."""
-    world = step.world
+def attempts_of(group: Group, after: datetime, step: Step) -> list[Attempt]:
+    attempts = step.world.launches.attempts(group, after)
     heard = [one for one in step.incident.signals_of(LaunchFailed) if one.group == group.asg]
-    if heard and not world.groups.launches_again(group, heard[-1].at + seconds(1)):
-        message: str | None = heard[-1].message
-    else:
-        message = world.groups.launch_failure(group, after)
-    return step.incident.facts.add(advice.diagnose(message, group, world)) if message else None
+    # An event can be ahead of the group's list of activities.
+    if not any(one.is_failure for one in attempts):
+        attempts += [Attempt(one.at, "failed", one.zone, one.message) for one in heard]
+    return attempts
+
+
+def failure_of(group: Group, attempts: list[Attempt], step: Step) -> LaunchesFail | None:
+    """Recorded, if the group's launches fail for good."""
+    message = lasting_failure(attempts, group, now())
+    return step.incident.facts.add(advice.diagnose(message, group, step.world)) if message else None
 
 
 class HoldForPods(Action):
@@ -95,7 +101,10 @@ class HoldForPods(Action):
         hold.place(step.world, group, wanted)
         step.record(hold.Holding(group=self.group, min=self.min))
         self.enter("holding")
-        if len(group.members) < self.min and failure_of(group, self.entered["placing"], step):
+        # `group` was read before the hold was placed.
+        group = replace(group, desired=max(group.desired, self.min))
+        is_short = group.in_service < self.min
+        if is_short and failure_of(group, attempts_of(group, self.entered["placing"], step), step):
             return Result.FAILED
         return Again.polling(held_at, most=seconds(15))
 

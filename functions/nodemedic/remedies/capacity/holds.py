@@ -172,14 +172,14 @@ def place_holds(wishes: Wishes) -> Iterator[Offer]:
         request = asked.request
         if group is None or step.incident.tried(hold_id) or not isinstance(request, HoldRequest):
             continue
-        kind = step.world.launches.of(group).type
+        launch = step.world.launches.of(group)
         wanted = Hold(
             id=hold_id,
             min=request.min,
             owner=request.requested_by,
             reason=request.reason,
             until=asked.at + request.lasts,
-            gpus=request.min * (kind.gpus if kind else 0),
+            gpus=group.nodes_in(request.min, next(iter(launch.types), None)) * launch.accelerators,
             manual=True,
         )
         options = ("--min", request.min, "--for", span(request.lasts))

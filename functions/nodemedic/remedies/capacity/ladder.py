@@ -3,60 +3,84 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from nodemedic.actions.base import Step
+from nodemedic.actions.base import Again, Step
+from nodemedic.kit.findings import CannotRead
 from nodemedic.kit.ladder import Ladder, Offer, Rung
 from nodemedic.model.base import Sample
-from nodemedic.model.clock import minutes, now
+from nodemedic.model.clock import now, seconds, since, span
+from nodemedic.model.cloud import Group
 from nodemedic.model.cluster import Pod
 from nodemedic.model.endings import Conclusion, NoRungLeft, SubjectGone
+from nodemedic.model.errors import TemporaryError
 from nodemedic.model.fit import nodes_needed
 from nodemedic.model.incident import Incident
+from nodemedic.model.launching import Attempt, failures_in_a_row
 from nodemedic.model.signals import LaunchFailed
 from nodemedic.model.text import shell
-from nodemedic.remedies.capacity import advice, explain, prospects
+from nodemedic.remedies.capacity import advice, explain, raising
 from nodemedic.remedies.capacity.detect import MOST_PODS, PodsPending
 from nodemedic.remedies.capacity.facts import (
+    AwaitingRetry,
     CannotLaunch,
     LaunchesFail,
     LeftAtZero,
     NoGroupFits,
     NoLongerPending,
+    SizeNotInNodes,
     UnknownFallback,
 )
-from nodemedic.remedies.capacity.hold_for_pods import HoldForPods, failure_of
+from nodemedic.remedies.capacity.hold_for_pods import HoldForPods, attempts_of, failure_of
 from nodemedic.remedies.capacity.policy import Capacity
-from nodemedic.remedies.capacity.shapes import Prospect
 from nodemedic.world import Snapshot
+from nodemedic.world.prospects import Prospect, prospects_of
 
 
 @dataclass(frozen=True)
 class Shortage:
     step: Step
-    prospect: Prospect
-    others: list[Prospect]
+    snapshot: Snapshot
+    group: Group
+    # None where the group cannot be read, which may be the very reason that its launches fail.
+    prospect: Prospect | None
     # The pods that wait, and that this group could run.
     pods: list[Pod]
     failures: list[LaunchesFail]
 
 
-def group_lacks_nodes(step: Step) -> Shortage | Conclusion:
-    incident, world = step.incident, step.world
+def group_lacks_nodes(step: Step) -> Shortage | Again | Conclusion:
+    incident, snapshot = step.incident, Snapshot(step.world, [])
     if incident.about.group is None:
-        return _no_group_fits(step)
-    known = prospects.prospects(world.groups.ours(), world)
-    prospect = next((one for one in known if one.group.asg == incident.subject), None)
-    if prospect is None:
+        return _no_group_fits(step, snapshot)
+    group = step.world.groups.get(incident.subject)
+    if group is None or group.control_plane:
         return SubjectGone(what="group")
-    group = prospect.group
-    waiting = [pod for pod in world.pods.unscheduled() if pod.is_work and pod.unschedulable_since]
-    pods = _fitting(prospect, waiting, step)[:MOST_PODS]
-    suspect = len(group.members) < group.desired or incident.signals_of(LaunchFailed)
-    if suspect and not incident.has(LaunchesFail):
-        failure_of(group, now() - minutes(15), step)
+    prospect = _prospect_of(group, snapshot)
+    waiting = raising.waiting(step.world.pods.unscheduled(), snapshot)
+    pods = _fitting(prospect, waiting, step)[:MOST_PODS] if prospect else []
+    heard = incident.signals_of(LaunchFailed)
+    if (group.shortfall > 0 or heard) and not incident.has(LaunchesFail):
+        attempts = attempts_of(group, now() - raising.RECENT, step)
+        if not failure_of(group, attempts, step) and heard and _may_yet_fail(attempts, heard[-1]):
+            return Again.polling(heard[0].at, AwaitingRetry(), most=seconds(15))
     failures = incident.facts.of(LaunchesFail)
+    if not failures and (unknown := snapshot.unknown.by_name.get(group.asg)):
+        return CannotRead(what="group", name=group.name, why=unknown.why)
     if not failures and (not pods or group.desired or not incident.signals_of(PodsPending)):
         return NoLongerPending()
-    return Shortage(step, prospect, known, pods, failures)
+    return Shortage(step, snapshot, group, prospect, pods, failures)
+
+
+def _may_yet_fail(attempts: list[Attempt], heard: LaunchFailed) -> bool:
+    """An ending would silence the next failure for an hour, so it waits for a launch that works."""
+    is_trying = failures_in_a_row(attempts) or any(one.outcome == "under_way" for one in attempts)
+    return bool(is_trying) and since(heard.at) < raising.RECENT
+
+
+def _prospect_of(group: Group, snapshot: Snapshot) -> Prospect | None:
+    found = prospects_of([group], snapshot)
+    if not found and (unknown := snapshot.unknown.by_name.get(group.asg)) and unknown.is_passing:
+        raise TemporaryError(unknown.why)
+    return next(iter(found), None)
 
 
 def its_launches_fail(shortage: Shortage) -> bool:
@@ -64,26 +88,36 @@ def its_launches_fail(shortage: Shortage) -> bool:
 
 
 def raise_the_group(shortage: Shortage) -> Iterator[Offer]:
-    step, prospect = shortage.step, shortage.prospect
-    if missing := advice.tags_to_add(prospect):
+    step, prospect, group = shortage.step, shortage.prospect, shortage.group
+    assert prospect
+    if missing := advice.tags_to_add(prospect, shortage.pods):
         step.record(missing)
+    pods = Sample.of(pod.key for pod in shortage.pods)
+    if group.node_weight is None or group.node_weight > group.max:
+        lasts = span(step.world.policy.section(Capacity).hold_for)
+        command = shell(
+            "nodemedic", "hold", group.name, "--min", min(group.weights), "--for", lasts
+        )
+        yield SizeNotInNodes(group=group.name, unit=group.unit, pods=pods, command=command)
+        return
     action = _hold(prospect, shortage.pods, step)
-    if prospects.may_raise(prospect.group, step.world):
+    if raising.may_raise(group, shortage.snapshot):
         yield action
     else:
-        pods = Sample.of(action.pods)
-        yield LeftAtZero(group=action.group, pods=pods, command=action.by_hand(step))
+        yield LeftAtZero(group=group.name, pods=pods, command=action.by_hand(step))
 
 
 def raise_a_fallback(shortage: Shortage) -> Iterator[Offer]:
     step, failing = shortage.step, {failure.asg for failure in shortage.failures}
-    for name in prospects.fallbacks_of(shortage.prospect.group, step.world):
-        fallback = next((one for one in shortage.others if one.group.goes_by(name)), None)
-        if fallback is None:
+    for name in raising.fallbacks_of(shortage.group, step.world):
+        group = next((one for one in shortage.snapshot.groups if one.goes_by(name)), None)
+        if group is None:
             step.record(UnknownFallback(name=name))
             continue
-        can_grow = fallback.group.asg not in failing and fallback.group.desired < fallback.group.max
-        if can_grow and (pods := _fitting(fallback, shortage.pods, step)):
+        can_grow = group.node_weight and group.desired + group.node_weight <= group.max
+        fallback = _prospect_of(group, shortage.snapshot) if can_grow else None
+        pods = _fitting(fallback, shortage.pods, step) if fallback else []
+        if fallback and pods and group.asg not in failing:
             yield _hold(fallback, pods, step)
 
 
@@ -111,7 +145,7 @@ def cause_is_gone(incident: Incident, snapshot: Snapshot) -> bool:
     if isinstance(verdict, CannotLaunch):
         pods |= set(verdict.waiting.names)
     group = next((group for group in snapshot.groups if group.asg == incident.subject), None)
-    if group and len(group.members) < group.desired:
+    if group and group.in_service < group.desired:
         return False
     if not pods:
         # Which pods waited is not on record, so none may.
@@ -120,16 +154,17 @@ def cause_is_gone(incident: Incident, snapshot: Snapshot) -> bool:
 
 
 def _fitting(prospect: Prospect, pods: list[Pod], step: Step) -> list[Pod]:
-    return [pod for pod in pods if not prospect.misfit(pod, step.world.pods.volume_terms(pod))]
+    return [pod for pod in pods if not prospect.real.misfit(pod, step.world.pods.volume_terms(pod))]
 
 
 def _hold(prospect: Prospect, pods: list[Pod], step: Step) -> HoldForPods:
     group, policy = prospect.group, step.world.policy.section(Capacity)
-    room = prospect.room(prospect.real)
+    room, weight = prospect.real.room, group.node_weight
+    assert weight
     demands = [{k: v for k, v in pod.spec.demand.items() if k in room} for pod in pods]
-    more = min(nodes_needed(demands, room), group.max - group.desired)
-    if prospect.gpus:
-        more = min(more, max(1, policy.max_held_gpus // prospect.gpus))
+    more = min(nodes_needed(demands, room), (group.max - group.desired) // weight)
+    if prospect.accelerators:
+        more = min(more, max(1, policy.max_held_gpus // prospect.accelerators))
     served = max(
         n for n in range(1, len(pods) + 1) if n == 1 or nodes_needed(demands[:n], room) <= more
     )
@@ -138,22 +173,24 @@ def _hold(prospect: Prospect, pods: list[Pod], step: Step) -> HoldForPods:
         id=group.asg,
         asg=group.asg,
         group=group.name,
-        min=group.desired + more,
-        gpus=more * prospect.gpus,
+        min=group.desired + more * weight,
+        gpus=more * prospect.accelerators,
         pods=[pod.key for pod in pods],
         room_for=served,
         lasts=policy.hold_for,
     )
 
 
-def _no_group_fits(step: Step) -> Conclusion:
+def _no_group_fits(step: Step, snapshot: Snapshot) -> Conclusion:
     key = step.incident.signals_of(PodsPending)[-1].pods[0]
     pod = step.world.pods.get(key)
-    if pod is None:
+    if pod is None or not raising.waiting([pod], snapshot):
         return NoLongerPending()
-    rows = explain.explain(pod, step.world, step.say).groups[:15]
+    known = prospects_of(snapshot.groups, snapshot)
+    rows = explain.explain(pod, known, snapshot, step.say).groups[:15]
     return NoGroupFits(
         pod=key,
         reasons={row.group: row.reason for row in rows},
+        is_certain=all(row.cause != "unknown" for row in rows),
         command=shell("nodemedic", "why-pending", key),
     )

@@ -21,11 +21,16 @@ class Capacity(Section):
     mode: Mode = key("notify", "`auto` holds a min size.")
     pending_for: Duration = key("3m", "How long a pod must have been unschedulable.")
     hold_for: Duration = key("30m", "The longest such hold; then a person is asked.")
-    max_held_gpus: int = key(8, "The most GPUs under holds at once.", ge=0)
-    groups: list[Name] = key([], "Groups to raise besides those tagged for the autoscaler.")
+    max_held_gpus: int = key(8, "The most GPUs and Neuron devices under holds at once.", ge=0)
+    groups: list[Name] = key([], "Groups to raise besides those that the autoscaler looks after.")
     fallbacks: Annotated[dict[Name, list[Name]], AfterValidator(_to_others)] = key(
         {}, "For a group, where to go when launches fail."
     )
     surplus_after: Duration | None = key(
         None, "How long a node may stay empty after a hold; `hold_for` if left out."
     )
+
+    @property
+    def named_groups(self) -> list[str]:
+        fallbacks = (name for names in self.fallbacks.values() for name in names)
+        return [*self.groups, *self.fallbacks, *fallbacks]

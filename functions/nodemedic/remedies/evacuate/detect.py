@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from nodemedic.kit.findings import Finding
-from nodemedic.model.cloud import NTH_TAG, clusters_in, launch_cause
+from nodemedic.model.cloud import NTH_TAG, Instance, clusters_in, launch_cause
 from nodemedic.model.signals import AnySignal, LaunchFailed, LifecycleHook, StateChange
 from nodemedic.model.text import shell
 from nodemedic.remedies.evacuate import early_replacement
@@ -33,7 +33,9 @@ def _waiting(snapshot: Snapshot) -> Iterator[LifecycleHook]:
         if waiting and not world.groups.owns(group):
             inherited = NTH_TAG in group.tags and not clusters_in(group.tags)
             waiting = [member for member in waiting if inherited and snapshot.node_of(member)]
-        names = world.hooks.on_terminate(group) if waiting else []
+        names = []
+        with snapshot.unknown.about("group", group.asg):
+            names = world.hooks.on_terminate(group) if waiting else []
         for name in filter(snapshot.policy.evacuate.owns_hook, names):
             for member in waiting:
                 yield LifecycleHook(
@@ -50,7 +52,9 @@ def _outliving(snapshot: Snapshot) -> Iterator[Finding]:
     for record in records.all():
         if snapshot.at < record.deadline + snapshot.policy.evacuate.cordon_outlives:
             continue
-        instance = snapshot.world.instances.get(record.instance_id)
+        instance = _instance(record.instance_id, snapshot)
+        if instance is None:
+            continue
         if instance.state in ("terminated", "shutting-down", "unknown") or any(
             instance.id in group.members for group in snapshot.groups
         ):
@@ -70,19 +74,26 @@ def _unreplaced(snapshot: Snapshot) -> Iterator[LaunchFailed]:
     world = snapshot.world
     awaited = {record.group for record in early_replacement.recent(world)}
     for group in snapshot.groups if awaited else ():
-        if group.name in awaited and (message := early_replacement.launch_failure(group, world)):
-            cause = launch_cause(message)
-            yield LaunchFailed(at=snapshot.at, group=group.asg, cause=cause, message=message)
+        with snapshot.unknown.about("group", group.asg):
+            if group.name in awaited and (said := early_replacement.launch_failure(group, world)):
+                cause = launch_cause(said)
+                yield LaunchFailed(at=snapshot.at, group=group.asg, cause=cause, message=said)
 
 
 def _switched_off(snapshot: Snapshot) -> Iterator[StateChange]:
     """A node that we drained and that went dark, whose state change never came."""
     for node in snapshot.nodes.values():
         if node.instance_id and node.cordon and not node.ready and not node.cordon.set_taint:
-            instance = snapshot.world.instances.get(node.instance_id)
-            if instance.off:
+            instance = _instance(node.instance_id, snapshot)
+            if instance and instance.off:
                 # Dated by the node, so that every sweep reports the same signal.
                 at = max(node.ready_since, node.cordon.since)
                 yield StateChange.model_validate(
                     {"at": at, "instance_id": instance.id, "state": instance.state}
                 )
+
+
+def _instance(instance_id: str, snapshot: Snapshot) -> Instance | None:
+    with snapshot.unknown.about("instance", instance_id):
+        return snapshot.world.instances.get(instance_id)
+    return None

@@ -156,16 +156,11 @@ def recent(world: World) -> list[Detached]:
     return [one for one in records(world).all() if since(one.deadline) < _LAUNCH_EXPECTED]
 
 
-def shortfall(group: Group) -> int:
-    states = group.members.values()
-    return group.desired - sum(state.startswith(("Pending", "InService")) for state in states)
-
-
 def launch_failure(group: Group, world: World) -> str | None:
-    """What AWS said, if the group lacks instances because its latest launch failed."""
-    if shortfall(group) <= 0:
+    """What AWS said, if the group lacks instances because its launches fail."""
+    if group.in_service >= group.desired:
         return None
-    return world.groups.launch_failure(group, now() - 2 * _LAUNCH_EXPECTED)
+    return world.launches.failure(group, now() - 2 * _LAUNCH_EXPECTED)
 
 
 def left_without(asg: str, world: World) -> list[Detached]:
@@ -176,7 +171,7 @@ def left_without(asg: str, world: World) -> list[Detached]:
         return []
     # Auto Scaling does not say which launch replaces which instance. The earlier ones came first.
     ours = sorted((one for one in detached if one.group == group.name), key=lambda d: d.deadline)
-    return ours[-shortfall(group) :]
+    return ours[-max(group.nodes_in(group.shortfall), 1) :]
 
 
 def still_running(world: World) -> Iterator[Fact]:

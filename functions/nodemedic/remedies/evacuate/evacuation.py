@@ -1,5 +1,6 @@
 """The forced drain. The node is going whatever we do: by a warning, a terminate hook, or both."""
 
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 from nodemedic.actions import cordon
@@ -89,6 +90,13 @@ class Evacuation(Drain):
 
     def advance(self, step: Step) -> Outcome:
         self._keep_hooks_alive(step)
+        outcome = self._take_step(step)
+        if isinstance(outcome, Again) and _causes(step).hooks:
+            # Only a step sends a heartbeat, so no wait may be longer than the time between two.
+            return replace(outcome, after=min(outcome.after, self.heartbeat_every))
+        return outcome
+
+    def _take_step(self, step: Step) -> Outcome:
         live = _causes(step)
         if not live.forced:
             return Result.DONE

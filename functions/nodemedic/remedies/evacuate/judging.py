@@ -14,7 +14,6 @@ from nodemedic.model.holding import HeldBy
 from nodemedic.model.incident import Incident
 from nodemedic.model.signals import Interruption, LaunchFailed, LifecycleHook, Maintenance
 from nodemedic.model.text import shell
-from nodemedic.remedies.evacuate import early_replacement
 from nodemedic.remedies.evacuate.causes import causes, unserved_events, window
 from nodemedic.remedies.evacuate.evacuation import Evacuation
 from nodemedic.remedies.evacuate.facts import (
@@ -172,6 +171,6 @@ def cause_is_gone(incident: Incident, snapshot: Snapshot) -> bool:
             opened = any(event.start <= now() for event in unserved_events(incident))
             return not (incident.forced or opened) and no_work_is_left(incident, snapshot)
         group = next((group for group in snapshot.groups if group.asg == call.asg), None)
-        return group is None or early_replacement.shortfall(group) <= 0
+        return group is None or group.shortfall <= 0
 
     return all(map(is_gone, incident.calls_for_person))

@@ -1,0 +1,63 @@
+"""Whether the pods of a node that is to be replaced will have somewhere to go."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from nodemedic.model.cloud import Group
+from nodemedic.model.cluster import Node, Pod, Terms, one_node_in
+from nodemedic.model.fit import Misfit, free_room, misfit_on, placement_misfit, size_misfit
+from nodemedic.world import Snapshot
+from nodemedic.world.prospects import prospects_of
+
+
+class Stranded(NamedTuple):
+    pod: str
+    misfit: Misfit
+
+
+def stranded_by_configuration(old: Node, group: Group, snapshot: Snapshot) -> Stranded | None:
+    """Before a node is paid for. A size is only an estimate here, and an unknown is no obstacle."""
+    for prospect in prospects_of([group], snapshot):
+        found = _stranded(old, prospect.real.misfit, snapshot, ("label", "taint", "zone"))
+        return next(found, None)
+    return None
+
+
+def stranded_by(new: Node, old: Node, snapshot: Snapshot) -> Stranded | None:
+    """Once the new node is there. Auto Scaling may have put it in another zone."""
+
+    def on_new(pod: Pod, volumes: Sequence[Terms]) -> Misfit | None:
+        return misfit_on(new, pod.spec, volumes) or size_misfit(pod.spec.demand, new.allocatable)
+
+    return next(_stranded(old, on_new, snapshot, ("label", "taint", "zone", "size")), None)
+
+
+def _stranded(
+    old: Node,
+    misfit_of: Callable[[Pod, Sequence[Terms]], Misfit | None],
+    snapshot: Snapshot,
+    kinds: Sequence[str],
+) -> Iterator[Stranded]:
+    pods = snapshot.world.pods
+    for pod in pods.on_node(old.name):
+        if not pod.is_work or pod.owner is None or pod.stops_at:
+            continue
+        volumes = pods.volume_terms(pod)
+        is_misplaced = placement_misfit(pod.spec, old.labels, ()) is not None
+        # What is tied to this very machine, or should not be on it, fits no successor either.
+        if pod.spec.is_pinned or any(map(one_node_in, volumes)) or is_misplaced:
+            continue
+        misfit = misfit_of(pod, volumes)
+        if misfit and misfit.kind in kinds and not _fits_elsewhere(pod, volumes, snapshot):
+            yield Stranded(pod.key, misfit)
+
+
+def _fits_elsewhere(pod: Pod, volumes: Sequence[Terms], snapshot: Snapshot) -> bool:
+    return any(
+        not size_misfit(pod.spec.demand, free_room(node, snapshot.world.pods.on_node(node.name)))
+        for node in snapshot.nodes.values()
+        if node.name != pod.node
+        and node.ready
+        and not node.unschedulable
+        and not misfit_on(node, pod.spec, volumes)
+    )

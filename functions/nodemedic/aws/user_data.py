@@ -1,0 +1,176 @@
+"""The labels and taints in a launch template's user data.
+
+Four forms are understood: the flags of bootstrap.sh, eksctl's environment file, nodeadm's
+NodeConfig and Bottlerocket's settings. Each may be compressed, or one part of a MIME message.
+User data can hold secrets, so nothing else of it leaves this module.
+"""
+
+import base64
+import email
+import re
+import tomllib
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+import yaml
+
+from nodemedic.model.cluster import Taint
+from nodemedic.model.launching import Registration
+
+# EC2 takes 16 KiB, which real user data unpacks to about four times.
+MOST_UNPACKED = 256 * 1024
+_GZIP = b"\x1f\x8b"
+_COMPUTED = re.compile(r"[$`]|\{\{")
+
+
+class _TooLargeError(Exception):
+    pass
+
+
+@lru_cache(maxsize=256)
+def registration_in(user_data: str) -> Registration:
+    """`user_data` is in base64, as AWS gives it."""
+    try:
+        found = [one for text in _texts(base64.b64decode(user_data)) for one in _read(text)]
+    except _TooLargeError:
+        return Registration(gap="too_large")
+    except (ValueError, TypeError, AttributeError, RecursionError, zlib.error, yaml.YAMLError):
+        return Registration(gap="unknown_form")
+    return _together(found) if found else Registration(gap="unknown_form")
+
+
+def _texts(data: bytes) -> Iterator[str]:
+    room = MOST_UNPACKED
+
+    def unpacked(packed: bytes) -> bytes:
+        nonlocal room
+        if not packed.startswith(_GZIP):
+            return packed
+        plain = zlib.decompressobj(wbits=31).decompress(packed, room + 1)
+        room -= len(plain)
+        if room < 0:
+            raise _TooLargeError
+        return plain
+
+    data = unpacked(data).strip()
+    message = email.message_from_bytes(data)
+    parts = (
+        [part.get_payload(decode=True) for part in message.walk()]
+        if message.is_multipart()
+        else [data]
+    )
+    for part in parts:
+        if isinstance(part, bytes):
+            yield unpacked(part).decode(errors="replace").replace("\r\n", "\n")
+
+
+def _read(text: str) -> list[Registration]:
+    if text.lstrip().startswith("#cloud-config"):
+        config = yaml.safe_load(text) or {}
+        files = [str(one.get("content", "")) for one in config.get("write_files") or []]
+        # eksctl also writes its own scripts, which only pass the environment file's values on.
+        of_eksctl = [found for file in files for found in _eksctl(file)]
+        commands = [one for one in config.get("runcmd") or [] if isinstance(one, str)]
+        return of_eksctl or [found for one in (*files, *commands) for found in _script(one)]
+    if text.lstrip().startswith("#!"):
+        return _eksctl(text) or _script(text)
+    if "node.eks.aws/" in text:
+        return [_nodeadm(one) for one in yaml.safe_load_all(text) if one]
+    if re.search(r"^\s*\[?settings[.\]]", text, re.M):
+        return [_bottlerocket(tomllib.loads(text))]
+    return _eksctl(text)
+
+
+def _eksctl(text: str) -> list[Registration]:
+    lines = re.findall(r"^\s*(NODE_LABELS|NODE_TAINTS|MAX_PODS)=[\"']?([^\s\"']*)", text, re.M)
+    given = {name: value for name, value in lines if not _COMPUTED.search(value)}
+    if "NODE_LABELS" not in given:
+        return []
+    labels, taints = given["NODE_LABELS"], given.get("NODE_TAINTS", "")
+    return [_listed([labels], [taints], given.get("MAX_PODS"))]
+
+
+def _script(text: str) -> list[Registration]:
+    lines = (line for line in text.replace("\\\n", " ").splitlines())
+    code = "\n".join(line for line in lines if not line.lstrip().startswith("#"))
+    if not re.search(r"/etc/eks/bootstrap\.sh|--node-labels|--register-with-taints", code):
+        return []
+    found = _flags(code)
+    extra = re.findall(r"--kubelet-extra-args[= ]+('[^']*'|\"[^\"]*\"|\S+)", code)
+    return [replace(found, gap="computed") if _COMPUTED.search("".join(extra)) else found]
+
+
+def _flags(text: str) -> Registration:
+    def values(flag: str) -> list[str]:
+        return re.findall(rf"--{flag}[= ]+\\?[\"']?([^\s\"'\\]*)", text)
+
+    max_pods = next(reversed(values("max-pods")), None)
+    return _listed(values("node-labels"), values("register-with-taints"), max_pods)
+
+
+def _nodeadm(config: Mapping[str, Any]) -> Registration:
+    kubelet = config.get("spec", {}).get("kubelet") or {}
+    settings = kubelet.get("config") or {}
+    taints = settings.get("registerWithTaints") or []
+    configured = Registration(
+        taints=tuple(Taint(t.get("key"), t.get("value", ""), t.get("effect")) for t in taints),
+        max_pods=_number(settings.get("maxPods")),
+    )
+    return _together([configured, _flags(" ".join(kubelet.get("flags") or []))])
+
+
+def _bottlerocket(config: Mapping[str, Any]) -> Registration:
+    settings = config.get("settings", {}).get("kubernetes", {})
+    taints = (
+        Taint.parse(f"{key}={one}")
+        for key, given in _flat(settings.get("node-taints", {}))
+        for one in (given if isinstance(given, list) else [given])
+    )
+    return Registration(
+        labels={key: str(value) for key, value in _flat(settings.get("node-labels", {}))},
+        taints=tuple(filter(None, taints)),
+        max_pods=_number(settings.get("max-pods")),
+    )
+
+
+def _flat(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """TOML makes nested tables of a key that has dots and no quotes."""
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from _flat(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def _listed(labels: list[str], taints: list[str], max_pods: str | None) -> Registration:
+    """From the kubelet's comma-separated lists. What the machine computes at boot is left out."""
+
+    def literal(lists: list[str]) -> list[str]:
+        return [item for one in lists for item in one.split(",") if not _COMPUTED.search(item)]
+
+    pairs = (item.partition("=") for item in literal(labels))
+    return Registration(
+        labels={key: value for key, is_set, value in pairs if is_set},
+        taints=tuple(filter(None, map(Taint.parse, literal(taints)))),
+        max_pods=_number(max_pods),
+        gap="computed" if _COMPUTED.search("".join([*labels, *taints])) else None,
+    )
+
+
+def _number(value: object) -> int | None:
+    return int(str(value)) if str(value).isdecimal() else None
+
+
+def _together(parts: Iterable[Registration]) -> Registration:
+    whole = Registration()
+    for part in parts:
+        whole = Registration(
+            labels={**whole.labels, **part.labels},
+            taints=tuple(dict.fromkeys([*whole.taints, *part.taints])),
+            max_pods=part.max_pods or whole.max_pods,
+            gap=whole.gap or part.gap,
+        )
+    return whole

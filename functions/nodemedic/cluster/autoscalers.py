@@ -1,0 +1,64 @@
+"""What the cluster's autoscalers are set to do, and what they are doing."""
+
+from datetime import timedelta
+
+from nodemedic.cluster.api import Api, Json
+from nodemedic.cluster.events import time_of
+from nodemedic.model.autoscaler import Autoscaler
+from nodemedic.model.clock import since
+
+# As kops and the project's own manifests name it, and as its Helm chart labels it.
+_DEPLOYMENT = "/apis/apps/v1/namespaces/kube-system/deployments/cluster-autoscaler"
+_LABELLED = "app.kubernetes.io/name in (aws-cluster-autoscaler,cluster-autoscaler)"
+# Karpenter repeats the Event while the pod waits, and gives a node this long to register.
+_NOMINATION_LASTS = timedelta(minutes=15)
+
+
+class Autoscalers:
+    def __init__(self, api: Api) -> None:
+        self._api = api
+
+    def cluster_autoscaler(self) -> Autoscaler:
+        deployment = self._api.get(_DEPLOYMENT)
+        pod = deployment["spec"]["template"] if deployment else None
+        pod = pod or next(
+            self._api.items("/api/v1/pods", cached=True, labelSelector=_LABELLED), None
+        )
+        return _from_flags(pod["spec"]) if pod else Autoscaler()
+
+    def nominated_by_karpenter(self) -> set[tuple[str, str]]:
+        """The name and UID of each pod for which it has lately found or begun a node."""
+        events = self._api.items("/api/v1/events", fieldSelector="reason=Nominated")
+        pods = (e["involvedObject"] for e in events if since(time_of(e)) < _NOMINATION_LASTS)
+        return {(f"{pod.get('namespace')}/{pod.get('name')}", pod.get("uid", "")) for pod in pods}
+
+
+def _from_flags(spec: Json) -> Autoscaler:
+    parts = (
+        part for c in spec["containers"] for part in (*c.get("command", ()), *c.get("args", ()))
+    )
+    words = " ".join(parts).split()
+
+    def values(*names: str) -> list[str]:
+        pairs = (word.partition("=") for word in words)
+        given = zip(pairs, [*words[1:], ""], strict=False)
+        return [value or after for (flag, _, value), after in given if flag.lstrip("-") in names]
+
+    def tags(rule: str) -> dict[str, str]:
+        pairs = (one.partition("=") for one in rule.removeprefix("asg:tag=").split(","))
+        return {key: value for key, _, value in pairs}
+
+    groups, rules = values("nodes"), values("node-group-auto-discovery")
+    # Flags that come from variables, or from a script, cannot be read here.
+    if not (groups or rules) or "$" in "".join([*groups, *rules]):
+        return Autoscaler()
+    cutoffs = [
+        one for one in values("expendable-pods-priority-cutoff") if one.lstrip("-").isdigit()
+    ]
+    return Autoscaler(
+        was_found=True,
+        named_groups=frozenset(one.split(":", 2)[-1] for one in groups),
+        discovers_by=tuple(map(tags, rules)),
+        startup_taints=frozenset(values("startup-taint", "ignore-taint", "status-taint")),
+        lowest_priority=int(cutoffs[-1]) if cutoffs else Autoscaler().lowest_priority,
+    )

@@ -1,0 +1,50 @@
+"""Which groups nodemedic may raise, and which pods are not its business."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from nodemedic.model.autoscaler import ENABLED, is_tagged
+from nodemedic.model.clock import minutes, now
+from nodemedic.model.cloud import Group
+from nodemedic.model.cluster import Pod
+from nodemedic.remedies.capacity.policy import Capacity
+from nodemedic.world import Snapshot, World
+
+RECENT = minutes(15)
+_KARPENTER_LABELS = ("karpenter.sh/", "karpenter.k8s.aws/", "eks.amazonaws.com/compute-type")
+LeftAlone = Literal["karpenter", "priority", "preempting"]
+
+
+def fallbacks_of(group: Group, world: World) -> list[str]:
+    listed = world.policy.section(Capacity).fallbacks
+    return listed.get(group.name) or listed.get(group.asg) or []
+
+
+def may_raise(group: Group, snapshot: Snapshot) -> bool:
+    by_its_flags = ENABLED not in group.tags and snapshot.autoscaler.looks_after(group)
+    listed = snapshot.policy.section(Capacity).named_groups
+    return bool(is_tagged(group) or by_its_flags or any(map(group.goes_by, listed)))
+
+
+def recent_failure(group: Group, world: World) -> str | None:
+    return world.launches.failure(group, now() - RECENT)
+
+
+def why_left_alone(pod: Pod, snapshot: Snapshot) -> LeftAlone | None:
+    """A node for such a pod would be one too many."""
+    if pod.priority < snapshot.autoscaler.lowest_priority:
+        return "priority"
+    if pod.is_preempting:
+        return "preempting"
+    wants_its_node = any(
+        need.key.startswith(_KARPENTER_LABELS) and need.operator in ("In", "Exists")
+        for need in pod.spec.wanted_labels
+    )
+    is_nominated = not snapshot.nominated.isdisjoint({(pod.key, pod.uid), (pod.key, "")})
+    return "karpenter" if wants_its_node or is_nominated else None
+
+
+def waiting(pods: Iterable[Pod], snapshot: Snapshot) -> list[Pod]:
+    """Those that the scheduler has no node for, and that nobody else is finding one for."""
+    unscheduled = (pod for pod in pods if pod.is_work and pod.unschedulable_since)
+    return [pod for pod in unscheduled if not why_left_alone(pod, snapshot)]

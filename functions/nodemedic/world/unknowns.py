@@ -1,0 +1,44 @@
+"""The objects that could not be read or understood. One of them never stops work on the others."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from nodemedic.model.errors import MedicError, TemporaryError
+from nodemedic.model.text import redact
+from nodemedic.runtime.telemetry import report_error
+
+# After this many in a row, it is the service that fails and not the objects.
+_MOST_PASSING_FAILURES = 3
+
+
+class Unknown(NamedTuple):
+    kind: str
+    name: str
+    why: str
+    # The next look may well work.
+    is_passing: bool
+
+
+class Unknowns:
+    def __init__(self) -> None:
+        self.by_name: dict[str, Unknown] = {}
+        self._passing_in_a_row = 0
+
+    @contextmanager
+    def about(self, kind: str, name: str) -> Iterator[None]:
+        """An error in the block makes this object unknown, and ends only the block."""
+        try:
+            yield
+        except Exception as error:
+            is_passing = isinstance(error, TemporaryError)
+            self._passing_in_a_row += is_passing
+            if is_passing and self._passing_in_a_row >= _MOST_PASSING_FAILURES:
+                raise
+            is_expected = isinstance(error, MedicError)
+            if not is_expected:
+                report_error(f"the {kind} {name} is not understood", error, unexpected=True)
+            why = redact(str(error)) if is_expected else f"not understood ({type(error).__name__})"
+            self.by_name.setdefault(name, Unknown(kind, name, why, is_passing))
+        else:
+            self._passing_in_a_row = 0
