@@ -637,7 +637,7 @@ Resources:
   RootDiskAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
-      AlarmDescription: A node's root disk stays above the kubelet's own clean-up at 85%
+      AlarmDescription: A node's fullest disk stays above the kubelet's own clean-up at 85%
       ComparisonOperator: GreaterThanThreshold
       Threshold: 87
       EvaluationPeriods: 3
@@ -685,6 +685,10 @@ Resources:
           Mount:
             type: String
             allowedPattern: ^/[A-Za-z0-9_./@:+-]*$
+          FullAt:
+            type: String
+            allowedPattern: ^[0-9]*$
+            default: ""
           Roots:
             type: String
             allowedPattern: ^[A-Za-z0-9_./@:+ -]*$
@@ -708,7 +712,7 @@ Resources:
               runCommand:
                 - "#!/bin/bash"
                 - export MOUNT='{{ Mount }}' ROOTS='{{ Roots }}' KEEP_IMAGES='{{ KeepImages }}'
-                - export MIN_AGE_MIN='{{ MinAgeMinutes }}' IN_USE='{{ InUse }}'
+                - export MIN_AGE_MIN='{{ MinAgeMinutes }}' IN_USE='{{ InUse }}' FULL_AT='{{ FullAt }}'
                 # BEGIN infra/clean-host.sh
                 - |
                   set -uo pipefail
@@ -721,26 +725,56 @@ Resources:
                   device() { stat -c %d -- "$1" 2>/dev/null; }
                   on_mount() { [ -e "$1" ] && [ "$(device "$1/")" = "$(device "$MOUNT/")" ]; }
                   within() { [[ "$1/" == "${2%/}/"* ]]; }
+                  filesystems() {
+                    timeout 30 df -a -l --output=pcent,fstype,source,target 2>/dev/null | awk '
+                      $1 ~ /%$/ && $2 !~ /^(squashfs|erofs|iso9660)$/ && $3 ~ /^\// && NF == 4 {
+                        rank = length($4) + ($4 ~ /\/kubelet\/pods\//) * 10000 + ($4 ~ /\/kubelet\/plugins\//) * 20000
+                        if (!($3 in best) || rank < best[$3]) { best[$3] = rank; line[$3] = ($1 + 0) " " $4 }
+                      }
+                      END { for (disk in line) print line[disk] }' | sort -rn
+                  }
+                  mounts_to_clean() {
+                    local full
+                    full=$([ -z "${FULL_AT:-}" ] || filesystems | awk -v least="$FULL_AT" '$1 >= least { print $2 }')
+                    if [ -z "$full" ]; then echo "$MOUNT"; else grep -Ev '/kubelet/(pods|plugins)/' <<<"$full"; fi
+                  }
+                  if command -v crictl >/dev/null; then
+                    images_in_use() { crictl ps -a -o json; }
+                    remove_image() { crictl rmi "$@"; }
+                    list_images() {
+                      crictl images -v | awk '
+                        /^ID: /                     { if (line) print line; line = $2 }
+                        /^(RepoTags|RepoDigests): / { line = line " " $2 }
+                        /^Pinned: true/             { line = line " pinned" }
+                        END                         { if (line) print line }'
+                    }
+                  else
+                    images_in_use() { ctr -n k8s.io containers list | awk 'NR > 1 { print "\"" $2 "\"" }'; }
+                    remove_image() { ctr -n k8s.io images remove --sync "$@"; }
+                    list_images() {
+                      ctr -n k8s.io images list | awk '
+                        NR == 1 { next }
+                        { names[$3] = names[$3] ($3 in seen ? "," : "") $1; seen[$3] }
+                        $NF ~ /io\.cri-containerd\.pinned=pinned/ { pinned[$3] = " pinned" }
+                        END { for (digest in names) print names[digest] pinned[digest] }'
+                    }
+                  fi
                   clean_images() {
                     on_mount "$IMAGE_STORE" || return 0
-                    local used id names name pattern
-                    if ! used=$(crictl ps -a -o json); then
-                      echo "skipped=images: crictl cannot list containers"
+                    local used ids names name pattern
+                    if ! used=$(images_in_use 2>/dev/null); then
+                      echo "skipped=images: neither crictl nor ctr can list the containers"
                       return 0
                     fi
-                    crictl images -v | awk '
-                      /^ID: /                     { if (line) print line; line = $2 }
-                      /^(RepoTags|RepoDigests): / { line = line " " $2 }
-                      /^Pinned: true/             { line = line " pinned" }
-                      END                         { if (line) print line }' |
-                    while read -r id names; do
-                      for name in $id $names; do
+                    list_images | while read -r ids names; do
+                      for name in $names ${ids//,/ }; do
                         [[ $name == pinned || $used == *"$name\""* ]] && continue 2
-                        for pattern in 'pause[:@]*' '*/pause[:@-]*' ${KEEP_IMAGES:-}; do
+                        for pattern in 'pause[:@]*' '*/pause' '*/pause[:@-]*' ${KEEP_IMAGES:-}; do
                           [[ $name == $pattern || ${name%[:@]*} == $pattern ]] && continue 3
                         done
                       done
-                      crictl rmi "$id" >/dev/null </dev/null && echo "removed=image ${names%% *}"
+                      name=${names:-${ids//,/ }}
+                      remove_image ${ids//,/ } >/dev/null </dev/null && echo "removed=image ${name%% *}"
                     done
                   }
                   clean_journals() {
@@ -779,12 +813,16 @@ Resources:
                     done
                   }
                   [ -d "$MOUNT" ] || { echo "$MOUNT is not a folder on this node" >&2; exit 1; }
-                  before=$(used_bytes)
-                  { clean_images; clean_journals; clean_folders; } | awk 'NR <= 50'
-                  after=$(used_bytes)
-                  echo "freed_bytes=$((before > after ? before - after : 0))"
-                  timeout 120 du -x -B1 --max-depth=3 -- "$MOUNT" 2>/dev/null |
-                    sort -rn | awk 'NR > 1 && NR <= 6 { sub(/\t/, " "); print "largest=" $0 }'
+                  for MOUNT in $(mounts_to_clean); do
+                    echo "cleaned=$MOUNT"
+                    before=$(used_bytes)
+                    { clean_images; clean_journals; clean_folders; } | awk 'NR <= 50'
+                    after=$(used_bytes)
+                    echo "freed_bytes=$((before > after ? before - after : 0))"
+                    timeout 120 du -x -B1 --max-depth=3 -- "$MOUNT" 2>/dev/null |
+                      sort -rn | awk 'NR > 1 && NR <= 6 { sub(/\t/, " "); print "largest=" $0 }'
+                  done
+                  filesystems | awk 'NR <= 10 { print "filesystem=" $0 }'
                   exit 0
                 # END infra/clean-host.sh
 
@@ -921,7 +959,7 @@ Resources:
             "title": "GPU utilisation (%), per node", "region": "${AWS::Region}", "period": 300,
             "metrics": [[{"id": "q", "expression": "SELECT AVG(node_gpu_utilization) FROM SCHEMA(ContainerInsights, ClusterName, InstanceId, NodeName) WHERE ClusterName = '${ClusterName}' GROUP BY NodeName ORDER BY AVG() ASC LIMIT 50"}]]}},
           {"type": "metric", "width": 12, "height": 6, "properties": {
-            "title": "Fullest root disks (%)", "region": "${AWS::Region}", "period": 300,
+            "title": "Each node's fullest disk (%)", "region": "${AWS::Region}", "period": 300,
             "metrics": [[{"id": "q", "expression": "SELECT MAX(node_filesystem_utilization) FROM SCHEMA(ContainerInsights, ClusterName, InstanceId, NodeName) WHERE ClusterName = '${ClusterName}' GROUP BY NodeName ORDER BY MAX() DESC LIMIT 10"}]]}},
           {"type": "metric", "width": 12, "height": 6, "properties": {
             "title": "Fullest other disks (%)", "region": "${AWS::Region}", "period": 300,

@@ -1,9 +1,11 @@
 #!/bin/bash
-# Frees space on one filesystem of a node. SSM runs it as root.
+# Frees space on a node's full filesystem. SSM runs it as root.
 #
 # template.yaml holds a copy, because an SSM document cannot name a file; `make template`
 # refreshes it. Every input is an environment variable, never shell text:
 #   MOUNT           the filesystem that is full; nothing outside it is touched
+#   FULL_AT         where that is unknown, a percentage: each of the node's own filesystems that
+#                   is so full takes the place of MOUNT. A pod's volume is never cleaned
 #   ROOTS           space-separated folders whose old subfolders may go
 #   KEEP_IMAGES     space-separated patterns of images to keep
 #   MIN_AGE_MIN     a folder with anything newer than this many minutes stays
@@ -20,28 +22,67 @@ device() { stat -c %d -- "$1" 2>/dev/null; }
 on_mount() { [ -e "$1" ] && [ "$(device "$1/")" = "$(device "$MOUNT/")" ]; }
 within() { [[ "$1/" == "${2%/}/"* ]]; }
 
+# Prints "PERCENT MOUNT" for each disk, the fullest first. A disk is mounted many times. It goes
+# by its shortest mount outside the kubelet's folders for volumes, or else by one that names a pod.
+filesystems() {
+  timeout 30 df -a -l --output=pcent,fstype,source,target 2>/dev/null | awk '
+    $1 ~ /%$/ && $2 !~ /^(squashfs|erofs|iso9660)$/ && $3 ~ /^\// && NF == 4 {
+      rank = length($4) + ($4 ~ /\/kubelet\/pods\//) * 10000 + ($4 ~ /\/kubelet\/plugins\//) * 20000
+      if (!($3 in best) || rank < best[$3]) { best[$3] = rank; line[$3] = ($1 + 0) " " $4 }
+    }
+    END { for (disk in line) print line[disk] }' | sort -rn
+}
+
+mounts_to_clean() {
+  local full
+  full=$([ -z "${FULL_AT:-}" ] || filesystems | awk -v least="$FULL_AT" '$1 >= least { print $2 }')
+  if [ -z "$full" ]; then echo "$MOUNT"; else grep -Ev '/kubelet/(pods|plugins)/' <<<"$full"; fi
+}
+
+# Amazon Linux 2023 has no crictl. Both ways print one line for each image: the names to remove
+# it by, with commas between them; then its other names, and "pinned" if it is.
+if command -v crictl >/dev/null; then
+  images_in_use() { crictl ps -a -o json; }
+  remove_image() { crictl rmi "$@"; }
+  list_images() {
+    crictl images -v | awk '
+      /^ID: /                     { if (line) print line; line = $2 }
+      /^(RepoTags|RepoDigests): / { line = line " " $2 }
+      /^Pinned: true/             { line = line " pinned" }
+      END                         { if (line) print line }'
+  }
+else
+  images_in_use() { ctr -n k8s.io containers list | awk 'NR > 1 { print "\"" $2 "\"" }'; }
+  remove_image() { ctr -n k8s.io images remove --sync "$@"; }
+  # containerd has one entry for an image's tag, one for its digest and one for its id. Its
+  # layers stay until the last of them has gone.
+  list_images() {
+    ctr -n k8s.io images list | awk '
+      NR == 1 { next }
+      { names[$3] = names[$3] ($3 in seen ? "," : "") $1; seen[$3] }
+      $NF ~ /io\.cri-containerd\.pinned=pinned/ { pinned[$3] = " pinned" }
+      END { for (digest in names) print names[digest] pinned[digest] }'
+  }
+fi
+
 clean_images() {
   on_mount "$IMAGE_STORE" || return 0
-  local used id names name pattern
-  if ! used=$(crictl ps -a -o json); then
-    echo "skipped=images: crictl cannot list containers"
+  local used ids names name pattern
+  if ! used=$(images_in_use 2>/dev/null); then
+    echo "skipped=images: neither crictl nor ctr can list the containers"
     return 0
   fi
-  # One line per image: its id, then its tags and digests.
-  crictl images -v | awk '
-    /^ID: /                     { if (line) print line; line = $2 }
-    /^(RepoTags|RepoDigests): / { line = line " " $2 }
-    /^Pinned: true/             { line = line " pinned" }
-    END                         { if (line) print line }' |
-  while read -r id names; do
-    for name in $id $names; do
+  list_images | while read -r ids names; do
+    for name in $names ${ids//,/ }; do
       [[ $name == pinned || $used == *"$name\""* ]] && continue 2
-      for pattern in 'pause[:@]*' '*/pause[:@-]*' ${KEEP_IMAGES:-}; do
+      for pattern in 'pause[:@]*' '*/pause' '*/pause[:@-]*' ${KEEP_IMAGES:-}; do
         # shellcheck disable=SC2053
         [[ $name == $pattern || ${name%[:@]*} == $pattern ]] && continue 3
       done
     done
-    crictl rmi "$id" >/dev/null </dev/null && echo "removed=image ${names%% *}"
+    name=${names:-${ids//,/ }}
+    # shellcheck disable=SC2086
+    remove_image ${ids//,/ } >/dev/null </dev/null && echo "removed=image ${name%% *}"
   done
 }
 
@@ -88,11 +129,15 @@ clean_folders() {
 }
 
 [ -d "$MOUNT" ] || { echo "$MOUNT is not a folder on this node" >&2; exit 1; }
-before=$(used_bytes)
-# SSM cuts long output, so the list of what went is capped and the totals always arrive.
-{ clean_images; clean_journals; clean_folders; } | awk 'NR <= 50'
-after=$(used_bytes)
-echo "freed_bytes=$((before > after ? before - after : 0))"
-timeout 120 du -x -B1 --max-depth=3 -- "$MOUNT" 2>/dev/null |
-  sort -rn | awk 'NR > 1 && NR <= 6 { sub(/\t/, " "); print "largest=" $0 }'
+for MOUNT in $(mounts_to_clean); do
+  echo "cleaned=$MOUNT"
+  before=$(used_bytes)
+  # SSM cuts long output, so the list of what went is capped and the totals always arrive.
+  { clean_images; clean_journals; clean_folders; } | awk 'NR <= 50'
+  after=$(used_bytes)
+  echo "freed_bytes=$((before > after ? before - after : 0))"
+  timeout 120 du -x -B1 --max-depth=3 -- "$MOUNT" 2>/dev/null |
+    sort -rn | awk 'NR > 1 && NR <= 6 { sub(/\t/, " "); print "largest=" $0 }'
+done
+filesystems | awk 'NR <= 10 { print "filesystem=" $0 }'
 exit 0

@@ -17,7 +17,7 @@ _LIMIT = minutes(20)
 
 
 class HostNotCleaned(Fact):
-    cause: Literal["agent_offline", "not_sent", "failed", "unfinished"]
+    cause: Literal["no_shell", "agent_offline", "not_sent", "failed", "unfinished"]
     error: Text = ""
 
 
@@ -31,6 +31,9 @@ class HostCleaned(Fact):
     largest: list[tuple[int, Text]]
     # What the script left alone, in its own words.
     skipped: list[Text]
+    # The mount points that it cleaned, and how full the fullest were afterwards, in percent.
+    mounts: list[Text] = []
+    filesystems: dict[Text, float] = {}
 
 
 def clean_command(node: str, path: str) -> str:
@@ -43,6 +46,8 @@ class CleanHost(Action):
     node: str
     instance_id: str
     path: str
+    # Where the full filesystem is unknown: clean each of the node's own that is this full.
+    full_at: float | None = None
     roots: list[str] = []
     keep_images: list[str] = []
     older_than: timedelta
@@ -54,7 +59,8 @@ class CleanHost(Action):
         return Targets([node] if node else [])
 
     def preview(self, step: Step) -> list[Intent]:
-        intents = [Intent(verb="clean", target=self.path, detail=self.node)]
+        target = self.path if self.full_at is None else "each full filesystem"
+        intents = [Intent(verb="clean", target=target, detail=self.node)]
         age = int(self.older_than.total_seconds())
         return intents + [Intent(verb="delete_old", target=root, amount=age) for root in self.roots]
 
@@ -77,7 +83,13 @@ class CleanHost(Action):
             step.record(failure)
             return Result.FAILED
         step.record(
-            HostCleaned(freed=result.freed, largest=[*result.largest], skipped=[*result.skipped])
+            HostCleaned(
+                freed=result.freed,
+                largest=[*result.largest],
+                skipped=[*result.skipped],
+                mounts=[*result.mounts],
+                filesystems=dict(result.filesystems),
+            )
         )
         return Result.DONE
 
@@ -88,7 +100,13 @@ class CleanHost(Action):
         mounted = [path for pod in pods for path in pod.host_paths]
         try:
             command_id = step.world.hosts.clean(
-                self.instance_id, self.path, roots, self.keep_images, self.older_than, mounted
+                self.instance_id,
+                self.path,
+                roots,
+                self.keep_images,
+                self.older_than,
+                mounted,
+                self.full_at,
             )
         except PermanentError as error:
             step.record(HostNotCleaned(cause="not_sent", error=str(error)))

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable
 
 from nodemedic.aws.table import Records
-from nodemedic.cluster.workloads import memory_patch
+from nodemedic.cluster.workloads import NewMemory
 from nodemedic.model.base import Stored
 from nodemedic.model.clock import minutes, since
 from nodemedic.model.cluster import Container, Pod, Workload
@@ -13,6 +13,8 @@ from nodemedic.world import World
 
 # Longer than the longest crash-loop back-off.
 _RECENT = minutes(15)
+# The Vertical Pod Autoscaler annotates the pods whose resources it has set.
+VPA_MARK = "vpaUpdates"
 
 
 class Raised(Stored):
@@ -45,14 +47,29 @@ def killed_in(workload: Workload, pods: Iterable[Pod]) -> Container | None:
     for pod in pods:
         for container in filter(was_killed, pod.spec.containers):
             wanted = workload.spec.container(container.name)
-            if wanted and not pod.stops_at and limit_of(wanted) in (limit_of(container), None):
+            if wanted and not pod.stops_at and limit_of(wanted) == limit_of(container):
                 return wanted
     return None
 
 
-def new_request(container: Container, limit: int) -> int | None:
+def killed_at_another_limit(
+    workload: Workload, pods: Iterable[Pod]
+) -> tuple[Pod, Container] | None:
+    """A container that was killed at a limit which does not come from the template."""
+    for pod in (pod for pod in pods if not pod.stops_at):
+        for container in filter(was_killed, pod.spec.containers):
+            wanted = limit_of(workload.spec.container(container.name))
+            # In a rollout, the pod may simply be of an earlier template.
+            is_current = workload.is_rolled_out or wanted is None or VPA_MARK in pod.annotations
+            if is_current and (wanted is None or wanted != limit_of(container)):
+                return pod, container
+    return None
+
+
+def new_memory(container: Container, limit: int) -> NewMemory:
     """A request that equals the limit follows it, or the pod would lose its Guaranteed class."""
-    return limit if container.requests.get("memory") == container.limits["memory"] else None
+    follows = limit_of(container) and container.requests.get("memory") == limit_of(container)
+    return NewMemory(container, limit, limit if follows else None)
 
 
 def kubectl(workload: Workload, verb: str, *rest: str) -> str:
@@ -62,6 +79,5 @@ def kubectl(workload: Workload, verb: str, *rest: str) -> str:
 
 
 def patch_command(workload: Workload, container: Container, limit: int) -> str:
-    request = new_request(container, limit) if limit_of(container) else None
-    patch = json.dumps(memory_patch(container, limit, request), separators=(",", ":"))
+    patch = json.dumps(new_memory(container, limit).patch, separators=(",", ":"))
     return kubectl(workload, "patch", "-p", patch)

@@ -3,7 +3,9 @@
 from datetime import timedelta
 from typing import Literal
 
+from nodemedic.actions import successor
 from nodemedic.actions.base import AT_ONCE, Action, Again, Outcome, Result, Step, Targets
+from nodemedic.actions.successor import Obstacle
 from nodemedic.model.base import Stored, Text
 from nodemedic.model.clock import seconds, since
 from nodemedic.model.cluster import Cause, Pod, Workload
@@ -11,11 +13,13 @@ from nodemedic.model.facts import Fact
 from nodemedic.model.holding import Intent
 from nodemedic.world import World
 
+INITIALIZING = "PodInitializing"
+
 
 class Ailment(Stored):
     """What is wrong with a DaemonSet's pod. With the last two it is Ready, but does not work."""
 
-    kind: Literal["crash_looping", "failed", "not_ready", "no_gpu", "silent"]
+    kind: Literal["crash_looping", "failed", "not_ready", "unscheduled", "no_gpu", "silent"]
     # Why its container last exited, or why it waits.
     reason: Text = ""
     exit_code: int | None = None
@@ -30,12 +34,23 @@ class RestartEvent(Fact):
     """The text of a Kubernetes Event. It is not kept in the incident."""
 
 
+class NotRestarted(Fact):
+    """Its next pod could not have run, so the present one is better than none."""
+
+    # The name of a dry run's pod is random.
+    incidental = {"why"}
+
+    daemonset: Text
+    why: Obstacle
+
+
 class RestartFailed(Fact):
     daemonset: Text
-    cause: Literal["no_pod", "refused", "no_new_pod", "ailing"]
+    cause: Literal["no_pod", "no_successor", "refused", "no_new_pod", "ailing"]
     refused_by: Cause | None = None
     ailment: Ailment | None = None
     waited: timedelta | None = None
+    obstacle: Obstacle | None = None
 
 
 def current_pod(workload: Workload, node: str, world: World) -> Pod | None:
@@ -51,7 +66,9 @@ def ailment(pod: Pod) -> Ailment | None:
             return Ailment(kind="crash_looping", reason=reason, exit_code=code)
     if pod.finished:
         return Ailment(kind="failed")
-    waiting = next((c.waiting for c in pod.spec.containers if c.waiting), "")
+    # The others say only this while an init container runs, or is in trouble.
+    reasons = (c.waiting for c in pod.spec.containers if c.waiting)
+    waiting = min(reasons, key=lambda reason: reason == INITIALIZING, default="")
     return None if pod.ready else Ailment(kind="not_ready", reason=waiting)
 
 
@@ -88,7 +105,7 @@ class RestartPod(Action):
         return self.command
 
     def advance(self, step: Step) -> Outcome:
-        _, pod = self._look(step.world)
+        workload, pod = self._look(step.world)
         if self.phase == "choosing_pod":
             if pod is None:
                 step.record(RestartFailed(daemonset=self.daemonset, cause="no_pod"))
@@ -96,8 +113,8 @@ class RestartPod(Action):
             self.old_uid, self.grace = pod.uid, pod.grace
             self.enter("evicting")
             return AT_ONCE
-        if pod and pod.uid == self.old_uid:
-            if outcome := self._evict(pod, step):
+        if workload and pod and pod.uid == self.old_uid:
+            if outcome := self._evict(pod, workload, step):
                 return outcome
             pod = None
         self.enter("awaiting_new_pod")
@@ -120,7 +137,11 @@ class RestartPod(Action):
         workload = world.workloads.get(self.daemonset, "DaemonSet")
         return workload, current_pod(workload, self.node, world) if workload else None
 
-    def _evict(self, pod: Pod, step: Step) -> Outcome | None:
+    def _evict(self, pod: Pod, workload: Workload, step: Step) -> Outcome | None:
+        node = step.world.nodes.get(self.node)
+        if node and (why := successor.obstacle(workload, node, step.world)):
+            step.record(RestartFailed(daemonset=self.daemonset, cause="no_successor", obstacle=why))
+            return Result.FAILED
         if refused_by := step.world.pods.evict(pod).refused_by:
             if since(self.entered["evicting"]) <= self.limit:
                 return Again.polling(self.entered["evicting"])

@@ -2,13 +2,14 @@
 
 from datetime import timedelta
 
+from nodemedic.actions import successor
 from nodemedic.actions.base import Action, Again, Outcome, Result, Step, Targets
 from nodemedic.actions.memory_limits import (
     Raised,
     killed_in,
     kubectl,
     limit_of,
-    new_request,
+    new_memory,
     patch_command,
     records,
 )
@@ -54,6 +55,15 @@ class LimitPutBack(NeedsPerson):
     limit: int
     # Empty where no new pod was created.
     scheduler_message: Text
+    # What the API server told the workload's controller, if it would not create the pod.
+    refusal: Text = ""
+
+
+class LimitNotAdmitted(NeedsPerson):
+    runbook: str | None = "memory-rollout"
+    wanted: int
+    limit: int
+    refusal: Text
 
 
 class RolloutStalled(NeedsPerson):
@@ -86,6 +96,22 @@ class SetMemory(Action):
     def targets(self, step: Step) -> Targets:
         workload = None if self.reached("watching") else step.world.workloads.get(self.workload)
         return Targets(marks={workload.key: workload.annotations} if workload else {})
+
+    def refusal(self, step: Step) -> Conclusion | None:
+        """A StatefulSet stops its pod first, and would be left with none."""
+        workload = step.world.workloads.get(self.workload)
+        container = workload.spec.container(self.container) if workload else None
+        if workload is None or container is None:
+            return None
+        refused = successor.refusal(workload, step.world, new_memory(container, self.wanted))
+        if refused is None:
+            return None
+        return LimitNotAdmitted(
+            wanted=self.wanted,
+            limit=self.before,
+            refusal=refused.detail,
+            command=kubectl(workload, "describe"),
+        )
 
     def preview(self, step: Step) -> list[Intent]:
         return [
@@ -141,11 +167,19 @@ class SetMemory(Action):
         ]
         raised_at, patch = self.entered["watching"], patch_command(workload, container, self.wanted)
         late = since(raised_at) > self.start_wait
-        if stranded or (late and not new):
+        lacks_pods = not new or len(pods) < workload.replicas
+        refusal = lacks_pods and step.world.events.failed_creation(
+            workload, self.entered["patching"]
+        )
+        if stranded or refusal or (late and not new):
             self.enter("putting_back")
             said = stranded[0].scheduler_message if stranded else ""
             return LimitPutBack(
-                wanted=self.wanted, limit=self.before, scheduler_message=said, command=patch
+                wanted=self.wanted,
+                limit=self.before,
+                scheduler_message=said,
+                refusal=refusal or "",
+                command=patch,
             )
         steady = [
             pod for pod in new if pod.ready and since(pod.ready_changed_at) >= self.stable_for
@@ -166,7 +200,7 @@ class SetMemory(Action):
     def _set(
         self, workload: Workload, container: Container, limit: int, kind: Write, world: World
     ) -> None:
-        world.workloads.set_memory(workload, container, limit, new_request(container, limit), kind)
+        world.workloads.set_memory(workload, new_memory(container, limit), kind)
 
     def _remember(self, limit: int, world: World) -> None:
         raised = Raised(

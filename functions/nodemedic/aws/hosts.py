@@ -39,6 +39,7 @@ class Hosts:
         keep_images: list[str],
         older_than: timedelta,
         mounted: Iterable[str],
+        full_at: float | None,
     ) -> str | None:
         """The command's id, or None in a rehearsal."""
         if not PLAIN_PATH.fullmatch(mount):
@@ -49,6 +50,7 @@ class Hosts:
         roots = [root for root in roots if not any(path.startswith(f"{root}/") for path in odd)]
         values = {
             "Mount": mount,
+            "FullAt": "" if full_at is None else str(int(full_at)),
             "Roots": " ".join(roots),
             "KeepImages": " ".join(keep_images),
             "MinAgeMinutes": str(max(1, int(older_than.total_seconds() // 60))),
@@ -79,8 +81,11 @@ class Hosts:
             return CleanUp(finished=True, error=f"{run['Status']}: {detail}".rstrip(": "))
         output = run.get("StandardOutputContent", "")
         largest = re.findall(r"^largest=(\d+) (.+)$", output, re.M)
+        fullest = re.findall(r"^filesystem=(\d+) (.+)$", output, re.M)
         return CleanUp(
             finished=True,
+            mounts=tuple(re.findall(r"^cleaned=(.+)$", output, re.M)[:10]),
+            filesystems={path: float(used) for used, path in fullest[:20]},
             freed=sum(int(size) for size in re.findall(r"^freed_bytes=(\d+)$", output, re.M)),
             largest=tuple((int(size), path) for size, path in largest[:5]),
             skipped=tuple(re.findall(r"^skipped=(.+)$", output, re.M)[:5]),

@@ -57,7 +57,7 @@ class Pods:
             labelSelector=workload.selector,
             fieldSelector=f"spec.nodeName={node}" if node else None,
         )
-        return [pod for pod in found if pod.owner == (workload.kind, workload.name)]
+        return [pod for pod in found if workload.owns(pod)]
 
     def volume_terms(self, pod: Pod) -> list[Terms]:
         """For each bound volume, the nodes that can reach it."""

@@ -1,13 +1,44 @@
 """Deployments, StatefulSets and DaemonSets, and what their namespaces allow them."""
 
+import math
+from typing import NamedTuple
+
 from nodemedic.cluster import reading
 from nodemedic.cluster.api import MERGE_PATCH, STRATEGIC_PATCH, Api, Json, path
 from nodemedic.cluster.quantities import amount
 from nodemedic.model.cluster import Container, Workload
 from nodemedic.model.gate import Gate, Write
+from nodemedic.model.text import redact
 from nodemedic.model.units import quantity
 
 KINDS = ("Deployment", "StatefulSet", "DaemonSet")
+
+
+class NewMemory(NamedTuple):
+    container: Container
+    limit: int
+    # None leaves the request as it is.
+    request: int | None
+
+    @property
+    def resources(self) -> Json:
+        amounts = {"limits": self.limit, "requests": self.request}
+        return {part: {"memory": quantity(size)} for part, size in amounts.items() if size}
+
+    @property
+    def patch(self) -> Json:
+        listed = "initContainers" if self.container.init else "containers"
+        changed = {"name": self.container.name, "resources": self.resources}
+        return {"spec": {"template": {"spec": {listed: [changed]}}}}
+
+
+class MemoryRange(NamedTuple):
+    """The most that a namespace's LimitRanges allow."""
+
+    container: float = math.inf
+    pod: float = math.inf
+    # Of a container's limit to its request.
+    ratio: float = math.inf
 
 
 def _url(kind: str, key: str) -> str:
@@ -15,14 +46,23 @@ def _url(kind: str, key: str) -> str:
     return "/apis/apps/v1/" + path("namespaces", namespace, f"{kind.lower()}s", name)
 
 
-def memory_patch(container: Container, limit: int, request: int | None) -> Json:
-    resources = {"limits": {"memory": quantity(limit)}}
-    if request is not None:
-        resources["requests"] = {"memory": quantity(request)}
-    listed = "initContainers" if container.init else "containers"
-    return {
-        "spec": {"template": {"spec": {listed: [{"name": container.name, "resources": resources}]}}}
-    }
+def _pod_of(workload: Json, memory: NewMemory | None) -> Json:
+    """As its controller would make it, since policies may turn away a pod without an owner."""
+    meta, template = workload["metadata"], workload["spec"]["template"]
+    spec, kind = template["spec"], workload["kind"].replace("Deployment", "ReplicaSet")
+    claims = [one["metadata"]["name"] for one in workload["spec"].get("volumeClaimTemplates", [])]
+    spec["volumes"] = [one for one in spec.get("volumes", []) if one["name"] not in claims] + [
+        {"name": name, "persistentVolumeClaim": {"claimName": f"{name}-{meta['name']}-0"}}
+        for name in claims
+    ]
+    for container in (*spec["containers"], *spec.get("initContainers", [])):
+        if memory and container["name"] == memory.container.name:
+            for part, amounts in memory.resources.items():
+                container.setdefault("resources", {}).setdefault(part, {}).update(amounts)
+    owner = {"apiVersion": "apps/v1", "kind": kind, "name": meta["name"], "uid": meta["uid"]}
+    own = {"generateName": f"{meta['name']}-", "ownerReferences": [owner | {"controller": True}]}
+    marks = {key: template["metadata"].get(key, {}) for key in ("labels", "annotations")}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": marks | own, "spec": spec}
 
 
 class Workloads:
@@ -50,6 +90,33 @@ class Workloads:
                 room[key] = min(left, room.get(key, left))
         return room
 
+    def memory_range(self, namespace: str) -> MemoryRange:
+        """No bound is known under a role from an earlier release, which may not list them."""
+        answer = self._api.send("GET", "/api/v1/" + path("namespaces", namespace, "limitranges"))
+        found = [] if answer.status == 403 else answer.checked().body["items"]
+        rules = [rule for raw in found for rule in raw["spec"]["limits"]]
+
+        def least(kind: str, bound: str) -> float:
+            given = (rule.get(bound, {}).get("memory") for rule in rules if rule["type"] == kind)
+            return min(map(amount, filter(None, given)), default=math.inf)
+
+        ratio = least("Container", "maxLimitRequestRatio")
+        return MemoryRange(least("Container", "max"), least("Pod", "max"), ratio)
+
+    def refusal_of_pod(self, workload: Workload, memory: NewMemory | None) -> str | None:
+        """What admission control says against a pod of its template. It is only a dry run."""
+        raw = self._api.get(_url(workload.kind, workload.key))
+        if raw is None:
+            return None
+        url = "/api/v1/" + path("namespaces", workload.namespace, "pods")
+        answer = self._api.send("POST", url, _pod_of(raw, memory), dryRun="All")
+        # The pod that it replaces still counts against the quota.
+        if answer.ok or b"exceeded quota" in answer.data:
+            return None
+        if not (answer.stopped_by or answer.status in (400, 403, 422)):
+            answer.checked()
+        return redact(answer.message)
+
     def autoscaler_of(self, workload: Workload) -> str | None:
         """The HorizontalPodAutoscaler that sets its replicas. KEDA works through one too."""
         url = "/apis/autoscaling/v2/" + path(
@@ -73,13 +140,10 @@ class Workloads:
         overtaken = answer.status == 409 and answer.stopped_by is None
         return not overtaken and answer.checked().ok
 
-    def set_memory(
-        self, workload: Workload, container: Container, limit: int, request: int | None, kind: Write
-    ) -> bool:
+    def set_memory(self, workload: Workload, memory: NewMemory, kind: Write) -> bool:
         """False in a rehearsal."""
         real = self._gate.allows(kind)
-        patch = memory_patch(container, limit, request)
-        patch["metadata"] = {"resourceVersion": workload.version}
+        patch = memory.patch | {"metadata": {"resourceVersion": workload.version}}
         self._api.send(
             "PATCH",
             _url(workload.kind, workload.key),

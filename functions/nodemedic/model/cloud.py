@@ -224,6 +224,6 @@ class CleanUp:
     freed: int = 0
     largest: tuple[tuple[int, str], ...] = ()
     skipped: tuple[str, ...] = ()
-    # The mount that was cleaned, and how full the fullest ones were afterwards, in percent.
-    mount: str | None = None
+    # The mounts that were cleaned, and how full the fullest ones were afterwards, in percent.
+    mounts: tuple[str, ...] = ()
     filesystems: Mapping[str, float] = field(default_factory=dict)

@@ -373,3 +373,6 @@ class Workload:
     @property
     def key(self) -> str:
         return f"{self.namespace}/{self.name}"
+
+    def owns(self, pod: Pod) -> bool:
+        return pod.namespace == self.namespace and pod.owner == (self.kind, self.name)

@@ -12,11 +12,13 @@ from nodemedic.model.text import clip, redact
 MAX_BYTES = 1024 * 1024
 MAX_DEPTH = 32
 OBJECT_NAME = r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$"
+NAME_PATTERN = r"^[a-z0-9*]([a-z0-9.*-]*[a-z0-9*])?$"
 # These two reach a shell; the SSM document admits the same characters.
 HOST_PATH = r"^/[A-Za-z0-9_./@:+-]*$"
 IMAGE = r"^[A-Za-z0-9_./@:+*-]+$"
 _IN_WORDS = {
     OBJECT_NAME: 'a Kubernetes name: letters and digits, with "-" or "." between them',
+    NAME_PATTERN: 'a Kubernetes name: letters, digits and "*", with "-" or "." between them',
     HOST_PATH: 'a path that begins with "/" and has only letters, digits and _ . / @ : + -',
     IMAGE: "an image name that has only letters, digits and _ . / @ : + * -",
 }

@@ -137,7 +137,7 @@ class LaunchFailed(Signal):
 
 
 class Alarm(Signal):
-    incidental = set()
+    incidental = {"addressed"}
 
     kind: Literal["alarm"] = "alarm"
     name: str
@@ -154,6 +154,8 @@ class Alarm(Signal):
     value: float | None = None
     children: list[str] = []
     suppressed: bool = False
+    # Its owner has pointed it at this stack. EventBridge brings every alarm of the account.
+    addressed: bool = False
 
 
 class Detected(Signal):

@@ -20,7 +20,7 @@ from pydantic.alias_generators import to_snake
 
 from nodemedic.model.base import Strict, fingerprint
 from nodemedic.model.cloud import OUR_HOOK
-from nodemedic.model.documents import OBJECT_NAME
+from nodemedic.model.documents import NAME_PATTERN, OBJECT_NAME
 from nodemedic.model.units import Duration, parse_percent
 
 
@@ -45,6 +45,7 @@ def key(default: object, description: str, **limits: Any) -> Any:
 Mode = Annotated[Literal["off", "notify", "approve", "auto"], BeforeValidator(_word)]
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=255)]
 ObjectName = Annotated[str, BeforeValidator(_word), StringConstraints(pattern=OBJECT_NAME)]
+NamePattern = Annotated[str, BeforeValidator(_word), StringConstraints(pattern=NAME_PATTERN)]
 NodeLimit = Annotated[
     str, BeforeValidator(_node_limit), WithJsonSchema({"type": ["string", "integer"]})
 ]

@@ -16,10 +16,15 @@ from nodemedic.present.phrasebook import (
     titles,
 )
 from nodemedic.remedies.disk import facts
-from nodemedic.remedies.disk.admit import DiskPressure, path_of
+from nodemedic.remedies.disk.admit import DiskPressure, is_about_a_disk, path_of
+from nodemedic.remedies.disk.filesystems import is_pod_volume
 
 
-def _title(_: object, incident: Incident) -> str:
+def _title(signal: object, incident: Incident) -> str:
+    if isinstance(signal, Alarm) and not is_about_a_disk(signal):
+        return "Alarm on a node"
+    if is_pod_volume(path_of(incident)):
+        return "A pod's volume is filling"
     if incident.about.node is None:
         return "Disk alarm without a node"
     return "Disk filling" if path_of(incident) == "/" else f"Disk filling: {path_of(incident)}"
@@ -72,6 +77,33 @@ def _still_full(fact: facts.DiskStillFull, incident: Incident) -> str:
     return f"{unread}, so it must be taken to be full"
 
 
+def _what_is_left(fact: facts.DiskStillFull, _: Incident) -> list[str]:
+    unknown = (
+        "It is unknown which filesystem is full. It may be a pod's volume, so the node is not"
+        " replaced. The host clean-up, or the CloudWatch agent's disk metrics, would tell"
+    )
+    last_resort = [f"The last resort: {fact.last_resort}"] if fact.last_resort else []
+    return last_resort if fact.is_located else [unknown]
+
+
+@sentence_of(facts.PodVolumeFull)
+def _pod_volume(fact: facts.PodVolumeFull, _: Incident) -> str:
+    level = "" if fact.used is None else f", at {fact.used:.0f}%"
+    return (
+        f"What is full is a volume of {fact.pod or 'a pod'} ({fact.path}{level}), and no disk of"
+        " the node's own. Its owner has to clean it or make it larger"
+    )
+
+
+@sentence_of(facts.NotADiskAlarm)
+def _no_disk(fact: facts.NotADiskAlarm, _: Incident) -> str:
+    metrics = ", ".join(fact.metrics) or "no metric that it names"
+    return (
+        f"Alarm {fact.alarm} is about this node, but nodemedic has no remedy for it: it is on"
+        f" {metrics}, which is not known to measure disk space. Nothing was changed"
+    )
+
+
 @sentence_of(facts.CleanerLacksPermission)
 def _lacks(fact: facts.CleanerLacksPermission, _: Incident) -> str:
     where = f" in {fact.need.namespace}" if fact.need.namespace else ""
@@ -84,6 +116,7 @@ def _lacks(fact: facts.CleanerLacksPermission, _: Incident) -> str:
 @sentence_of(HostNotCleaned)
 def _not_cleaned(fact: HostNotCleaned, _: Incident) -> str:
     return {
+        "no_shell": "Skipped the host clean-up: the node's operating system has no shell for it",
         "agent_offline": "Skipped the host clean-up: the node's SSM agent is not online",
         "not_sent": f"Skipped the host clean-up: {fact.error}",
         "failed": f"The host clean-up failed: {fact.error}",
@@ -94,7 +127,8 @@ def _not_cleaned(fact: HostNotCleaned, _: Incident) -> str:
 @sentence_of(HostCleaned)
 def _cleaned(fact: HostCleaned, _: Incident) -> str:
     largest = ", ".join(f"{folder} ({rough_size(size)})" for size, folder in fact.largest)
-    parts = [f"The host clean-up freed {rough_size(fact.freed)}"]
+    where = f" on {', '.join(fact.mounts)}" if fact.mounts else ""
+    parts = [f"The host clean-up freed {rough_size(fact.freed)}{where}"]
     parts += [f"largest left: {largest}"] if largest else []
     return "; ".join([*parts, *(f"skipped {one}" for one in fact.skipped)])
 
@@ -104,10 +138,8 @@ titles(DiskPressure, _title)
 keeps_silent(facts.Reading)
 is_evidence(facts.CleanerMissing, facts.CleanerLacksPermission, facts.CleanerSeen)
 is_evidence(facts.DidNotHelp, facts.AlarmCleared, HostNotCleaned, HostCleaned, RootInUse)
-details(
-    facts.DiskStillFull,
-    lambda fact, _: [f"The last resort: {fact.last_resort}"] if fact.last_resort else [],
-)
+details(facts.DiskStillFull, _what_is_left)
+titles(facts.PodVolumeFull, "A pod's volume is filling", weight=1)
 says(
     facts.DidNotHelp, lambda fact, i: f"The disk read {_level(fact.level)} {_after(fact.after, i)}"
 )

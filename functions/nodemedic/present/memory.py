@@ -11,8 +11,17 @@ from nodemedic.remedies.memory.detect import OutOfMemory
 _BOUNDS = {
     "ceiling": "the policy's ceiling",
     "largest_node": "the largest node that it can run on",
+    "limit_range": "the namespace's LimitRange",
     "limits.memory": "the namespace's quota on limits.memory",
     "requests.memory": "the namespace's quota on requests.memory",
+}
+
+
+_SOURCES: dict[facts.LimitSource, str] = {
+    "vpa": "The Vertical Pod Autoscaler sets it, so raise its `maxAllowed` or `minAllowed`",
+    "default": "That is the namespace's default, so give the container a limit of its own",
+    "injection": "The container is injected, so raise its limit where that is configured",
+    "resize": "The pod was resized, or changed at admission, so raise the limit there",
 }
 
 
@@ -61,10 +70,29 @@ def _reverted(fact: set_memory.LimitReverted, incident: Incident) -> str:
 
 @sentence_of(set_memory.LimitPutBack)
 def _put_back(fact: set_memory.LimitPutBack, incident: Incident) -> str:
+    how = "was not admitted" if fact.refusal else "could not be scheduled"
     return (
-        f"At {quantity(fact.wanted)} the new pod of {incident.subject} could not be scheduled, so"
+        f"At {quantity(fact.wanted)} the new pod of {incident.subject} {how}, so"
         f" the limit goes back to {quantity(fact.limit)}:"
-        f" {fact.scheduler_message or 'no new pod was created'}"
+        f" {fact.refusal or fact.scheduler_message or 'no new pod was created'}"
+    )
+
+
+@sentence_of(set_memory.LimitNotAdmitted)
+def _not_admitted(fact: set_memory.LimitNotAdmitted, incident: Incident) -> str:
+    return (
+        f"At {quantity(fact.wanted)} a new pod of {incident.subject} would not be admitted, so"
+        f" the limit stays at {quantity(fact.limit)}: {fact.refusal}"
+    )
+
+
+@sentence_of(facts.LimitSetElsewhere)
+def _set_elsewhere(fact: facts.LimitSetElsewhere, incident: Incident) -> str:
+    at = "with no limit" if fact.limit is None else f"at a limit of {quantity(fact.limit)}"
+    template = quantity(fact.in_template) if fact.in_template else "none"
+    return (
+        f"Container {fact.container} of {incident.subject} was OOM-killed {at}, where its template"
+        f" gives {template}. {_SOURCES[fact.source]}. Nothing was changed"
     )
 
 

@@ -2,11 +2,13 @@
 
 from nodemedic.actions.restart_pod import (
     Ailment,
+    NotRestarted,
     Restarted,
     RestartEvent,
     RestartFailed,
     RestartPod,
 )
+from nodemedic.actions.successor import Obstacle
 from nodemedic.model.base import Sample
 from nodemedic.model.clock import seconds, span
 from nodemedic.model.incident import Incident
@@ -16,6 +18,7 @@ from nodemedic.present.holding import held_words
 from nodemedic.present.incidents import title_of
 from nodemedic.present.phrasebook import (
     details,
+    is_evidence,
     keeps_silent,
     listed,
     say,
@@ -37,9 +40,22 @@ def ailment_words(ailment: Ailment | None) -> str:
         "crash_looping": f"crash-looping{exited}",
         "failed": "evicted or failed",
         "not_ready": "not Ready" + (f" ({ailment.reason})" if ailment.reason else ""),
+        "unscheduled": f"Pending ({ailment.reason})",
         "no_gpu": "Ready, but its node advertises no GPU",
         "silent": "Ready, but its node's metrics have stopped",
     }[ailment.kind]
+
+
+def _obstacle(why: Obstacle | None) -> str:
+    if why is None:
+        return "a new pod could not run"
+    only_critical = "and its kubelet admits only critical pods"
+    return {
+        "disk_pressure": f"the node is under DiskPressure, {only_critical}",
+        "pid_pressure": f"the node is under PIDPressure, {only_critical}",
+        "misfit": f"a new pod would not be scheduled, as {why.detail}",
+        "refused": f"a new pod would not be admitted ({why.detail})",
+    }[why.kind]
 
 
 def short_name(key: str) -> str:
@@ -49,6 +65,7 @@ def short_name(key: str) -> str:
 def _failure(fact: RestartFailed) -> str:
     return {
         "no_pod": f"{fact.daemonset} has no pod on the node",
+        "no_successor": _obstacle(fact.obstacle),
         "refused": f"{cause_words(fact.refused_by)} refuses to let the pod go",
         "no_new_pod": f"no new pod came in {span(fact.waited or seconds(0))}",
         "ailing": f"the new pod is {ailment_words(fact.ailment)}",
@@ -80,6 +97,8 @@ def _round_over(_: facts.RoundOver, incident: Incident) -> str:
     skipped = [visit.node for visit in incident.facts.of(facts.NodeProtected)]
     protected = Sample(names=skipped, total=incident.facts.count(facts.NodeProtected))
     left = f"; left alone on the protected {listed(protected)}" if protected else ""
+    if refusing := incident.facts.of(facts.NodeWouldRefuse):
+        left += f"; left alone on {some(one.node for one in refusing)}, where no new pod could run"
     mended = incident.facts.of(facts.MonitorMended)
     if not mended:
         return f"Nothing was restarted{left}"
@@ -105,6 +124,24 @@ def _bad_rollout(fact: facts.BadRollout, incident: Incident) -> str:
     )
 
 
+@sentence_of(facts.NodeUnwatched)
+def _unwatched(fact: facts.NodeUnwatched, _: Incident) -> str:
+    return (
+        f"{fact.node} is unwatched: its {fact.daemonset} pod is Pending, which no restart would"
+        f" change. The scheduler says: {fact.scheduler_message}"
+    )
+
+
+@sentence_of(facts.RestartUnsafe)
+def _unsafe(fact: facts.RestartUnsafe, _: Incident) -> str:
+    return f"{fact.daemonset} on {fact.node} was not restarted: {_obstacle(fact.why)}"
+
+
+is_evidence(NotRestarted)
+says(NotRestarted, lambda fact, _: f"{fact.daemonset} was not restarted: {_obstacle(fact.why)}")
+says(facts.AwaitingRelief, lambda fact, _: f"not restarting it yet: {_obstacle(fact.why)}")
+says(facts.NodeWouldRefuse, lambda fact, _: f"Skipped {fact.node}: {_obstacle(fact.why)}")
+titles(facts.NodeUnwatched, "Node is unwatched", weight=1)
 titles(MonitorBroken, "Monitor pod broken")
 titles(RolloutBroken, "Monitor broken on most nodes")
 keeps_silent(facts.MonitorMended, facts.MonitorWorks)

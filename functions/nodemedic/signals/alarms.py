@@ -111,7 +111,7 @@ class _Message(Shape):
     triggering_children: list[_Child] = []
 
 
-def _from_change(change: _Change, sent_at: datetime) -> list[AnySignal]:
+def _from_change(change: _Change, sent_at: datetime, *, addressed: bool) -> list[AnySignal]:
     state, evidence = change.state, change.state.reason_data
     bare = Alarm(
         at=state.timestamp or sent_at,
@@ -123,13 +123,14 @@ def _from_change(change: _Change, sent_at: datetime) -> list[AnySignal]:
         value=next((v for v in reversed(evidence.recent_datapoints) if v is not None), None),
         children=[child.arn.partition(":alarm:")[2] for child in evidence.triggering_alarms],
         suppressed=bool(state.actions_suppressed_by),
+        addressed=addressed,
     )
     return [_defined(_with_reason(bare, state.reason), change.configuration)]
 
 
 def from_action(event: dict[str, Any]) -> list[AnySignal]:
     action = read(_Action, event)
-    return _from_change(action.change, action.time)
+    return _from_change(action.change, action.time, addressed=True)
 
 
 def from_sns(event: dict[str, Any]) -> list[AnySignal]:
@@ -141,6 +142,7 @@ def from_sns(event: dict[str, Any]) -> list[AnySignal]:
         description=message.description,
         dimensions=message.contributor,
         children=[child.arn.partition(":alarm:")[2] for child in message.triggering_children],
+        addressed=True,
     )
     return [_defined(_with_reason(bare, message.reason), message.trigger)]
 
@@ -190,7 +192,7 @@ def _defined(alarm: Alarm, definition: _Definition) -> Alarm:
 
 
 def _from_event(event: Envelope) -> list[AnySignal]:
-    return _from_change(read(_Change, event.detail, "detail"), event.time)
+    return _from_change(read(_Change, event.detail, "detail"), event.time, addressed=False)
 
 
 PARSERS = {

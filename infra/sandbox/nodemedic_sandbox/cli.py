@@ -123,6 +123,11 @@ def add_group(
     boot_time: Annotated[str, typer.Option(help="From a later launch to a Ready node.")] = "0s",
     gpu_after: Annotated[str, typer.Option(help="From a Ready node to its GPUs.")] = "0s",
     launch_error: Annotated[str | None, typer.Option(help="Fail later launches so.")] = None,
+    zone: Annotated[list[str] | None, typer.Option(help="May be repeated.")] = None,
+    failing_zone: Annotated[list[str] | None, typer.Option(help="Fail them only here.")] = None,
+    weight: Annotated[int, typer.Option(help="What an instance counts for in its sizes.")] = 1,
+    startup_taint: Annotated[list[str] | None, typer.Option(metavar="K=V:EFFECT")] = None,
+    startup_time: Annotated[str, typer.Option(help="Until start-up taints are lifted.")] = "5s",
     directory: Directory = _HOME,
     as_json: AsJson = False,
 ) -> None:
@@ -141,6 +146,11 @@ def add_group(
         boot_time=arguments.duration(boot_time),
         gpu_after=arguments.duration(gpu_after),
         launch_error=launch_error,
+        zones=zone,
+        failing_zones=failing_zone,
+        weight=weight,
+        startup_taints=startup_taint,
+        startup_time=arguments.duration(startup_time),
     )
     text = "\n".join(f"{node.name}  {node.instance_id}" for node in nodes)
     _say(as_json, [node._asdict() for node in nodes], text or f"Added {name}, with no instance.")
@@ -175,12 +185,16 @@ def disk(
     used: Annotated[str, typer.Option(metavar="PERCENT")],
     cleared_by: Annotated[str, typer.Option(help="restart, host or never.")],
     path: Annotated[str, typer.Option(help="Where it is mounted.")] = "/",
+    no_agent: Annotated[bool, typer.Option("--no-agent", help="No metric gives its path.")] = False,
+    pressure: Annotated[bool, typer.Option("--pressure", help="Report DiskPressure.")] = False,
     directory: Directory = _HOME,
     as_json: AsJson = False,
 ) -> None:
     """Fill a disk, which reports its metric and raises the template's alarm."""
     percent = arguments.percentage(used)
-    nodemedic_sandbox.Sandbox(directory).disk(node, percent, cleared_by, path)
+    nodemedic_sandbox.Sandbox(directory).disk(
+        node, percent, cleared_by, path, agent=not no_agent, pressure=pressure
+    )
     filled = {"node": node, "path": path, "used": percent}
     _say(as_json, filled, f"{path} on {node} is {percent:g}% full.")
 

@@ -116,7 +116,10 @@ class Sandbox(Connection):
         return [SandboxNode(*node) for node in self._call("add_group", **vars(spec))]
 
     def configure_group(self, name: str, **changes: object) -> None:
-        """Change `boot_time`, `gpu_after`, `launch_error` or `join` for later launches."""
+        """Change what later launches are, or how they go. The names are those of `GroupSpec`.
+
+        A change to the type, labels, taints or image makes a new version of the launch template.
+        """
         self._call("configure_group", name=name, changes=changes)
 
     def bulk(self, namespaces: int = 0, pods: int = 0, nodes: int = 0) -> None:
@@ -133,9 +136,30 @@ class Sandbox(Connection):
     def reboot(self, node: Node) -> None:
         self._call("reboot", node=_name(node))
 
-    def disk(self, node: Node, used: float, cleared_by: str, path: str = "/") -> None:
-        """`used` is a percentage; `cleared_by` is restart, host or never."""
-        self._call("disk", node=_name(node), used=used, cleared_by=cleared_by, path=path)
+    def disk(
+        self,
+        node: Node,
+        used: float,
+        cleared_by: str,
+        path: str = "/",
+        *,
+        agent: bool = True,
+        pressure: bool = False,
+    ) -> None:
+        """`used` is a percentage; `cleared_by` is restart, host or never.
+
+        Without `agent`, no metric gives its path. With `pressure`, the kubelet reports that.
+        """
+        how = {"cleared_by": cleared_by, "path": path, "agent": agent, "pressure": pressure}
+        self._call("disk", node=_name(node), used=used, **how)
+
+    def deny(self, *actions: str) -> None:
+        """Take these IAM actions away from the functions, and give back all others."""
+        self._call("deny", actions=actions)
+
+    def set_private_endpoint(self, is_private: bool = True) -> None:
+        """What EKS says of the cluster's endpoint. It takes a `fault` to put it out of reach."""
+        self._call("set_private_endpoint", is_private=is_private)
 
     def set_gpus(self, node: Node, advertised: int | None) -> None:
         """None removes the resource. Restarting the node's device plugin brings it back."""
@@ -221,6 +245,10 @@ class Sandbox(Connection):
     def aws_calls(self) -> list[Json]:
         """The functions' calls: time, function, service, operation, denied."""
         return self._report("aws_calls")
+
+    def admin_aws_calls(self) -> list[Json]:
+        """Everybody else's calls to the services that the sandbox simulates: service, operation."""
+        return self._report("admin_aws_calls")
 
     def kube_calls(self) -> list[Json]:
         """time, verb, path, query, status, who (a function's logical id, or admin)."""

@@ -7,14 +7,25 @@ from typing import Any
 
 from nodemedic_sandbox import ml_cluster
 from nodemedic_sandbox.account import Json
-from nodemedic_sandbox.aws.groups import check_launch_error
+from nodemedic_sandbox.aws.groups import Group
 from nodemedic_sandbox.cluster import bulk
+from nodemedic_sandbox.disks import Disk
 from nodemedic_sandbox.errors import FunctionError, SandboxError
 from nodemedic_sandbox.simulation import Fixtures, Simulation
 from nodemedic_sandbox.specs import Deployment, GroupSpec
 from nodemedic_sandbox.stack.triggers import envelope, scheduled_event
 
 _EVENTS = "EventsFunction"
+_OF_THE_TEMPLATE = ("type", "labels", "taints", "startup_taints", "os_image")
+_OF_LATER_LAUNCHES = (
+    "boot_time",
+    "gpu_after",
+    "startup_time",
+    "launch_error",
+    "failing_zones",
+    "join",
+    "updates_fail",
+)
 
 
 class Commands:
@@ -52,13 +63,15 @@ class Commands:
         return [(instance.node_name, instance.id) for instance in instances]
 
     def configure_group(self, name: str, changes: Json) -> None:
-        if unknown := changes.keys() - {"boot_time", "gpu_after", "launch_error", "join"}:
+        if unknown := changes.keys() - {*_OF_THE_TEMPLATE, *_OF_LATER_LAUNCHES}:
             raise SandboxError(f"a group's {min(unknown)} cannot be changed")
-        check_launch_error(changes.get("launch_error"))
         fleet = self.simulation.fleet
         managed = {group.spec.name: group for group in fleet.groups.values()}
         group = managed.get(name) or fleet.find(name)
-        group.spec = dataclasses.replace(group.spec, **changes)
+        # Making a group checks its specification.
+        group.spec = Group(dataclasses.replace(group.spec, **changes)).spec
+        if group.version and not changes.keys().isdisjoint(_OF_THE_TEMPLATE):
+            group.version += 1
         fleet.reconcile(group)
 
     async def bulk(self, namespaces: int, pods: int, nodes: int) -> None:
@@ -76,8 +89,15 @@ class Commands:
     async def set_gpus(self, node: str, advertised: int | None) -> None:
         await self.simulation.nodes.set_gpus(self._node_name(node), advertised)
 
-    def disk(self, node: str, used: float, cleared_by: str, path: str) -> None:
-        self.simulation.disks.fill(self.simulation.machines.find(node), used, cleared_by, path)
+    async def disk(self, node: str, used: float, **how: Any) -> None:
+        instance = self.simulation.machines.find(node)
+        await self.simulation.disks.fill(Disk(instance, used=float(used), **how))
+
+    def deny(self, actions: list[str]) -> None:
+        self.simulation.iam.denied = set(actions)
+
+    def set_private_endpoint(self, is_private: bool) -> None:
+        self.simulation.eks.is_private = is_private
 
     def set_ssm(self, node: str, online: bool) -> None:
         offline = self.simulation.ssm.offline
@@ -164,6 +184,7 @@ class Commands:
             "invocations": simulation.functions.invocations,
             "throttles": simulation.functions.throttles,
             "aws_calls": simulation.gateway.calls,
+            "admin_aws_calls": simulation.gateway.admin_calls,
             "hook_results": simulation.hooks.actions,
             "ssm_commands": simulation.ssm.commands,
             "published": simulation.sns.published,

@@ -1,4 +1,4 @@
-"""Disks that fill, report their metric every second and raise the template's alarms."""
+"""Disks that fill, report their metrics every second and raise the template's alarms."""
 
 import asyncio
 import hashlib
@@ -9,12 +9,14 @@ from dataclasses import dataclass
 from nodemedic_sandbox.account import CLUSTER, Json, moment, timestamp
 from nodemedic_sandbox.aws.cloudwatch import CloudWatch
 from nodemedic_sandbox.aws.groups import Instance
+from nodemedic_sandbox.cluster.nodes import Nodes
 from nodemedic_sandbox.errors import SandboxError
 from nodemedic_sandbox.stack.triggers import Bus
 from nodemedic_sandbox.tasks import Tasks
 
 _CLEARED = 43.0
 _BYTES_PER_PERCENT = 2**30
+_POD_VOLUMES = ("/var/lib/kubelet/pods/", "/var/lib/kubelet/plugins/")
 
 
 @dataclass
@@ -23,89 +25,120 @@ class Disk:
     path: str
     used: float
     cleared_by: str
-    state: str = "OK"
+    # The CloudWatch agent reports it by its path.
+    agent: bool = True
+    # The kubelet reports DiskPressure until it is cleared.
+    pressure: bool = False
 
     @property
-    def metric(self) -> tuple[str, str]:
-        if self.path == "/":
-            return "ContainerInsights", "node_filesystem_utilization"
-        return "CWAgent", "disk_used_percent"
-
-    @property
-    def dimensions(self) -> dict[str, str]:
-        machine = {"InstanceId": self.instance.id}
-        if self.path == "/":
-            return machine | {"ClusterName": CLUSTER, "NodeName": self.instance.node_name}
-        # More than an alarm groups by, as the agent really reports.
-        return machine | {"path": self.path, "device": "nvme1n1", "fstype": "xfs"}
+    def is_a_pods(self) -> bool:
+        return self.path.startswith(_POD_VOLUMES)
 
 
 class Disks:
-    def __init__(self, tasks: Tasks, bus: Bus, cloudwatch: CloudWatch) -> None:
-        self._tasks, self._bus, self._cloudwatch = tasks, bus, cloudwatch
-        self._disks: dict[tuple[str, str], Disk] = {}
+    def __init__(self, tasks: Tasks, bus: Bus, cloudwatch: CloudWatch, nodes: Nodes) -> None:
+        self._tasks, self._bus, self._cloudwatch, self._nodes = tasks, bus, cloudwatch, nodes
+        # By instance, and then by path.
+        self._disks: dict[Instance, dict[str, Disk]] = {}
+        self._in_alarm: set[tuple[str, ...]] = set()
 
-    def fill(self, instance: Instance, used: float, cleared_by: str, path: str) -> None:
-        if cleared_by not in ("restart", "host", "never"):
+    async def fill(self, disk: Disk) -> None:
+        if disk.cleared_by not in ("restart", "host", "never"):
             raise SandboxError("a disk is cleared by restart, host or never")
-        if not 0 <= used <= 100:
+        if not 0 <= disk.used <= 100:
             raise SandboxError("a disk is from 0 to 100 percent used")
         if not self._disks:
             self._tasks.spawn(self._keep_reporting())
-        disk = self._disks.setdefault((instance.id, path), Disk(instance, path, used, cleared_by))
-        disk.used, disk.cleared_by = float(used), cleared_by
-        self._report(disk)
+        root = Disk(disk.instance, "/", _CLEARED, "never", disk.agent)
+        disks = self._disks.setdefault(disk.instance, {"/": root})
+        if disk.pressure or disks.get(disk.path, root).pressure:
+            await self._nodes.set_disk_pressure(disk.instance.node_name, disk.pressure)
+        disks[disk.path] = disk
+        self._report(disk.instance)
 
     def daemon_replaced(self, node: str, daemonset: str) -> None:
-        for disk in self._disks.values():
+        for disk in (disk for disks in self._disks.values() for disk in disks.values()):
             if disk.instance.node_name == node and disk.cleared_by == "restart":
-                disk.used = min(disk.used, _CLEARED)
+                self._clear(disk)
 
     def clean_host(self, instance: Instance, parameters: Json) -> str:
         """What the template's clean-up document would print."""
-        path, freed = parameters.get("Mount", ["/"])[0], 0.0
-        disk = self._disks.get((instance.id, path))
-        if disk and disk.cleared_by == "host" and disk.used > _CLEARED:
-            freed, disk.used = disk.used - _CLEARED, _CLEARED
-        left = (disk.used if disk else _CLEARED) * _BYTES_PER_PERCENT
+        disks = self._disks.get(instance, {})
+        mounts, freed = parameters.get("Mount", ["/"]), 0.0
+        full_at = float(parameters.get("FullAt", [""])[0] or "inf")
+        if full := [disk for disk in disks.values() if disk.used >= full_at]:
+            mounts = [disk.path for disk in full if not disk.is_a_pods]
+        lines = [f"cleaned={mount}" for mount in mounts]
+        for disk in filter(None, map(disks.get, mounts)):
+            freed += self._clear(disk) if disk.cleared_by == "host" else 0
+        lines.append(f"freed_bytes={int(freed * _BYTES_PER_PERCENT)}")
+        lines += [f"filesystem={disk.used:.0f} {disk.path}" for disk in disks.values()]
         shares = {"var/lib/containerd": 0.5, "var/lib/kubelet": 0.3, "var/log": 0.1}
-        lines = [f"freed_bytes={int(freed * _BYTES_PER_PERCENT)}"]
-        for folder, share in shares.items():
-            lines.append(f"largest={int(left * share)} {path.rstrip('/')}/{folder}")
+        for mount in mounts[:1]:
+            left = (disks[mount].used if mount in disks else _CLEARED) * _BYTES_PER_PERCENT
+            for folder, share in shares.items():
+                lines.append(f"largest={int(left * share)} {mount.rstrip('/')}/{folder}")
         return "\n".join(lines) + "\n"
+
+    def _clear(self, disk: Disk) -> float:
+        """Returns how many percent that has freed."""
+        before, disk.used = disk.used, min(disk.used, _CLEARED)
+        if disk.pressure:
+            disk.pressure = False
+            self._tasks.spawn(self._nodes.set_disk_pressure(disk.instance.node_name, False))
+        return before - disk.used
 
     async def _keep_reporting(self) -> None:
         while True:
             await asyncio.sleep(1)
-            for disk in self._disks.values():
-                if disk.instance.state == "running":
-                    self._report(disk)
+            for instance in self._disks:
+                if instance.state == "running":
+                    self._report(instance)
 
-    def _report(self, disk: Disk) -> None:
-        self._cloudwatch.record(*disk.metric, disk.dimensions, disk.used, time.time())
-        for alarm in self._cloudwatch.alarms.values():
+    def _report(self, instance: Instance) -> None:
+        disks, machine = self._disks[instance].values(), {"InstanceId": instance.id}
+        # Container Insights gives only the fullest device, which may be a pod's volume.
+        node = machine | {"ClusterName": CLUSTER, "NodeName": instance.node_name}
+        fullest = max(disk.used for disk in disks)
+        points = [("ContainerInsights", "node_filesystem_utilization", node, fullest)]
+        for number, disk in enumerate(disks):
+            # More than an alarm groups by, as the agent really reports.
+            mount = {"path": disk.path, "device": f"nvme{number}n1", "fstype": "xfs"}
+            if disk.agent:
+                points.append(("CWAgent", "disk_used_percent", machine | mount, disk.used))
+        for namespace, metric, dimensions, used in points:
+            self._cloudwatch.record(namespace, metric, dimensions, used, time.time())
+        for _, metric, dimensions, used in points:
+            self._evaluate(metric, dimensions, used)
+
+    def _evaluate(self, metric: str, dimensions: dict[str, str], used: float) -> None:
+        for name, alarm in self._cloudwatch.alarms.items():
             query = (alarm.get("Metrics") or [{}])[0]
-            watched = rf"SELECT \w+\({disk.metric[1]}\).*GROUP BY (.+) ORDER BY"
-            if match := re.search(watched, query.get("Expression", ""), re.DOTALL):
-                state = "ALARM" if disk.used > alarm["Threshold"] else "OK"
-                if state != disk.state:
-                    disk.state = state
-                    self._announce(disk, alarm, query, re.findall(r"\w+", match[1]))
-                return
+            text = query.get("Expression", "")
+            watched = re.search(rf"SELECT \w+\({metric}\).*GROUP BY (.+) ORDER BY", text, re.DOTALL)
+            left_out = re.findall(r"(\w+)\"? != '([^']*)'", text)
+            if watched and dimensions.items().isdisjoint(left_out):
+                keys = re.findall(r"\w+", watched[1])
+                attributes = {key: dimensions[key] for key in keys if key in dimensions}
+                series, is_over = (name, *attributes.values()), used > alarm["Threshold"]
+                if is_over != (series in self._in_alarm):
+                    self._in_alarm ^= {series}
+                    self._announce("ALARM" if is_over else "OK", used, alarm, query, attributes)
 
-    def _announce(self, disk: Disk, alarm: Json, query: Json, keys: list[str]) -> None:
-        attributes = {key: disk.dimensions[key] for key in keys if key in disk.dimensions}
-        verb = "was" if disk.state == "ALARM" else "was not"
+    def _announce(
+        self, state: str, used: float, alarm: Json, query: Json, attributes: Json
+    ) -> None:
+        verb = "was" if state == "ALARM" else "was not"
         reason = (
             f"Threshold Crossed: 1 datapoint {verb} greater than the threshold "
             f"({float(alarm['Threshold'])}). The most recent datapoint which crossed the "
-            f"threshold: [{disk.used} ({moment():%d/%m/%y %H:%M:%S})]."
+            f"threshold: [{used} ({moment():%d/%m/%y %H:%M:%S})]."
         )
         at = timestamp(precision="milliseconds").replace("Z", "+0000")
         name = hashlib.sha256(repr(attributes).encode()).hexdigest()[:16]
         contributors = self._cloudwatch.contributors[alarm["AlarmName"]]
         contributors.pop(name, None)
-        if disk.state == "ALARM":
+        if state == "ALARM":
             contributors[name] = {
                 "ContributorId": name,
                 "ContributorAttributes": attributes,
@@ -116,7 +149,7 @@ class Disks:
         detail = {
             "alarmName": alarm["AlarmName"],
             "alarmContributor": {"id": name, "attributes": attributes},
-            "state": {"value": disk.state, "reason": reason, "timestamp": at},
+            "state": {"value": state, "reason": reason, "timestamp": at},
             "configuration": {
                 "metrics": [{key[0].lower() + key[1:]: value for key, value in query.items()}],
                 "description": alarm.get("AlarmDescription", ""),

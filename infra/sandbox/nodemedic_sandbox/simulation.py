@@ -18,12 +18,14 @@ from nodemedic_sandbox.aws.elbv2 import LoadBalancing
 from nodemedic_sandbox.aws.fleet import Fleet
 from nodemedic_sandbox.aws.gateway import Gateway
 from nodemedic_sandbox.aws.group_setup import GroupSetup
+from nodemedic_sandbox.aws.group_sources import GroupSources
 from nodemedic_sandbox.aws.hooks import Hooks
+from nodemedic_sandbox.aws.iam import Iam
 from nodemedic_sandbox.aws.launch_templates import LaunchTemplates
 from nodemedic_sandbox.aws.machines import Machines
 from nodemedic_sandbox.aws.moto import Moto, MotoProcess
 from nodemedic_sandbox.aws.run_instances import RunInstances
-from nodemedic_sandbox.aws.secrets import SLACK_SECRET, Secrets
+from nodemedic_sandbox.aws.secrets import Secrets
 from nodemedic_sandbox.aws.service import Joined, Service
 from nodemedic_sandbox.aws.settings import Quotas, Sts
 from nodemedic_sandbox.aws.sns import Sns
@@ -82,27 +84,34 @@ class Simulation:
         self.fleet = Fleet(tasks, self.bus, self.machines, self.hooks)
         self.cloudwatch, self.dynamodb = CloudWatch(), DynamoDb()
         self._moto = moto = Moto(fixtures.moto)
-        self.secrets, self.quotas = Secrets(moto), Quotas()
+        self.secrets, self.quotas = Secrets(), Quotas(self.functions)
         self._stacks, self._rules = Stacks(moto), Rules(self.bus, moto)
-        self.disks = Disks(tasks, self.bus, self.cloudwatch)
+        self.disks = Disks(tasks, self.bus, self.cloudwatch, self.nodes)
         self.kubelets.on_replaced.append(self.disks.daemon_replaced)
         self.ssm = Ssm(tasks, self.machines, self.disks.clean_host)
-        self.gateway = Gateway(self._services(), self.functions, self.faults, moto)
+        self.iam = Iam(self.functions)
+        self.eks = Eks(tasks, self.fleet, moto, plane.url, plane.authority)
+        self.gateway = Gateway(self._services(), self.functions, self.faults, moto, self.iam)
 
     def _services(self) -> dict[str, Service]:
-        tasks, plane, moto = self._tasks, self._fixtures.plane, self._moto
+        tasks, moto = self._tasks, self._moto
         fleet, machines = self.fleet, self.machines
-        scaling, templates = AutoScaling(fleet, self.hooks), LaunchTemplates(fleet, moto)
+        templates = LaunchTemplates(fleet, moto)
+        sources = GroupSources(fleet, templates, moto)
+        scaling = AutoScaling(fleet, self.hooks, sources)
         alarms = Alarms(self.cloudwatch, self.bus, self.sns, self.functions)
         return {
-            "autoscaling": Joined(scaling, GroupSetup(tasks, fleet, scaling, templates, moto)),
+            "autoscaling": Joined(scaling, GroupSetup(tasks, fleet, scaling, sources, moto)),
             "cloudformation": self._stacks,
             "cloudwatch": Joined(self.cloudwatch, alarms),
             "dynamodb": self.dynamodb,
-            "ec2": Joined(Ec2(machines, moto), templates, RunInstances(machines, templates, moto)),
-            "eks": Eks(tasks, fleet, moto, plane.url, plane.authority),
+            "ec2": Joined(
+                Ec2(machines, moto), templates, sources, RunInstances(machines, templates, moto)
+            ),
+            "eks": self.eks,
             "elbv2": LoadBalancing(fleet, machines, moto),
             "events": Joined(self.bus, self._rules),
+            "iam": self.iam,
             "lambda": Joined(self.functions, FunctionSettings(self.functions, moto)),
             "secretsmanager": self.secrets,
             "service-quotas": self.quotas,
@@ -174,8 +183,8 @@ class Simulation:
         }
         if deployment.slack not in secrets:
             raise SandboxError("slack must be token, write-only, webhook or off")
-        self.secrets.slack = json.dumps(secret := secrets[deployment.slack])
-        parameters = {"ClusterName": CLUSTER, "SlackSecretArn": SLACK_SECRET if secret else ""}
+        secret_arn = self.secrets.keep_slack_secret(json.dumps(secret := secrets[deployment.slack]))
+        parameters = {"ClusterName": CLUSTER, "SlackSecretArn": secret_arn if secret else ""}
         parameters |= deployment.parameters
         if parameters.get("ClusterEndpoint") == CLUSTER:
             own = {"ClusterCa": plane.authority, "ClusterId": CLUSTER}
@@ -204,7 +213,8 @@ class Simulation:
         self._stacks.show(template)
         for name, properties in template.of_type("AWS::CloudWatch::Alarm").items():
             self.cloudwatch.put_metric_alarm(properties | {"AlarmName": template.name(name)})
-        self.sns.topics |= set(map(template.arn, template.of_type("AWS::SNS::Topic")))
+        for name in template.of_type("AWS::SNS::Topic"):
+            self.sns.call("CreateTopic", {"Name": template.name(name)})
         self._access_entries = list(template.of_type("AWS::EKS::AccessEntry").values())
         if not self._access_entries:
             # On kops the user maps the role by hand, as the stack's RoleArn output tells them to.

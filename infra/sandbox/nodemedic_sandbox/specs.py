@@ -43,6 +43,16 @@ class GroupSpec:
     warm_pool: bool = False
     target_group_delay: float | None = None
     capacity_reservation: str | None = None
+    # The zones in which `launch_error` strikes; by default all.
+    failing_zones: Sequence[str] = ()
+    # What each instance counts for in `min`, `max` and the desired size. `size` is in instances.
+    weight: int = 1
+    # Taints that a node registers with, and that an agent lifts after `startup_time`.
+    startup_taints: Sequence[str] = ()
+    startup_time: float = 0
+    os_image: str = "Amazon Linux 2023"
+    # EKS accepts each update of this managed group, and then fails it.
+    updates_fail: bool = False
 
 
 @dataclass

@@ -115,9 +115,13 @@ def _show_warnings(report: Report) -> None:
         for n in report["nodes"]
         if n["busy_unallocated"]
     ]
+    if sliced := sum(node.get("mig", False) for node in report["nodes"]):
+        lines.append(
+            f"Use is unknown on {count(sliced, 'node')} whose GPUs are cut into MIG slices"
+        )
     if report["metrics_error"]:
         lines.append(f"Use is unknown: {report['metrics_error']}")
-    elif unmeasured := report["gpu_nodes"] - report["nodes_measured"]:
+    elif unmeasured := report["gpu_nodes"] - report["nodes_measured"] - sliced:
         lines.append(
             f"Use is unknown on {count(unmeasured, 'node')}:"
             " it needs Container Insights' enhanced mode"

@@ -7,26 +7,22 @@ from pydantic import Field
 
 from nodemedic.aws.insights import DISK_METRIC
 from nodemedic.kit.remedy import Case, about_node
+from nodemedic.model.base import fingerprint
+from nodemedic.model.clock import minutes, now
 from nodemedic.model.cluster import Node
 from nodemedic.model.documents import HOST_PATH
 from nodemedic.model.incident import About, Incident
 from nodemedic.model.metrics import CONTAINER_INSIGHTS, Query, Series
 from nodemedic.model.requests import Change, NodeName
 from nodemedic.model.signals import Alarm, AnySignal, Asked, Detected
+from nodemedic.remedies.disk import filesystems
+from nodemedic.remedies.disk.facts import NotADiskAlarm, PodVolumeFull
 from nodemedic.remedies.disk.policy import Disk
 from nodemedic.signals.alarms import with_definition
 from nodemedic.world import Snapshot, World
 
-_METRICS = (
-    "disk_used",
-    "disk_free",
-    "disk_inodes",
-    "node_filesystem_",
-    "node_status_condition_disk",
-)
-# Pods' own volumes are mounted here. They are their owners' to clean.
-_POD_VOLUMES = "/var/lib/kubelet/p"
 _NODE_KEYS = ("NodeName", "host")
+OLDEST_READING = minutes(10)
 
 
 class CleanDiskRequest(Change):
@@ -61,14 +57,19 @@ def _admit_alarm(alarm: Alarm, world: World) -> list[Case]:
     if alarm.state == "INSUFFICIENT_DATA" or ("ClusterName" in named and not ours):
         return []
     alarm = _completed(alarm, world)
-    path = alarm.dimensions.get("path", "/")
-    if not any(
-        q.series and q.series.name.startswith(_METRICS) for q in alarm.queries
-    ) or path.startswith(_POD_VOLUMES):
+    names_a_node = any(key in named for key in ("InstanceId", *_NODE_KEYS))
+    if not is_about_a_disk(alarm):
+        node = _node(alarm, world) if alarm.addressed and alarm.state == "ALARM" else None
+        if node is None:
+            return []
+        subject = f"{node.instance_id or node.name}/alarm-{fingerprint(alarm.name, 6)}"
+        return [Case(subject, alarm, about_node(node, world))]
+    # Every claim of the cluster would alarm twice, once for each of its mounts.
+    if filesystems.is_pod_volume(filesystems.path_in(alarm) or "") and not alarm.addressed:
         return []
-    if any(key in named for key in ("InstanceId", *_NODE_KEYS)):
+    if names_a_node:
         node = _node(alarm, world)
-        return [_case(alarm, node, path, world)] if node else []
+        return _cases_by_path(alarm, node, world) if node else []
     # A fleet-wide alarm's own event names no node; one for each contributor follows it.
     if alarm.state != "ALARM" or any(
         key in alarm.awaits_contributor for key in ("InstanceId", *_NODE_KEYS)
@@ -77,6 +78,30 @@ def _admit_alarm(alarm: Alarm, world: World) -> list[Case]:
     if not ours and (asg := named.get("AutoScalingGroupName")):
         ours = (group := world.groups.get(asg)) is not None and world.groups.owns(group)
     return [Case(f"alarm {alarm.name}", alarm, About())] if ours else []
+
+
+def is_about_a_disk(alarm: Alarm) -> bool:
+    return any(one.series and filesystems.measures_disk_space(one.series) for one in alarm.queries)
+
+
+def _cases_by_path(alarm: Alarm, node: Node, world: World) -> list[Case]:
+    """Two alarms about one filesystem share an incident, even if only one of them names it."""
+    if not filesystems.is_of_the_fullest(alarm):
+        return [_case(alarm, node, filesystems.path_in(alarm) or "/", world)]
+    if alarm.state == "OK":
+        paths = {"/", *(one.dimensions["path"] for one in filesystems.agent_series(node, world))}
+        return [_case(alarm, node, p, world) for p in paths if not filesystems.is_pod_volume(p)]
+    threshold = alarm.threshold or world.policy.section(Disk).threshold
+    reported = filesystems.reported_by_agent(node, now() - OLDEST_READING, world)
+    full = filesystems.the_full_one(reported, threshold)
+    if full is None:
+        return [_case(alarm, node, "/", world)]
+    about_it = {
+        "queries": [Query(id="m", series=full.series)],
+        "dimensions": alarm.dimensions | {"path": full.path},
+        "value": full.used,
+    }
+    return [_case(alarm.model_copy(update=about_it), node, full.path, world)]
 
 
 def _completed(alarm: Alarm, world: World) -> Alarm:
@@ -96,8 +121,7 @@ def _node(alarm: Alarm, world: World) -> Node | None:
     if instance_id := alarm.dimensions.get("InstanceId"):
         return world.node_of(world.instances.get(instance_id), name)
     # The host's own idea of its domain need not be the node's.
-    host = name or ""
-    return world.nodes.get(host) or world.nodes.by_host(host.partition(".")[0])
+    return (world.nodes.get(name) or world.nodes.by_host(name.partition(".")[0])) if name else None
 
 
 def _case(signal: AnySignal, node: Node, path: str, world: World) -> Case:
@@ -134,7 +158,8 @@ def standing(incident: Incident) -> list[Alarm]:
 
 def still_standing(incident: Incident) -> list[Alarm]:
     unmended = incident.state == "notified" or incident.calls_for_person
-    return standing(incident) if unmended and not incident.is_open else []
+    is_not_ours = incident.has(PodVolumeFull) or incident.has(NotADiskAlarm)
+    return standing(incident) if unmended and not (incident.is_open or is_not_ours) else []
 
 
 def path_of(incident: Incident) -> str:

@@ -94,6 +94,21 @@ class DiskStillFull(NeedsPerson):
     unread_for: timedelta
     clean_host_mode: str
     last_resort: str | None = None
+    # False where it is unknown which of the node's filesystems is the full one.
+    is_located: bool = True
+
+
+class PodVolumeFull(Notified):
+    """Only its owner can clean or grow it, and a new node would change nothing."""
+
+    path: Text
+    used: float | None
+    pod: Text | None
+
+
+class NotADiskAlarm(Notified):
+    alarm: Text
+    metrics: list[Text]
 
 
 class AlarmNamesNoNode(NeedsPerson):

@@ -8,8 +8,10 @@ from nodemedic.model.cluster import Node
 from nodemedic.model.incident import Incident
 from nodemedic.model.metrics import AGENT, CONTAINER_INSIGHTS, Point, Query, Series
 from nodemedic.model.signals import Alarm
+from nodemedic.remedies.disk import filesystems
 from nodemedic.remedies.disk.admit import path_of
 from nodemedic.remedies.disk.facts import Level
+from nodemedic.remedies.disk.filesystems import AGENT_METRIC
 from nodemedic.remedies.disk.policy import Disk
 from nodemedic.world import World
 
@@ -23,6 +25,8 @@ class Gauge:
     # For an alarm on what is free.
     falls: bool = False
     is_percent: bool = True
+    # False where the figure is of the node's fullest filesystem, whichever that is.
+    is_located: bool = True
 
     def is_full(self, value: float) -> bool:
         # A condition's alarm is "above 0".
@@ -44,26 +48,25 @@ class Gauge:
 def gauge_of(alarm: Alarm | None, incident: Incident, node: Node, world: World) -> Gauge:
     threshold = world.policy.section(Disk).threshold
     if alarm:
-        result = next((query for query in alarm.queries if query.is_result), alarm.queries[0])
-        by_name = result.series and result.series.name.endswith(("percent", "utilization"))
         return Gauge(
-            path=alarm.dimensions.get("path", "/"),
+            path=filesystems.path_in(alarm) or "/",
             sources=[alarm.queries],
             threshold=threshold if alarm.threshold is None else alarm.threshold,
             falls=alarm.alarms_below,
-            is_percent=bool(by_name or "100" in (result.expression or "")),
+            is_percent=filesystems.is_in_percent(alarm),
+            is_located=filesystems.path_in(alarm) is not None,
         )
-    path = path_of(incident)
-    machine = {"InstanceId": node.instance_id or ""}
+    path, machine = path_of(incident), {"InstanceId": node.instance_id or ""}
+    of_path = Series(namespace=AGENT, name=AGENT_METRIC, dimensions={**machine, "path": path})
     insights = {"ClusterName": world.settings.cluster, "NodeName": node.name, **machine}
-    root = Series(namespace=CONTAINER_INSIGHTS, name=DISK_METRIC, dimensions=insights)
-    series = [root] if path == "/" else []
-    series.append(
-        Series(namespace=AGENT, name="disk_used_percent", dimensions={**machine, "path": path})
+    of_fullest = Series(namespace=CONTAINER_INSIGHTS, name=DISK_METRIC, dimensions=insights)
+    is_located = path != "/" or bool(
+        incident.request
+        and any(one.dimensions["path"] == path for one in filesystems.agent_series(node, world))
     )
-    return Gauge(
-        path, [[Query(id="m", series=one)] for one in series if node.instance_id], threshold
-    )
+    series = [of_path] if is_located else [of_fullest, of_path]
+    sources = [[Query(id="m", series=one)] for one in series if node.instance_id]
+    return Gauge(path, sources, threshold, is_located=is_located)
 
 
 def _newest(queries: list[Query], since: datetime, world: World) -> Point | None:

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
+from nodemedic.actions import successor
 from nodemedic.actions.base import Again
 from nodemedic.actions.clean_host import CleanHost, HostNotCleaned, clean_command, free_roots
-from nodemedic.actions.replace import ReplaceNode
-from nodemedic.actions.restart_pod import RestartPod, ailment, current_pod
+from nodemedic.actions.replace import ReplaceNode, replace_command
+from nodemedic.actions.restart_pod import NotRestarted, RestartPod, ailment, current_pod
 from nodemedic.kit.ladder import Ladder, Offer, Rung
 from nodemedic.model.clock import minutes, now, seconds, since
 from nodemedic.model.cluster import Workload
@@ -78,19 +79,25 @@ def restart_cleaners(disk: FullDisk) -> Iterator[Offer]:
             continue
         about.workloads = list(dict.fromkeys([*about.workloads, cleaner.key]))
         _diagnose(cleaner, workload, disk)
+        if why := successor.obstacle(workload, disk.node, step.world):
+            step.record(NotRestarted(daemonset=cleaner.key, why=why))
+            continue
         # A cleaner can be Ready and see nothing, so it is restarted either way.
         yield RestartPod(
             id=cleaner.key,
             daemonset=cleaner.key,
             node=disk.node.name,
             limit=min(max(cleaner.period, seconds(15)), minutes(5)),
-            command=clean_command(disk.node.name, disk.gauge.path),
+            command=clean_command(disk.node.name, disk.path or "/"),
         )
 
 
 def clean_host(disk: FullDisk) -> Iterator[Offer]:
     step, instance_id = disk.step, disk.node.instance_id or ""
     if step.incident.tried("host"):
+        return
+    if not disk.node.has_shell:
+        step.record(HostNotCleaned(cause="no_shell"))
         return
     if not instance_id or instance_id not in step.world.hosts.online([instance_id]):
         step.record(HostNotCleaned(cause="agent_offline"))
@@ -99,16 +106,23 @@ def clean_host(disk: FullDisk) -> Iterator[Offer]:
         id="host",
         node=disk.node.name,
         instance_id=instance_id,
-        path=disk.gauge.path,
+        path=disk.path or "/",
+        full_at=None if disk.path else _full_at(disk),
         roots=free_roots(disk.policy.roots, step.world.pods.on_node(disk.node.name), step),
         keep_images=disk.policy.keep_images,
         older_than=disk.policy.older_than,
     )
 
 
+def _full_at(disk: FullDisk) -> float:
+    gauge = disk.gauge
+    of_alarm = gauge.threshold if gauge.is_percent and not gauge.falls else 100
+    return min(of_alarm, disk.policy.threshold)
+
+
 def replace_node(disk: FullDisk) -> Iterator[Offer]:
-    # Missing metrics are no reason to destroy a node.
-    if disk.reading or disk.node.disk_pressure:
+    # Missing metrics are no reason to destroy a node, and nor is what may be a pod's volume.
+    if (disk.reading and disk.path) or disk.node.disk_pressure:
         node = disk.node
         yield ReplaceNode(
             id="replace",
@@ -121,8 +135,9 @@ def replace_node(disk: FullDisk) -> Iterator[Offer]:
 def call_a_person(disk: FullDisk) -> Conclusion:
     name = disk.node.name
     commands = [one.command for one in disk.step.incident.facts.of(Suggested)]
-    if disk.policy.replace != "off":
-        commands.append(shell("nodemedic", "replace", name))
+    is_located = bool(disk.path) or disk.node.disk_pressure
+    if disk.policy.replace != "off" and is_located:
+        commands.append(replace_command(disk.node))
     first, *rest = [*dict.fromkeys(filter(None, commands))] or [
         shell("kubectl", "describe", "node", name)
     ]
@@ -134,6 +149,7 @@ def call_a_person(disk: FullDisk) -> Conclusion:
         clean_host_mode=disk.policy.clean_host,
         command=first,
         last_resort=rest[-1] if rest else None,
+        is_located=is_located,
     )
 
 

@@ -4,27 +4,30 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from nodemedic.actions.base import AT_ONCE, Action, Again, Step
+from nodemedic.actions.clean_host import HostCleaned
 from nodemedic.actions.cordon import NODE_GONE
-from nodemedic.model.clock import minutes, now, seconds
+from nodemedic.model.clock import now, seconds
 from nodemedic.model.cluster import Node
 from nodemedic.model.endings import Conclusion
 from nodemedic.model.incident import Incident
 from nodemedic.model.metrics import Point
 from nodemedic.model.signals import Alarm
 from nodemedic.model.text import shell
-from nodemedic.remedies.disk.admit import DiskPressure, standing
+from nodemedic.remedies.disk import filesystems
+from nodemedic.remedies.disk.admit import OLDEST_READING, DiskPressure, is_about_a_disk, standing
 from nodemedic.remedies.disk.facts import (
     AlarmCleared,
     AlarmNamesNoNode,
     AlarmWentOk,
     DiskCleared,
+    NotADiskAlarm,
+    PodVolumeFull,
     Reading,
 )
+from nodemedic.remedies.disk.filesystems import Filesystem
 from nodemedic.remedies.disk.gauge import Gauge, gauge_of
 from nodemedic.remedies.disk.policy import Disk
-from nodemedic.world import Snapshot
-
-_OLDEST_READING = minutes(10)
+from nodemedic.world import Snapshot, World
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,8 @@ class FullDisk:
     value: float | None
     # The incident is about DiskPressure, and the kubelet still reports it.
     pressure_stays: bool
+    # The mount point of the full filesystem, where that is known.
+    path: str | None
 
     @property
     def is_seen_full(self) -> bool:
@@ -57,6 +62,8 @@ def disk_is_full(step: Step) -> FullDisk | Again | Conclusion:
     cleared = {fact.alarm for fact in incident.facts.of(AlarmCleared)}
     raised = [alarm for alarm in incident.signals_of(Alarm) if alarm.state == "ALARM"]
     alarm = next((one for one in raised if one.name not in cleared), None)
+    if alarm and not is_about_a_disk(alarm):
+        return _not_about_a_disk(alarm)
     gauge = gauge_of(alarm, incident, node, world)
     action = next(
         (one for one in reversed(incident.actions_of(Action)) if one.status == "done"), None
@@ -65,13 +72,21 @@ def disk_is_full(step: Step) -> FullDisk | Again | Conclusion:
         counts_from = action.ended_at.replace(microsecond=0) + seconds(1)
     else:
         # Readings from before the alarm say nothing about it.
-        began = max(raised[0].at, incident.opened_at - _OLDEST_READING) if raised else None
+        began = max(raised[0].at, incident.opened_at - OLDEST_READING) if raised else None
         counts_from = (began or incident.opened_at).replace(microsecond=0)
     # Somebody who asks for an action gets it, whatever the figures say.
     measures = action is not None or incident.request is None
     reading = gauge.read(counts_from, world) if measures else None
     values = _values(alarm, gauge, reading, step)
     by_pressure = bool(incident.signals_of(DiskPressure))
+    is_clear = reading is not None and not gauge.is_full(reading.value)
+    full = None if is_clear or not measures else _locate(gauge, alarm, node, counts_from, step)
+    path = gauge.path if gauge.is_located else full and full.path
+    if path and filesystems.is_pod_volume(path):
+        if not (node.disk_pressure and full):
+            return _pod_volume(path, full.used if full else next(iter(values), None), node, world)
+        # The kubelet does not watch pods' volumes, so one of the node's own is short too.
+        path = None
     disk = FullDisk(
         step=step,
         policy=world.policy.section(Disk),
@@ -82,6 +97,7 @@ def disk_is_full(step: Step) -> FullDisk | Again | Conclusion:
         reading=reading,
         value=values[-1] if values else None,
         pressure_stays=by_pressure and node.disk_pressure,
+        path=path,
     )
     if not measures or disk.pressure_stays or disk.is_seen_full:
         return disk
@@ -99,6 +115,35 @@ def disk_is_full(step: Step) -> FullDisk | Again | Conclusion:
     return ending
 
 
+def _locate(
+    gauge: Gauge, alarm: Alarm | None, node: Node, since: datetime, step: Step
+) -> Filesystem | None:
+    if gauge.is_located or (alarm and not filesystems.is_of_the_fullest(alarm)):
+        return None
+    cleaned = step.incident.facts.last(HostCleaned)
+    by_host = [Filesystem(*one) for one in cleaned.filesystems.items()] if cleaned else []
+    by_agent = filesystems.reported_by_agent(node, since, step.world)
+    # The agent's figures are the newer ones, but it may watch only some of the paths.
+    known = {one.path: one for one in (*by_host, *by_agent)}
+    return filesystems.the_full_one(known.values(), gauge.threshold)
+
+
+def _pod_volume(path: str, used: float | None, node: Node, world: World) -> Conclusion:
+    uid = filesystems.pod_uid_in(path)
+    pod = next((pod for pod in world.pods.on_node(node.name) if pod.uid == uid), None)
+    command = pod and shell("kubectl", "-n", pod.namespace, "describe", "pod", pod.name)
+    return PodVolumeFull(path=path, used=used, pod=pod and pod.key, command=command)
+
+
+def _not_about_a_disk(alarm: Alarm) -> Conclusion:
+    metrics = [query.series.name for query in alarm.queries if query.series]
+    return NotADiskAlarm(alarm=alarm.name, metrics=metrics, command=_describe_command(alarm))
+
+
+def _describe_command(alarm: Alarm) -> str:
+    return shell("aws", "cloudwatch", "describe-alarms", "--alarm-names", alarm.name)
+
+
 def _values(alarm: Alarm | None, gauge: Gauge, reading: Point | None, step: Step) -> list[float]:
     """What is known of this gauge, oldest first, with `reading` recorded."""
     incident, name = step.incident, alarm.name if alarm else ""
@@ -106,7 +151,7 @@ def _values(alarm: Alarm | None, gauge: Gauge, reading: Point | None, step: Step
     values = [alarm.value] if alarm and alarm.value is not None and not incident.request else []
     values += [one.value for one in incident.facts.of(Reading) if one.alarm == name]
     is_first_look = not (values or reading or incident.waiting or incident.actions)
-    point = gauge.read(now() - _OLDEST_READING, step.world) if is_first_look else reading
+    point = gauge.read(now() - OLDEST_READING, step.world) if is_first_look else reading
     if point and values[-1:] != [point.value]:
         step.record(Reading(alarm=name, value=point.value, taken_at=point.at))
         values.append(point.value)
@@ -114,7 +159,7 @@ def _values(alarm: Alarm | None, gauge: Gauge, reading: Point | None, step: Step
 
 
 def _names_no_node(alarm: Alarm) -> Conclusion:
-    command = shell("aws", "cloudwatch", "describe-alarms", "--alarm-names", alarm.name)
+    command = _describe_command(alarm)
     return AlarmNamesNoNode(alarm=alarm.name, dimensions=list(alarm.dimensions), command=command)
 
 
@@ -129,7 +174,7 @@ def cause_is_gone(incident: Incident, snapshot: Snapshot) -> bool:
         """None without a reading."""
         gauge = gauge_of(alarm, incident, node, snapshot.world)
         ended_at = (incident.closed_at or snapshot.at).replace(microsecond=0)
-        point = gauge.read(max(ended_at, snapshot.at - _OLDEST_READING), snapshot.world)
+        point = gauge.read(max(ended_at, snapshot.at - OLDEST_READING), snapshot.world)
         return None if point is None else gauge.is_full(point.value)
 
     # An alarm also goes back to OK when its data stops, so only a reading counts.

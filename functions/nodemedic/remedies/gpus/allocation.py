@@ -1,5 +1,6 @@
 """How much of a node's GPUs each pod holds, however they are shared. Pure."""
 
+import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ SHARED = "nvidia.com/gpu.shared"
 MEMORY_SHARE = "aliyun.com/gpu-mem"
 COMPUTE_SHARE = "aliyun.com/gpu-core.percentage"
 _MIG = re.compile(r"(?:nvidia\.com/mig-|MIG-)(\d+)g\.(\d+)gb")
+_OF_FOUR_SLICES = re.compile(r"\bA30\b|RTX.PRO.(Server.)?6000")
 _SYSTEM = (
     "nvidia",
     "dcgm",
@@ -66,28 +68,43 @@ class GpuNode:
 
     @property
     def _slices_per_gpu(self) -> int:
-        return 4 if "A30" in self.node.labels.get("nvidia.com/gpu.product", "") else 7
+        names = [self.node.labels.get("nvidia.com/gpu.product", "")]
+        names += [self.node.labels.get(f"{name}.product", "") for name in self.node.allocatable]
+        names += [self.kind.gpu_model] if self.kind else []
+        return 4 if _OF_FOUR_SLICES.search(" ".join(names)) else 7
+
+    def _profile(self, resource: str) -> re.Match[str] | None:
+        return _MIG.match(resource) or (self._single_mig if resource in (GPU, SHARED) else None)
+
+    def _replicas(self, resource: str) -> float:
+        """How many of this resource a GPU or a slice is sold as, by time-slicing."""
+        if self._offers(f"{resource}.shared"):
+            return 1
+        return self._label(f"{resource.removesuffix('.shared')}.replicas") or 1
+
+    def _part(self, resource: str) -> float:
+        """How much of a GPU one of this resource is, as far as the node's labels tell."""
+        profile = self._profile(resource)
+        whole = int(profile[1]) / self._slices_per_gpu if profile else resource in (GPU, SHARED)
+        return whole / self._replicas(resource)
+
+    @property
+    def _offered(self) -> float:
+        return sum(self._part(name) * self._offers(name) for name in self.node.allocatable)
 
     @property
     def count(self) -> float:
         """Physical GPUs."""
-        slices = sum(
-            int(m[1]) * self._offers(name)
-            for name in self.node.allocatable
-            if (m := _MIG.match(name))
-        )
-        whole = (self._offers(GPU) + self._offers(SHARED)) / (
-            self._label("nvidia.com/gpu.replicas") or 1
-        )
-        if single := self._single_mig:
-            slices, whole = slices + int(single[1]) * whole, 0
-        labelled = 0 if single else self._label("nvidia.com/gpu.count")
+        of_type = self.kind.gpus if self.kind else 0
+        # Under MIG, the label counts slices, or only the GPUs that are not cut up.
+        labelled = 0 if self._single_mig else self._label("nvidia.com/gpu.count")
         return (
-            labelled
+            (of_type if self.node.uses_mig else 0)
+            or labelled
             or self._offers("aliyun.com/gpu-count")
             or self._label("aliyun.accelerator/nvidia_count")
-            or (self.kind.gpus if self.kind else 0)
-            or whole + -(-slices // self._slices_per_gpu)
+            or of_type
+            or math.ceil(round(self._offered, 6))
             or self._offers(COMPUTE_SHARE) / 100
             or float(self._offers(MEMORY_SHARE) > 0)
         )
@@ -111,34 +128,27 @@ class GpuNode:
             name: amount for name, amount in pod.spec.demand.items() if is_gpu(name) and amount
         }
         gpus = memory = 0.0
+        # A node that offers more than it has is time-sliced, whether or not a label says so.
+        oversold = max(self._offered / self.count, 1) if demand else 1
         for name, amount in demand.items():
-            if mig := _MIG.match(name) or (name == GPU and self._single_mig):
-                part = amount * int(mig[1]) / self._slices_per_gpu
-                gpus += part
-                memory += (
-                    min(amount * int(mig[2]) * GIB / self.memory, 1)
-                    if self.memory
-                    else part / self.count
-                )
-            elif name in (GPU, SHARED):
-                part = amount / self._replicas(name)
-                gpus, memory = gpus + part, memory + part / self.count
+            part, profile = amount * self._part(name) / oversold, self._profile(name)
+            gpus += part
+            if profile and self.memory:
+                slices = amount / self._replicas(name) / oversold
+                memory += min(slices * int(profile[2]) * GIB / self.memory, 1)
+            else:
+                memory += part / self.count
         # Of what the node advertises: 10 of 31 is 10.2 of a real 31.7 GiB.
         by_memory = demand.get(MEMORY_SHARE, 0) / (self._offers(MEMORY_SHARE) or float("inf"))
         # A pod that takes both holds the larger part of the device, not their sum.
         gpus += max(by_memory * self.count, demand.get(COMPUTE_SHARE, 0) / 100)
         return Share(gpus, memory + by_memory)
 
-    def _replicas(self, resource: str) -> float:
-        """How many of this resource one GPU is sold as."""
-        if resource == GPU and self._offers(SHARED):
-            return 1
-        return self._label("nvidia.com/gpu.replicas") or max(self._offers(resource) / self.count, 1)
-
     @property
     def allocated(self) -> Share:
         shares = [self.share(pod) for pod in self.pods]
-        return Share(sum(share.gpus for share in shares), sum(share.memory for share in shares))
+        gpus, memory = sum(one.gpus for one in shares), sum(one.memory for one in shares)
+        return Share(min(gpus, self.count), min(memory, 1))
 
 
 def unasked_access(pod: Pod, more_system: Iterable[str]) -> str | None:

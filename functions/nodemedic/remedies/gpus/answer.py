@@ -16,6 +16,8 @@ class NodeRow(Stored):
     node: str
     type: str | None
     gpus: Figure
+    # Its GPUs are cut into MIG slices, whose utilisation is unknown.
+    mig: bool
     allocated_gpus: Figure
     memory_gib: Figure | None
     memory_allocated: Figure

@@ -59,9 +59,11 @@ def detect(snapshot: Snapshot) -> Iterator[IdleGpus]:
         if not node.allocated.gpus
         and not any(unasked_access(pod, policy.system_daemonsets) for pod in node.pods)
     ]
-    holding = [node for node in nodes if node.allocated.gpus]
+    # Under MIG the utilisation is absent or always 0, so it shows nothing.
+    holding = [node for node in nodes if node.allocated.gpus and not node.node.uses_mig]
+    unsliced = [node for node in empty if not node.node.uses_mig]
     by_pod = _idle_times(survey.pod_series(holding, world), snapshot) if holding else {}
-    by_node = _idle_times(survey.node_series(empty, world), snapshot) if empty else {}
+    by_node = _idle_times(survey.node_series(unsliced, world), snapshot) if unsliced else {}
 
     def note_empty(memory: DigestMemory | None) -> DigestMemory:
         memory = memory or DigestMemory()

@@ -127,6 +127,9 @@ def _total(devices: dict[str, float] | None, count: float) -> float | None:
 def _node_row(node: GpuNode, use: dict[str, Figures], world: World) -> dict[str, Any]:
     name, allocated, memory = node.node.name, node.allocated, node.memory
     of = {what: figures.get(name, {}) for what, figures in use.items()}
+    if node.node.uses_mig:
+        # Under MIG the utilisation is absent or always 0.
+        of["node"] = {}
     used = _total(of.get("used"), node.count)
     busy_from = world.policy.section(Gpus).idle_below
     devices = {device: value for device, value in of.get("node", {}).items() if device}
@@ -135,6 +138,7 @@ def _node_row(node: GpuNode, use: dict[str, Figures], world: World) -> dict[str,
         "node": name,
         "type": node.kind.name if node.kind else None,
         "gpus": node.count,
+        "mig": node.node.uses_mig,
         "allocated_gpus": allocated.gpus,
         "memory_gib": memory and memory / GIB,
         "memory_allocated": 100 * allocated.memory,
@@ -176,7 +180,7 @@ def _pod_row(
         "memory_used_gib": _gib(
             _total(use.get("pod_used", {}).get(pod.key), max(1, math.ceil(share.gpus)))
         ),
-        "utilisation": _average(use.get("pod", {}).get(pod.key)),
+        "utilisation": None if node.node.uses_mig else _average(use.get("pod", {}).get(pod.key)),
         "unasked_access": access,
     }
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Literal
 
-from nodemedic.actions.memory_limits import killed_in, limit_of, was_killed
+from nodemedic.actions.memory_limits import killed_at_another_limit, killed_in, limit_of, was_killed
 from nodemedic.kit.remedy import Case
 from nodemedic.model.clock import now
 from nodemedic.model.cluster import Container
@@ -33,21 +33,23 @@ class OutOfMemory(Detected):
     limit: int | None
 
 
-def _kills(world: World, namespace: str | None = None) -> Iterator[OutOfMemory]:
-    policy = world.policy.section(Memory)
+def _kills(snapshot: Snapshot, namespace: str | None = None) -> Iterator[OutOfMemory]:
+    world, policy = snapshot.world, snapshot.policy.section(Memory)
     seen = {listed.key for listed in policy.workloads}
-    for listed in policy.workloads:
-        workload = (
-            world.workloads.get(listed.key) if namespace in (None, listed.namespace) else None
-        )
-        if workload and (container := killed_in(workload, world.pods.of(workload))):
-            yield _signal(workload.key, workload.kind, container)
-    for name in policy.report_namespaces:
-        for pod in world.pods.in_namespace(name) if namespace in (None, name) else ():
-            container = next(filter(was_killed, pod.spec.containers), None)
-            if container and pod.workload not in seen:
-                seen.add(pod.workload)
-                yield _signal(pod.workload, pod.owner.kind if pod.owner else "Pod", container)
+    for listed in (one for one in policy.workloads if namespace in (None, one.namespace)):
+        with snapshot.unknown.about("workload", listed.key):
+            if workload := world.workloads.get(listed.key):
+                pods = world.pods.of(workload)
+                _, otherwise = killed_at_another_limit(workload, pods) or (None, None)
+                if container := killed_in(workload, pods) or otherwise:
+                    yield _signal(workload.key, workload.kind, container)
+    for name in (one for one in policy.report_namespaces if namespace in (None, one)):
+        with snapshot.unknown.about("namespace", name):
+            for pod in world.pods.in_namespace(name):
+                container = next(filter(was_killed, pod.spec.containers), None)
+                if container and pod.workload not in seen:
+                    seen.add(pod.workload)
+                    yield _signal(pod.workload, pod.owner.kind if pod.owner else "Pod", container)
 
 
 def _signal(key: str, kind: str, container: Container) -> OutOfMemory:
@@ -62,7 +64,7 @@ def _signal(key: str, kind: str, container: Container) -> OutOfMemory:
 
 def detect(snapshot: Snapshot) -> Iterator[OutOfMemory]:
     if snapshot.policy.section(Memory).mode != "off":
-        yield from _kills(snapshot.world)
+        yield from _kills(snapshot)
 
 
 def admit(signal: OutOfMemory | Alarm | Asked, world: World) -> list[Case]:
@@ -78,7 +80,7 @@ def admit(signal: OutOfMemory | Alarm | Asked, world: World) -> list[Case]:
         # The alarm only says where to look.
         return [
             case
-            for kill in _kills(world, signal.dimensions.get("Namespace"))
+            for kill in _kills(Snapshot(world, []), signal.dimensions.get("Namespace"))
             for case in admit(kill, world)
         ]
     if isinstance(signal, OutOfMemory):

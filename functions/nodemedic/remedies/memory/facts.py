@@ -1,9 +1,13 @@
 """Why a memory limit is not raised. The facts of a raise are in actions/set_memory.py."""
 
+from typing import Literal
+
 from nodemedic.model.base import Text
 from nodemedic.model.endings import NeedsPerson, NothingToDo, Notified
 from nodemedic.model.facts import Fact
 from nodemedic.remedies.memory.sizing import Bound
+
+LimitSource = Literal["vpa", "default", "injection", "resize"]
 
 
 class NotListed(Notified):
@@ -33,6 +37,16 @@ class OwnedElsewhere(NeedsPerson):
     container: str
     limit: int
     wanted: int
+
+
+class LimitSetElsewhere(NeedsPerson):
+    """The pod was killed at a limit that its template does not give."""
+
+    runbook: str | None = "memory-owned"
+    container: str
+    limit: int | None
+    in_template: int | None
+    source: LimitSource
 
 
 class LimitStaysRaised(Fact):

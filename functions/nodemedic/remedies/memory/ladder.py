@@ -4,11 +4,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from nodemedic.actions.base import Step
-from nodemedic.actions.memory_limits import killed_in, limit_of, patch_command, records
+from nodemedic.actions.memory_limits import (
+    VPA_MARK,
+    killed_at_another_limit,
+    killed_in,
+    limit_of,
+    patch_command,
+    records,
+)
 from nodemedic.actions.set_memory import KilledAgain, SetMemory, reverted
 from nodemedic.kit.ladder import Ladder, Offer, Rung
 from nodemedic.model.clock import since
-from nodemedic.model.cluster import Container, Workload
+from nodemedic.model.cluster import Container, Pod, Workload
 from nodemedic.model.endings import Conclusion, SubjectGone
 from nodemedic.model.facts import Fact
 from nodemedic.model.incident import Incident
@@ -16,6 +23,8 @@ from nodemedic.model.text import shell
 from nodemedic.remedies.memory.detect import OutOfMemory
 from nodemedic.remedies.memory.facts import (
     AtLimit,
+    LimitSetElsewhere,
+    LimitSource,
     LimitStaysRaised,
     NoLimitToRaise,
     NoLongerKilled,
@@ -48,7 +57,10 @@ def container_is_oom_killed(step: Step) -> Starved | Conclusion:
     workload = world.workloads.get(listed.key)
     if workload is None:
         return SubjectGone(what="workload")
-    container = _starved_container(workload, step)
+    pods = world.pods.of(workload)
+    if not killed_in(workload, pods) and (killed := killed_at_another_limit(workload, pods)):
+        return _set_elsewhere(workload, *killed, world)
+    container = _starved_container(workload, pods, step)
     if container is None:
         return NoLongerKilled()
     limit = limit_of(container)
@@ -63,10 +75,29 @@ def container_is_oom_killed(step: Step) -> Starved | Conclusion:
     return Starved(step, listed, workload, container, original)
 
 
-def _starved_container(workload: Workload, step: Step) -> Container | None:
+def _set_elsewhere(workload: Workload, pod: Pod, container: Container, world: World) -> Conclusion:
+    """A change to the template would be overruled, or would be a guess."""
+    in_template, limit = workload.spec.container(container.name), limit_of(container)
+    command = shell("kubectl", "-n", pod.namespace, "describe", "pod", pod.name)
+    source: LimitSource = "injection" if in_template is None else "resize"
+    if VPA_MARK in pod.annotations:
+        source, command = "vpa", shell("kubectl", "-n", pod.namespace, "get", "vpa")
+    elif in_template and limit and limit_of(in_template) is None:
+        wanted = int(limit * world.policy.section(Memory).factor)
+        source, command = "default", patch_command(workload, in_template, wanted)
+    return LimitSetElsewhere(
+        container=container.name,
+        limit=limit,
+        in_template=limit_of(in_template),
+        source=source,
+        command=command,
+    )
+
+
+def _starved_container(workload: Workload, pods: list[Pod], step: Step) -> Container | None:
     if again := step.incident.facts.last(KilledAgain):
         return workload.spec.container(again.container)
-    container = killed_in(workload, step.world.pods.of(workload))
+    container = killed_in(workload, pods)
     if container is None and step.incident.request:
         containers = workload.spec.containers
         return next((one for one in containers if limit_of(one)), containers[0])
@@ -78,10 +109,11 @@ def raise_the_limit(starved: Starved) -> Iterator[Offer]:
     workload, container, world = starved.workload, starved.container, starved.step.world
     policy, nodes = world.policy.section(Memory), list(world.nodes.all())
     room = world.workloads.quota_room(workload.namespace)
+    allowed = world.workloads.memory_range(workload.namespace)
     while True:
         limit = int(container.limits["memory"])
         wanted, bound_by = next_step(
-            workload, container, policy.factor, starved.listed.ceiling, nodes, room
+            workload, container, policy.factor, starved.listed.ceiling, nodes, room, allowed
         )
         if wanted <= limit:
             command = patch_command(workload, container, int(limit * policy.factor))
@@ -122,7 +154,8 @@ def cause_is_gone(incident: Incident, snapshot: Snapshot) -> bool:
         return True
     pods, stable_for = world.pods.of(workload), world.policy.section(Memory).stable_for
     steady = [pod for pod in pods if pod.ready and since(pod.ready_changed_at) >= stable_for]
-    return len(steady) >= workload.replicas and killed_in(workload, pods) is None
+    is_killed = killed_in(workload, pods) or killed_at_another_limit(workload, pods)
+    return len(steady) >= workload.replicas and not is_killed
 
 
 def raised_limits(world: World) -> Iterator[Fact]:

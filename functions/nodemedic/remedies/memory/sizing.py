@@ -4,11 +4,12 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
 
+from nodemedic.cluster.workloads import MemoryRange
 from nodemedic.model.cluster import Container, Node, Workload
 from nodemedic.model.fit import placement_misfit
 from nodemedic.model.units import MIB
 
-Bound = Literal["ceiling", "largest_node", "limits.memory", "requests.memory"]
+Bound = Literal["ceiling", "largest_node", "limit_range", "limits.memory", "requests.memory"]
 
 
 class Raise(NamedTuple):
@@ -24,6 +25,7 @@ def next_step(
     ceiling: int,
     nodes: Iterable[Node],
     quota_room: Mapping[str, float],
+    allowed: MemoryRange,
 ) -> Raise:
     """From the limit, never from observed use."""
     limit = container.limits["memory"]
@@ -43,13 +45,17 @@ def next_step(
         beside = sum(c.requests.get("memory", c.limits.get("memory", 0)) for c in others)
         bounds["largest_node"] = max(sizes) - beside
     follows = container.requests.get("memory", limit) == limit
+    request = 0 if follows else container.requests["memory"]
+    by_ratio = allowed.ratio * request if request else math.inf
+    of_others = sum(c.limits.get("memory", 0) for c in others)
+    bounds["limit_range"] = min(allowed.container, allowed.pod - of_others, by_ratio)
     quotas: list[Bound] = ["limits.memory", "requests.memory"] if follows else ["limits.memory"]
     for name in quotas:
         if name in quota_room:
             room = limit + quota_room[name] / max(workload.replicas, 1)
             if workload.surges:
                 # The new pod has to fit while the old one still counts.
-                room = min(room, quota_room[name] - sum(c.limits.get("memory", 0) for c in others))
+                room = min(room, quota_room[name] - of_others)
             bounds[name] = room
     tightest = min(bounds, key=lambda name: bounds[name])
     full_step = math.ceil(limit * factor / MIB) * MIB

@@ -62,4 +62,6 @@ def admit(signal: MonitorBroken | RolloutBroken | Asked, world: World) -> list[C
             raise BadInput(f"{key} has no pod on {node.name}")
     about = about_node(node, world) if node else About()
     about.workloads = [key]
+    if isinstance(signal, MonitorBroken) and signal.ailment.kind == "unscheduled":
+        about.digest = f"no room for {key}"
     return [Case(f"{key} on {node.name}" if node else key, signal, about)]

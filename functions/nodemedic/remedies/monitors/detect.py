@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from datetime import datetime
 
-from nodemedic.actions.restart_pod import Ailment, ailment
+from nodemedic.actions.restart_pod import INITIALIZING, Ailment, ailment
 from nodemedic.model.clock import minutes
-from nodemedic.model.cluster import Node, Pod
+from nodemedic.model.cluster import Node, Pod, Workload
 from nodemedic.model.signals import AnySignal
 from nodemedic.remedies.monitors import symptoms
 from nodemedic.remedies.monitors.admit import MonitorBroken, RolloutBroken
-from nodemedic.remedies.monitors.policy import Monitor, Monitors
+from nodemedic.remedies.monitors.policy import Duty, Monitors
 from nodemedic.world import Snapshot
 
 # What is wrong with the pod on each node, and since when.
@@ -18,49 +18,79 @@ Ailments = dict[str, tuple[Ailment, datetime]]
 _METRIC_LAG = minutes(5)
 
 
-def detect(snapshot: Snapshot) -> Iterator[AnySignal]:
+def watched(snapshot: Snapshot) -> list[tuple[Workload, Duty]]:
     policy = snapshot.policy.section(Monitors)
-    for monitor in policy.daemonsets if policy.mode != "off" else ():
-        workload = snapshot.world.workloads.get(monitor.key, "DaemonSet")
-        pods = {
-            pod.node: pod
-            for pod in (snapshot.world.pods.of(workload) if workload else ())
-            if pod.node and not pod.stops_at and _in_service(snapshot.nodes.get(pod.node))
-        }
-        # Where the DaemonSet also runs on nodes without a GPU, those pods may fail by design.
-        if monitor.duty in ("gpus", "gpu_metrics"):
-            world, nodes = snapshot.world, snapshot.nodes
-            pods = {
-                name: pod for name, pod in pods.items() if symptoms.has_gpus(nodes[name], world)
-            }
-        if not workload or not pods:
-            continue
-        ailing = _silent(monitor, pods, snapshot) | _unwell(pods)
-        broken = {
-            n: what for n, (what, at) in ailing.items() if snapshot.at - at >= policy.unhealthy_for
-        }
-        # A rollout breaks pods one after another, so the young ones count too; new nodes do not.
-        failing = {
-            n: what
-            for n, (what, _) in ailing.items()
-            if n in broken or what.kind == "crash_looping"
-        }
-        if broken and len(failing) > max(1, len(pods) / 2):
-            yield RolloutBroken(
-                at=snapshot.at,
-                daemonset=workload.key,
-                generation=workload.generation,
-                ailments=dict(list(failing.items())[:10]),
-                broken=len(failing),
-                pods=len(pods),
-            )
-            continue
-        for node, what in broken.items():
+    found = snapshot.daemonsets if policy.mode != "off" and policy.daemonsets else []
+    return [(one, duty) for one in found if (duty := policy.duty_of(one.key))]
+
+
+def detect(snapshot: Snapshot) -> Iterator[AnySignal]:
+    for workload, duty in watched(snapshot):
+        with snapshot.unknown.about("DaemonSet", workload.key):
+            pods = snapshot.world.pods.of(workload)
+            yield from _without_room(workload, duty, pods, snapshot)
+            yield from _broken(workload, duty, pods, snapshot)
+
+
+def _has_work_on(name: str | None, workload: Workload, duty: Duty, snapshot: Snapshot) -> bool:
+    node = snapshot.nodes.get(name or "")
+    if node is None or not node.ready or (node.cordon and node.cordon.forced):
+        return False
+    # Where the DaemonSet also runs on nodes without a GPU, those pods may fail by design.
+    needs_gpu = duty in ("gpus", "gpu_metrics") or "dcgm" in workload.name
+    return not needs_gpu or symptoms.has_gpus(node, snapshot.world)
+
+
+def _without_room(
+    workload: Workload, duty: Duty, pods: list[Pod], snapshot: Snapshot
+) -> Iterator[AnySignal]:
+    limit = snapshot.policy.section(Monitors).unhealthy_for
+    for node, pod in symptoms.unscheduled(pods).items():
+        waited = snapshot.at - (pod.unschedulable_since or snapshot.at)
+        if waited >= limit and _has_work_on(node, workload, duty, snapshot):
+            what = Ailment(kind="unscheduled", reason=pod.scheduler_message)
             yield MonitorBroken(at=snapshot.at, daemonset=workload.key, node=node, ailment=what)
 
 
-def _in_service(node: Node | None) -> bool:
-    return node is not None and node.ready and not (node.cordon and node.cordon.forced)
+def _is_starting(pod: Pod, snapshot: Snapshot) -> bool:
+    """On a new node, it may wait in an init container until the driver has been installed."""
+    what, limit = ailment(pod), snapshot.policy.section(Monitors).start_within
+    return bool(what and what.reason == INITIALIZING) and snapshot.at - pod.ready_changed_at < limit
+
+
+def _broken(
+    workload: Workload, duty: Duty, all_pods: list[Pod], snapshot: Snapshot
+) -> Iterator[AnySignal]:
+    limit = snapshot.policy.section(Monitors).unhealthy_for
+    pods = {
+        pod.node: pod
+        for pod in all_pods
+        if pod.node
+        and not (pod.stops_at or _is_starting(pod, snapshot))
+        and _has_work_on(pod.node, workload, duty, snapshot)
+    }
+    if not pods:
+        return
+    ailing = _silent(workload, duty, pods, snapshot) | _unwell(pods)
+    broken = {node: what for node, (what, at) in ailing.items() if snapshot.at - at >= limit}
+    # A rollout breaks pods one after another, so the young ones count too; new nodes do not.
+    failing = {
+        node: what
+        for node, (what, _) in ailing.items()
+        if node in broken or what.kind == "crash_looping"
+    }
+    if broken and len(failing) > max(1, len(pods) / 2):
+        yield RolloutBroken(
+            at=snapshot.at,
+            daemonset=workload.key,
+            generation=workload.generation,
+            ailments=dict(list(failing.items())[:10]),
+            broken=len(failing),
+            pods=len(pods),
+        )
+        return
+    for node, what in broken.items():
+        yield MonitorBroken(at=snapshot.at, daemonset=workload.key, node=node, ailment=what)
 
 
 def _unwell(pods: dict[str, Pod]) -> Ailments:
@@ -77,14 +107,14 @@ def _unwell(pods: dict[str, Pod]) -> Ailments:
     }
 
 
-def _silent(monitor: Monitor, pods: dict[str, Pod], snapshot: Snapshot) -> Ailments:
+def _silent(workload: Workload, duty: Duty, pods: dict[str, Pod], snapshot: Snapshot) -> Ailments:
     world, limit = snapshot.world, snapshot.policy.section(Monitors).unhealthy_for
     nodes = [snapshot.nodes[name] for name in pods]
 
     def ready_since(node: Node) -> datetime:
         return max(node.ready_since, pods[node.name].ready_changed_at)
 
-    if monitor.duty == "gpus":
+    if duty == "gpus":
         # A node that a hold has just brought is still being waited for.
         awaited = {incident.about.group for incident in snapshot.open_incidents("capacity")}
         young = {
@@ -99,12 +129,14 @@ def _silent(monitor: Monitor, pods: dict[str, Pod], snapshot: Snapshot) -> Ailme
             if n.name not in young and not n.advertises_gpus and symptoms.has_gpus(n, world)
         ]
         return {node.name: (symptoms.NO_GPU, ready_since(node)) for node in bare}
-    if monitor.duty not in symptoms.METRICS or not snapshot.due(
-        f"metrics of {monitor.key}", min(limit, _METRIC_LAG)
+    if duty not in symptoms.METRICS or not snapshot.due(
+        f"metrics of {workload.key}", min(limit, _METRIC_LAG)
     ):
         return {}
     start = snapshot.at - limit - _METRIC_LAG * 2
-    heard = symptoms.last_heard(monitor.duty, nodes, start, world)
+    # For a GPU that is cut into MIG slices, the exporter has no utilisation to report.
+    nodes = [node for node in nodes if not (duty == "gpu_metrics" and node.uses_mig)]
+    heard = symptoms.last_heard(duty, nodes, start, world)
     newest = max(heard.values(), default=start)
     if newest < snapshot.at - _METRIC_LAG:
         # No neighbour's metrics go on, so silence says nothing about any one pod.

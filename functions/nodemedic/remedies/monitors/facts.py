@@ -1,6 +1,7 @@
 """The facts and conclusions of a monitor's repair."""
 
 from nodemedic.actions.restart_pod import Ailment, RestartFailed
+from nodemedic.actions.successor import Obstacle
 from nodemedic.model.base import Stored, Text
 from nodemedic.model.endings import Conclusion, NeedsPerson, NothingToDo
 from nodemedic.model.facts import Fact
@@ -29,6 +30,34 @@ class NodeUnready(NodeVisited):
 
 class NodeProtected(NodeVisited):
     hold: HeldBy
+
+
+class NodeWouldRefuse(NodeVisited):
+    why: Obstacle
+
+
+class AwaitingRelief(Fact):
+    """The node is short of something, which the kubelet or the disk ladder may yet mend."""
+
+    why: Obstacle
+
+
+class NodeUnwatched(NeedsPerson):
+    runbook: str | None = "node-unwatched"
+    daemonset: str
+    node: str
+    scheduler_message: Text
+
+    @property
+    def shared_cause(self) -> str | None:
+        return self.daemonset
+
+
+class RestartUnsafe(NeedsPerson):
+    runbook: str | None = "node-unwatched"
+    daemonset: str
+    node: str
+    why: Obstacle
 
 
 class TryFailed(Fact):

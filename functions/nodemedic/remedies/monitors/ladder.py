@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 
-from nodemedic.actions import protection
+from nodemedic.actions import protection, successor
 from nodemedic.actions.base import Again, Step
 from nodemedic.actions.restart_pod import Ailment, RestartFailed, RestartPod, current_pod
 from nodemedic.kit.ladder import Ladder, Offer, Rung
@@ -17,6 +17,7 @@ from nodemedic.remedies.monitors import symptoms
 from nodemedic.remedies.monitors.admit import RolloutBroken
 from nodemedic.remedies.monitors.facts import (
     TRIES,
+    AwaitingRelief,
     BackingOff,
     BadRollout,
     Confirming,
@@ -26,8 +27,11 @@ from nodemedic.remedies.monitors.facts import (
     MonitorWorks,
     NodeProtected,
     NodeUnready,
+    NodeUnwatched,
     NodeVisited,
+    NodeWouldRefuse,
     NothingRestarted,
+    RestartUnsafe,
     RoundOver,
     TryFailed,
 )
@@ -65,7 +69,8 @@ def monitor_is_broken(step: Step) -> BrokenMonitor | Again | Conclusion:
             return BrokenMonitor(step, workload, node, _failed(name, step), len(names) - number)
     if incident.has(MonitorMended):
         return RoundOver()
-    return RoundOver(state="notified") if incident.has(NodeProtected) else NothingRestarted()
+    has_skipped = incident.has(NodeProtected) or incident.has(NodeWouldRefuse)
+    return RoundOver(state="notified") if has_skipped else NothingRestarted()
 
 
 def back_off(broken: BrokenMonitor) -> Iterator[Offer]:
@@ -75,6 +80,20 @@ def back_off(broken: BrokenMonitor) -> Iterator[Offer]:
         if now() < until:
             why = BackingOff(before_try=len(tries) + 1)
             yield Again.polling(broken.step.incident.opened_at, why, until)
+
+
+def mind_its_successor(broken: BrokenMonitor) -> Iterator[Offer]:
+    """A pod that half works is better than one that the node turns away."""
+    incident, world, node = broken.step.incident, broken.step.world, broken.node
+    why = successor.obstacle(broken.workload, node, world)
+    if why is None:
+        return
+    until = incident.opened_at + _patience(world) * 6
+    if why.is_passing and now() < until and not incident.request:
+        yield Again.polling(incident.opened_at, AwaitingRelief(why=why), until)
+    else:
+        command = shell("kubectl", "describe", "node", node.name)
+        yield RestartUnsafe(daemonset=broken.workload.key, node=node.name, why=why, command=command)
 
 
 def restart_its_pod(broken: BrokenMonitor) -> Iterator[Offer]:
@@ -104,7 +123,7 @@ def call_a_person(broken: BrokenMonitor) -> Conclusion:
 
 LADDER = Ladder(
     symptom=monitor_is_broken,
-    rungs=[Rung(back_off), Rung(restart_its_pod)],
+    rungs=[Rung(back_off), Rung(mind_its_successor), Rung(restart_its_pod)],
     out_of_rungs=call_a_person,
 )
 
@@ -143,10 +162,12 @@ def _failed(node: str, step: Step) -> list[TryFailed]:
     return [one for one in step.incident.facts.of(TryFailed, step.scope) if one.node == node]
 
 
-def _examine(workload: Workload, node: Node, step: Step) -> NodeVisited | Again | None:
+def _examine(workload: Workload, node: Node, step: Step) -> NodeVisited | Again | Conclusion | None:
     """None while the pod on this node needs a restart."""
     incident, world = step.incident, step.world
     pod, failed = current_pod(workload, node.name, world), len(_failed(node.name, step))
+    if pod is None and incident.about.node and (ending := _unwatched(workload, node, world)):
+        return ending
     left = symptoms.what_is_wrong(pod, node, incident, world) if pod else Ailment(kind="not_ready")
     # A pod that crash-looped is Ready for a moment at each start, too.
     unsteady = pod is not None and _is_unsteady(pod, incident, world)
@@ -168,7 +189,23 @@ def _examine(workload: Workload, node: Node, step: Step) -> NodeVisited | Again 
         hold = protection.ignored(marks) or protection.of_node(node)
         if hold := hold or protection.of_machine(node, world):
             return NodeProtected(node=node.name, hold=hold)
+        if why := successor.obstacle(workload, node, world):
+            return NodeWouldRefuse(node=node.name, why=why)
     return None
+
+
+def _unwatched(workload: Workload, node: Node, world: World) -> Conclusion | None:
+    """No restart makes room for a pod."""
+    pod = symptoms.unscheduled(world.pods.of(workload)).get(node.name)
+    limit = world.policy.section(Monitors).unhealthy_for
+    if pod is None or since(pod.unschedulable_since or now()) < limit:
+        return None
+    return NodeUnwatched(
+        daemonset=workload.key,
+        node=node.name,
+        scheduler_message=pod.scheduler_message,
+        command=shell("kubectl", "describe", "node", node.name),
+    )
 
 
 def _patience(world: World) -> timedelta:

@@ -1,18 +1,21 @@
 """The policy's `monitors` section."""
 
+from fnmatch import fnmatchcase
 from typing import Literal
 
 from pydantic import Field
 
 from nodemedic.model.base import Strict
 from nodemedic.model.units import Duration
-from nodemedic.policy.sections import Mode, ObjectName, Section, key
+from nodemedic.policy.sections import Mode, NamePattern, Section, key
+
+Duty = Literal["gpus", "gpu_metrics", "node_metrics", "nothing"]
 
 
 class Monitor(Strict):
-    namespace: ObjectName = Field(description="The DaemonSet's namespace.")
-    name: ObjectName = Field(description="The DaemonSet's name.")
-    provides: Literal["gpus", "gpu_metrics", "node_metrics", "nothing"] | None = key(
+    namespace: NamePattern = Field(description="The DaemonSet's namespace; `*` matches.")
+    name: NamePattern = Field(description="The DaemonSet's name; `*` matches.")
+    provides: Duty | None = key(
         None, "What shows that a Ready pod works; taken from the name if left out."
     )
 
@@ -20,24 +23,26 @@ class Monitor(Strict):
     def key(self) -> str:
         return f"{self.namespace}/{self.name}"
 
-    @property
-    def duty(self) -> str:
-        if self.provides:
-            return self.provides
-        if "nvidia" in self.name and "device-plugin" in self.name:
-            return "gpus"
-        if "dcgm-exporter" in self.name:
-            return "gpu_metrics"
-        return "node_metrics" if self.name == "cloudwatch-agent" else "nothing"
+    def matches(self, key: str) -> bool:
+        return fnmatchcase(key, self.key)
 
 
+def _duty_by_name(name: str) -> Duty:
+    if "nvidia" in name and "device-plugin" in name:
+        return "gpus"
+    if "dcgm-exporter" in name:
+        return "gpu_metrics"
+    return "node_metrics" if name == "cloudwatch-agent" else "nothing"
+
+
+# Helm puts its release's name in front, in any namespace.
 _USUAL_MONITORS = [
-    {"namespace": "kube-system", "name": "nvidia-device-plugin-daemonset"},
-    {"namespace": "gpu-operator", "name": "nvidia-device-plugin-daemonset"},
-    {"namespace": "nvidia-device-plugin", "name": "nvdp-nvidia-device-plugin"},
+    {"namespace": "*", "name": "*nvidia-device-plugin"},
+    {"namespace": "*", "name": "*nvidia-device-plugin-daemonset"},
     {"namespace": "amazon-cloudwatch", "name": "dcgm-exporter"},
-    {"namespace": "gpu-operator", "name": "nvidia-dcgm-exporter", "provides": "nothing"},
-    {"namespace": "amazon-cloudwatch", "name": "cloudwatch-agent"},
+    # The metrics of any other exporter do not go to CloudWatch.
+    {"namespace": "*", "name": "*dcgm-exporter", "provides": "nothing"},
+    {"namespace": "*", "name": "cloudwatch-agent"},
 ]
 
 
@@ -46,8 +51,16 @@ class Monitors(Section):
 
     mode: Mode = key("auto", "`auto` restarts the one pod.")
     unhealthy_for: Duration = key("5m", "How long a pod must be broken or silent.")
+    start_within: Duration = key(
+        "25m", "How long a pod may wait in its init containers, as the GPU Operator's do."
+    )
     daemonsets: list[Monitor] = key(
         _USUAL_MONITORS,
         "The DaemonSets to watch. By default the NVIDIA device plugin, dcgm-exporter and the"
-        " CloudWatch agent, under their usual names.",
+        " CloudWatch agent, under their usual names, in any namespace.",
     )
+
+    def duty_of(self, daemonset: str) -> Duty | None:
+        """By the first entry that matches. None for a DaemonSet that is not watched."""
+        entry = next((one for one in self.daemonsets if one.matches(daemonset)), None)
+        return (entry.provides or _duty_by_name(daemonset.partition("/")[2])) if entry else None

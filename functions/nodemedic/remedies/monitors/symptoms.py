@@ -1,11 +1,11 @@
 """What shows that a monitor pod does its job."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from nodemedic.actions.restart_pod import Ailment, ailment
 from nodemedic.aws import insights
-from nodemedic.model.cluster import INSTANCE_TYPE, Node, Pod
+from nodemedic.model.cluster import INSTANCE_TYPE, Node, Pod, one_node_in
 from nodemedic.model.incident import Incident
 from nodemedic.remedies.monitors.admit import MonitorBroken
 from nodemedic.remedies.monitors.policy import Monitors
@@ -25,6 +25,12 @@ def has_gpus(node: Node, world: World) -> bool:
     return bool(kind and kind.gpus)
 
 
+def unscheduled(pods: Iterable[Pod]) -> dict[str, Pod]:
+    """Of a DaemonSet's pods, those that their node has no room for, by that node."""
+    waiting = (pod for pod in pods if pod.unschedulable_since and not pod.stops_at)
+    return {node: pod for pod in waiting if (node := one_node_in(pod.spec.affinity))}
+
+
 def last_heard(
     duty: str, nodes: Sequence[Node], start: datetime, world: World
 ) -> dict[str, datetime]:
@@ -38,8 +44,7 @@ def was(kind: str, incident: Incident) -> bool:
 def what_is_wrong(pod: Pod, node: Node, incident: Incident, world: World) -> Ailment | None:
     if what := ailment(pod):
         return what
-    key, monitors = incident.about.workloads[0], world.policy.section(Monitors).daemonsets
-    duty = next((monitor.duty for monitor in monitors if monitor.key == key), "nothing")
+    duty = world.policy.section(Monitors).duty_of(incident.about.workloads[0]) or "nothing"
     if duty == "gpus" and not node.advertises_gpus and has_gpus(node, world):
         return NO_GPU
     # Metrics are asked for only where they were missed: a cluster may have none at all.

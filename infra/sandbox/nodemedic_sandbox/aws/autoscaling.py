@@ -2,6 +2,7 @@
 
 from nodemedic_sandbox.account import Json, moment
 from nodemedic_sandbox.aws.fleet import Fleet
+from nodemedic_sandbox.aws.group_sources import GroupSources
 from nodemedic_sandbox.aws.groups import Group, Instance
 from nodemedic_sandbox.aws.hooks import Hooks
 from nodemedic_sandbox.aws.service import AwsError, Service, is_read, operation, page, tag_context
@@ -16,8 +17,8 @@ def _invalid(message: str) -> AwsError:
 class AutoScaling(Service):
     prefix = "autoscaling"
 
-    def __init__(self, fleet: Fleet, hooks: Hooks) -> None:
-        self._fleet, self._hooks = fleet, hooks
+    def __init__(self, fleet: Fleet, hooks: Hooks, sources: GroupSources) -> None:
+        self._fleet, self._hooks, self._sources = fleet, hooks, sources
 
     def access(self, action: str, request: Json) -> list[Access]:
         if ":Describe" in action:
@@ -77,10 +78,10 @@ class AutoScaling(Service):
         return {"Activities": found, **more}
 
     @operation
-    def update_auto_scaling_group(self, request: Json) -> None:
+    async def update_auto_scaling_group(self, request: Json) -> None:
         group = self._group(request)
         if request.keys() & {"LaunchTemplate", "LaunchConfigurationName", "MixedInstancesPolicy"}:
-            raise _invalid("the sandbox cannot change what a group launches; create another group")
+            await self._sources.adopt(group, request)
         self._fleet.resize(group, *map(request.get, ("MinSize", "DesiredCapacity", "MaxSize")))
         group.rebalances = request.get("CapacityRebalance", group.rebalances)
 
@@ -99,7 +100,7 @@ class AutoScaling(Service):
                 )
             if members[one].lifecycle != "InService":
                 raise _invalid(f"The instance {one} is not in InService or Standby.")
-        _decrement(group, len(ids), request)
+        _decrement(group, sum(members[one].spec.weight for one in ids), request)
         activities = [self._fleet.detach(members[one]) for one in ids]
         self._fleet.reconcile(group)
         return {"Activities": activities}
@@ -109,7 +110,7 @@ class AutoScaling(Service):
         instance = self._member(request["InstanceId"])
         if instance.lifecycle.startswith("Terminating"):
             raise AwsError("ScalingActivityInProgress", f"{instance.id} is already terminating.")
-        _decrement(instance.origin, 1, request)
+        _decrement(instance.origin, instance.spec.weight, request)
         activity = self._fleet.retire(instance, "a user request")
         self._fleet.reconcile(instance.origin)
         return {"Activity": activity}
@@ -211,8 +212,11 @@ def _passes(group: Group, rule: Json) -> bool:
 
 
 def _source(group: Group) -> Json:
-    names = {"LaunchTemplateId": group.launch_template, "LaunchTemplateName": group.name}
-    return group.source or {"LaunchTemplate": names | {"Version": "1"}}
+    if group.source or group.spec.weight == 1:
+        return group.source or {"LaunchTemplate": group.template}
+    override = {"InstanceType": group.spec.type, "WeightedCapacity": str(group.spec.weight)}
+    choices = {"LaunchTemplateSpecification": group.template, "Overrides": [override]}
+    return {"MixedInstancesPolicy": {"LaunchTemplate": choices}}
 
 
 def _tags(group: Group) -> list[Json]:
@@ -226,12 +230,13 @@ def _tags(group: Group) -> list[Json]:
 def describe_member(instance: Instance) -> Json:
     return {
         "InstanceId": instance.id,
-        "InstanceType": instance.origin.spec.type,
+        "InstanceType": instance.spec.type,
         "AutoScalingGroupName": instance.origin.name,
         "AvailabilityZone": instance.zone,
         "LifecycleState": instance.lifecycle,
         "HealthStatus": "Healthy",
-        **_source(instance.origin),
+        **instance.source,
+        "WeightedCapacity": str(instance.spec.weight) if instance.spec.weight > 1 else None,
         "ProtectedFromScaleIn": False,
     }
 

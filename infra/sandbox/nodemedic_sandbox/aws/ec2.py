@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from fnmatch import fnmatchcase
 
-from nodemedic_sandbox.account import ACCOUNT, Json, moment
+from nodemedic_sandbox.account import ACCOUNT, CLUSTER, Json, arn, moment
 from nodemedic_sandbox.aws import instance_types
 from nodemedic_sandbox.aws.groups import Instance
 from nodemedic_sandbox.aws.machines import Machines
@@ -140,7 +140,7 @@ def _state(instance: Instance) -> Json:
 
 
 def _facts(instance: Instance) -> dict[str, list[str]]:
-    spec, details = instance.origin.spec, instance.details
+    spec, details = instance.spec, instance.details
     single = {f"tag:{key}": value for key, value in instance.tags.items()} | {
         "instance-id": instance.id,
         "instance-type": spec.type,
@@ -177,13 +177,14 @@ def _passes(facts: dict[str, list[str]], rule: Json) -> bool:
 
 
 def describe(instance: Instance) -> Json:
-    spec, gone = instance.origin.spec, instance.state == "terminated"
+    spec, gone = instance.spec, instance.state == "terminated"
     attached = {
         "DeviceIndex": 0,
         "AttachTime": moment(instance.first_launched or instance.launched),
     }
     return {
         "NetworkInterfaces": [] if gone else [{"Attachment": attached}],
+        "IamInstanceProfile": {"Arn": arn("iam", f"instance-profile/{CLUSTER}-nodes")},
         **instance.details,
         "InstanceId": instance.id,
         "InstanceType": spec.type,

@@ -4,7 +4,7 @@ import time
 
 from nodemedic_sandbox.account import CLUSTER, Json, arn, new_id
 from nodemedic_sandbox.aws.fleet import Fleet
-from nodemedic_sandbox.aws.groups import Group
+from nodemedic_sandbox.aws.groups import Group, taints_of
 from nodemedic_sandbox.aws.moto import Moto
 from nodemedic_sandbox.aws.service import AwsError, NotHereError, Service, operation
 from nodemedic_sandbox.specs import GroupSpec
@@ -42,7 +42,8 @@ class Eks(Service):
         self, tasks: Tasks, fleet: Fleet, moto: Moto, endpoint: str, authority: str
     ) -> None:
         self._tasks, self._fleet, self._moto = tasks, fleet, moto
-        self._updates: dict[str, tuple[str, float]] = {}
+        self._updates: dict[str, tuple[str, float, bool]] = {}
+        self.is_private = False
         self._connection = {"endpoint": endpoint, "certificateAuthority": {"data": authority}}
 
     def access(self, action: str, request: Json) -> list[Access]:
@@ -61,7 +62,14 @@ class Eks(Service):
         _check_cluster(request)
         cluster = {"name": CLUSTER, "arn": _arn(request), "status": "ACTIVE", "version": "1.34"}
         access = {"accessConfig": {"authenticationMode": "API"}}
-        return {"cluster": cluster | access | self._connection}
+        network = {
+            "subnetIds": ["subnet-0a1b2c3d4e5f00001", "subnet-0a1b2c3d4e5f00002"],
+            "clusterSecurityGroupId": "sg-0a1b2c3d4e5f00001",
+            "endpointPublicAccess": not self.is_private,
+            "endpointPrivateAccess": True,
+            "publicAccessCidrs": ["0.0.0.0/0"],
+        }
+        return {"cluster": cluster | access | self._connection | {"resourcesVpcConfig": network}}
 
     @operation
     def list_nodegroups(self, request: Json) -> Json:
@@ -105,7 +113,7 @@ class Eks(Service):
             "scalingConfig": _sizes(group),
             "instanceTypes": [group.spec.type],
             "labels": group.spec.labels,
-            "taints": [taint | {"effect": _EFFECTS[taint["effect"]]} for taint in group.taints],
+            "taints": [one | {"effect": _EFFECTS[one["effect"]]} for one in taints_of(group.spec)],
             "resources": {"autoScalingGroups": [{"name": group.name}]},
             "tags": group.spec.tags,
         }
@@ -125,24 +133,30 @@ class Eks(Service):
             message = f"Desired capacity {desired} can't be greater than max size {high}"
             raise AwsError("InvalidParameterException", message)
         group.updating_until = time.time() + _UPDATE_TAKES
-        self._tasks.later(
-            _UPDATE_TAKES / 2,
-            lambda: self._fleet.resize(group, low, asked.get("desiredSize"), high),
-        )
-        self._updates[update := new_id()] = group.spec.name, group.updating_until
+        if not (fails := group.spec.updates_fail):
+            self._tasks.later(
+                _UPDATE_TAKES / 2,
+                lambda: self._fleet.resize(group, low, asked.get("desiredSize"), high),
+            )
+        self._updates[update := new_id()] = group.spec.name, group.updating_until, fails
         return self.describe_update({"updateId": update})
 
     @operation
     def describe_update(self, request: Json) -> Json:
         if (update := request["updateId"]) not in self._updates:
             raise AwsError("ResourceNotFoundException", f"No update found for ID: {update}", 404)
-        status = "InProgress" if self._updates[update][1] > time.time() else "Successful"
-        return {"update": {"id": update, "status": status, "type": "ConfigUpdate", "errors": []}}
+        _, until, fails = self._updates[update]
+        status = "InProgress" if until > time.time() else "Failed" if fails else "Successful"
+        error = {"errorCode": "AccessDenied", "errorMessage": "Amazon EKS may not update the group"}
+        errors = [error] if status == "Failed" else []
+        return {
+            "update": {"id": update, "status": status, "type": "ConfigUpdate", "errors": errors}
+        }
 
     @operation
     def list_updates(self, request: Json) -> Json:
         wanted = request.get("nodegroupName")
-        return {"updateIds": [one for one, (name, _) in self._updates.items() if name == wanted]}
+        return {"updateIds": [one for one, (name, *_) in self._updates.items() if name == wanted]}
 
     def _managed(self, request: Json) -> dict[str, Group]:
         return {

@@ -2,6 +2,8 @@
 
 import asyncio
 import dataclasses
+import itertools
+import json
 import time
 
 from nodemedic_sandbox.account import Json, arn, moment, new_id, timestamp
@@ -60,10 +62,11 @@ class Fleet:
         self.reconcile(group)
 
     def reconcile(self, group: Group) -> None:
-        for instance in group.active[: max(0, len(group.active) - group.desired)]:
-            self.retire(instance, _RESIZED, park=group.spec.warm_pool)
+        for instance in group.active:
+            if group.capacity - instance.spec.weight >= group.desired:
+                self.retire(instance, _RESIZED, park=group.spec.warm_pool)
         if not group.spec.launch_error:
-            for _ in range(group.desired - len(group.active)):
+            while group.capacity < group.desired:
                 self._launch(group)
         elif not group.failing:
             group.failing = True
@@ -114,20 +117,21 @@ class Fleet:
             instance.replaced = True
             self.reconcile(instance.group)
 
-    def _launch(self, group: Group) -> None:
+    def _launch(self, group: Group, zone: str | None = None) -> None:
         ready = [one for one in group.parked if one.state == "stopped"]
         if ready:
             group.parked.remove(instance := ready[0])
             self._machines.start(instance)
         else:
-            instance = self._machines.create(group)
+            instance = self._machines.create(group, zone)
             if group.spec.boot_time or not group.spec.join:
                 # Its age is all that tells a machine that boots from one that never will.
                 instance.launched = int(time.time())
             self._machines.power_on(instance)
         instance.lifecycle = "Pending"
         group.members.append(instance)
-        activity = _activity(group, f"Launching a new EC2 instance: {instance.id}", _RESIZED)
+        description = f"Launching a new EC2 instance: {instance.id}"
+        activity = _activity(group, description, _RESIZED, instance.zone)
 
         def enter_service() -> None:
             if instance.lifecycle == "Pending":
@@ -139,13 +143,22 @@ class Fleet:
         self._tasks.later(group.spec.boot_time / 2, enter_service)
 
     async def _fail_launches(self, group: Group) -> None:
-        while group.spec.launch_error and len(group.active) < group.desired:
+        """Auto Scaling tries the group's zones in turn."""
+        for zone in itertools.cycle(group.spec.zones):
             spec = group.spec
-            reason = LAUNCH_ERRORS[str(spec.launch_error)].format(
-                type=spec.type, zone=spec.zones[0]
-            )
-            activity = _activity(group, "Launching a new EC2 instance.", _RESIZED)
-            activity["StatusMessage"] = f"{reason} Launching EC2 instance failed."
+            if not spec.launch_error or group.capacity >= group.desired:
+                break
+            if spec.failing_zones and zone not in spec.failing_zones:
+                self._launch(group, zone)
+                continue
+            reason = LAUNCH_ERRORS[spec.launch_error].format(type=spec.type, zone=zone)
+            activity = _activity(group, "Launching a new EC2 instance.", _RESIZED, zone)
+            # With a bad key, EC2 gives an instance that dies before it is in service.
+            if spec.launch_error == "InvalidKMSKey":
+                activity |= {"StatusCode": "Cancelled", "StatusMessage": reason}
+            else:
+                message = f"{reason} Launching EC2 instance failed."
+                activity |= {"StatusCode": "Failed", "StatusMessage": message}
             self._finish(group, activity, "Launch Unsuccessful", None, ("EC2", "AutoScalingGroup"))
             await asyncio.sleep(_LAUNCH_RETRY)
         group.failing = False
@@ -184,12 +197,12 @@ class Fleet:
         instance: Instance | None,
         route: tuple[str, str],
     ) -> None:
-        status = "Successful" if instance else "Failed"
+        status = "Successful" if instance else activity["StatusCode"]
         activity.update(StatusCode=status, Progress=100, EndTime=moment())
-        zone = instance.zone if instance else group.spec.zones[0]
+        zone = instance.zone if instance else json.loads(activity["Details"])["Availability Zone"]
         shared = ("ActivityId", "AutoScalingGroupName", "Cause", "Description")
         detail = {key: activity[key] for key in shared} | {
-            "StatusCode": "InProgress" if instance else "Failed",
+            "StatusCode": "InProgress" if instance else status,
             "StatusMessage": activity.get("StatusMessage", ""),
             "RequestId": activity["ActivityId"],
             "EC2InstanceId": instance.id if instance else "",
@@ -214,7 +227,7 @@ def _deregister(instance: Instance) -> None:
         target_group.deregister(instance.id)
 
 
-def _activity(group: Group, description: str, cause: str) -> Json:
+def _activity(group: Group, description: str, cause: str, zone: str | None = None) -> Json:
     change = "started" if description.startswith("Launching") else "taken out of service"
     activity = {
         "ActivityId": new_id(),
@@ -224,6 +237,7 @@ def _activity(group: Group, description: str, cause: str) -> Json:
         "StartTime": moment(),
         "StatusCode": "InProgress",
         "Progress": 30,
+        "Details": json.dumps({"Availability Zone": zone} if zone else {}),
     }
     group.activities.insert(0, activity)
     return activity

@@ -15,6 +15,7 @@ from aiohttp import web
 
 from nodemedic_sandbox.account import ACCOUNT, ADMIN_KEY, Json
 from nodemedic_sandbox.aws import wire
+from nodemedic_sandbox.aws.iam import Iam
 from nodemedic_sandbox.aws.moto import Moto
 from nodemedic_sandbox.aws.service import CHAIN, AwsError, NotHereError, Service, is_read
 from nodemedic_sandbox.errors import SandboxError
@@ -33,11 +34,17 @@ _BOTO3_NAMES = {
 
 class Gateway:
     def __init__(
-        self, services: Mapping[str, Service], functions: Functions, faults: Faults, moto: Moto
+        self,
+        services: Mapping[str, Service],
+        functions: Functions,
+        faults: Faults,
+        moto: Moto,
+        iam: Iam,
     ) -> None:
-        self._moto = moto
+        self._moto, self._iam = moto, iam
         self.services, self._functions, self._faults = services, functions, faults
         self.calls: list[Json] = []
+        self.admin_calls: list[Json] = []
 
     async def serve(self, request: web.Request) -> web.Response:
         signed = request.headers.get("Authorization") or unquote(request.query_string)
@@ -79,6 +86,8 @@ class Gateway:
         CHAIN.set(worker.chain if worker else 0)
         if worker:
             await self._admit(worker, service, name, request)
+        else:
+            self.admin_calls.append({"service": service, "operation": name})
         if not (target := self.services.get(service)):
             return None
         if not (handler := target.handler(name)):
@@ -109,7 +118,7 @@ class Gateway:
         if target := self.services.get(service):
             needs = target.access(f"{target.prefix}:{name}", request)
         for access in needs:
-            if not function.role.allows(access):
+            if not self._iam.allows(function.role, access):
                 call["denied"] = True
                 user = f"arn:aws:sts::{ACCOUNT}:assumed-role/{function.role.name}/{function.name}"
                 raise _denied(

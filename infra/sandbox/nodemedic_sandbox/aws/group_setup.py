@@ -6,8 +6,8 @@ import dataclasses
 from nodemedic_sandbox.account import CLUSTER, REGION, Json, moment, new_id
 from nodemedic_sandbox.aws.autoscaling import AutoScaling, describe_member
 from nodemedic_sandbox.aws.fleet import Fleet
+from nodemedic_sandbox.aws.group_sources import GroupSources
 from nodemedic_sandbox.aws.groups import Group
-from nodemedic_sandbox.aws.launch_templates import LaunchTemplates, is_spot, kubelet_flag
 from nodemedic_sandbox.aws.moto import Moto
 from nodemedic_sandbox.aws.service import AwsError, Service, operation
 from nodemedic_sandbox.aws.targets import TargetGroup
@@ -17,25 +17,20 @@ from nodemedic_sandbox.tasks import Tasks
 
 class GroupSetup(Service):
     def __init__(
-        self, tasks: Tasks, fleet: Fleet, api: AutoScaling, templates: LaunchTemplates, moto: Moto
+        self, tasks: Tasks, fleet: Fleet, api: AutoScaling, sources: GroupSources, moto: Moto
     ) -> None:
         self._tasks, self._fleet, self._api = tasks, fleet, api
-        self._templates, self._moto = templates, moto
+        self._sources, self._moto = sources, moto
 
     @operation
     async def create_auto_scaling_group(self, request: Json) -> None:
-        name, (source, data) = request["AutoScalingGroupName"], await self._source(request)
+        name = request["AutoScalingGroupName"]
         tags = [tag | {"ResourceId": name} for tag in request.get("Tags", [])]
-        labels = (one.partition("=") for one in kubelet_flag(data, "--node-labels"))
         spec = GroupSpec(
             name,
-            type=data.get("InstanceType", "m5.large"),
             size=request["DesiredCapacity" if "DesiredCapacity" in request else "MinSize"],
             min=request["MinSize"],
             max=request["MaxSize"],
-            spot=is_spot(data),
-            labels={key: value for key, _, value in labels},
-            taints=kubelet_flag(data, "--register-with-taints"),
             hook=False,
             capacity_rebalance=request.get("CapacityRebalance", False),
             zones=await self._zones(request),
@@ -44,7 +39,8 @@ class GroupSetup(Service):
         if name in self._fleet.groups:
             raise AwsError("AlreadyExists", f"AutoScalingGroup {name} already exists")
         group = Group(spec)
-        group.source, group.tags = source, {}
+        await self._sources.adopt(group, request)
+        group.tags = {}
         group.target_groups = self._target_groups(request)
         self._fleet.groups[name] = group
         try:
@@ -114,13 +110,15 @@ class GroupSetup(Service):
         }
 
     @operation
-    def start_instance_refresh(self, request: Json) -> Json:
+    async def start_instance_refresh(self, request: Json) -> Json:
         group = self._group(request)
         if any(one["Status"] == "InProgress" for one in group.refreshes):
             raise AwsError("InstanceRefreshInProgress", "An Instance Refresh is in progress.")
+        if desired := request.get("DesiredConfiguration"):
+            await self._sources.adopt(group, desired)
         refresh = {"InstanceRefreshId": new_id(), "AutoScalingGroupName": group.name}
         group.refreshes.insert(0, refresh | {"Status": "InProgress", "StartTime": moment()})
-        self._tasks.spawn(self._refresh(group, group.refreshes[0]))
+        self._tasks.spawn(self._refresh(group, group.refreshes[0], request.get("Preferences", {})))
         return refresh
 
     @operation
@@ -129,36 +127,20 @@ class GroupSetup(Service):
         found = [one for one in refreshes if not ids or one["InstanceRefreshId"] in ids]
         return {"InstanceRefreshes": found}
 
-    async def _refresh(self, group: Group, refresh: Json) -> None:
+    async def _refresh(self, group: Group, refresh: Json, preferences: Json) -> None:
         for instance in group.active:
-            if instance in group.active:
+            if preferences.get("MinHealthyPercentage", 90) >= 100:
+                # The successor comes first. It is in service before its Node is Ready.
+                instance.replaced = True
+                self._fleet.reconcile(group)
+                while any(one.lifecycle == "Pending" for one in group.members):
+                    await asyncio.sleep(0.1)
+            if instance.group and instance.lifecycle == "InService":
                 self._fleet.retire(instance, "an instance refresh")
                 self._fleet.reconcile(group)
             while instance.group or any(one.lifecycle == "Pending" for one in group.members):
                 await asyncio.sleep(0.1)
         refresh.update(Status="Successful", PercentageComplete=100, EndTime=moment())
-
-    async def _source(self, request: Json) -> tuple[Json, Json]:
-        """What the group launches from, as it is described, and that source's data."""
-        if name := request.get("LaunchConfigurationName"):
-            asked = {"LaunchConfigurationNames": [name]}
-            for found in await self._moto.listed(
-                "autoscaling", "DescribeLaunchConfigurations", asked, "LaunchConfigurations"
-            ):
-                return {"LaunchConfigurationName": name}, found
-            raise AwsError("ValidationError", f"Launch configuration name not found - {name}")
-        if "LaunchTemplate" in request:
-            reference, data = await self._templates.resolve(request["LaunchTemplate"])
-            return {"LaunchTemplate": reference}, data
-        if not (mixed := request.get("MixedInstancesPolicy")):
-            message = "Give LaunchTemplate, LaunchConfigurationName or MixedInstancesPolicy."
-            raise AwsError("ValidationError", message)
-        choices, shares = mixed["LaunchTemplate"], mixed.get("InstancesDistribution", {})
-        reference, data = await self._templates.resolve(choices["LaunchTemplateSpecification"])
-        choices["LaunchTemplateSpecification"] = reference
-        if shares.get("OnDemandPercentageAboveBaseCapacity", 100) < 100:
-            data["InstanceMarketOptions"] = {"MarketType": "spot"}
-        return {"MixedInstancesPolicy": mixed}, data | (choices.get("Overrides") or [{}])[0]
 
     async def _zones(self, request: Json) -> list[str]:
         if request.get("AvailabilityZones") or not request.get("VPCZoneIdentifier"):

@@ -31,6 +31,9 @@ LAUNCH_ERRORS = {
     "InsufficientFreeAddressesInSubnet": "Could not launch On-Demand Instances. "
     "InsufficientFreeAddressesInSubnet - There are not enough free addresses in subnet "
     "'subnet-0a1b2c3d4e5f00001' to satisfy the requested number of instances.",
+    "InvalidKMSKey": "Instance became unhealthy while waiting for instance to be in InService "
+    "state. Termination Reason: Client.InvalidKMSKey.InvalidState: The KMS key provided is in an "
+    "incorrect state",
 }
 _TAINT = re.compile(r"([^=:]+)(?:=([^:]*))?:(NoSchedule|PreferNoSchedule|NoExecute)")
 
@@ -46,6 +49,18 @@ def _taint(text: str) -> Json:
     return {"key": match[1], "value": match[2] or "", "effect": match[3]}
 
 
+def taints_of(spec: GroupSpec) -> list[Json]:
+    return [_taint(text) for text in (*spec.taints, *spec.startup_taints)]
+
+
+def labels_of(spec: GroupSpec) -> dict[str, str]:
+    by_eks = {
+        "eks.amazonaws.com/nodegroup": spec.name,
+        "eks.amazonaws.com/capacityType": "SPOT" if spec.spot else "ON_DEMAND",
+    }
+    return {**spec.labels, **(by_eks if spec.managed else {})}
+
+
 class Group:
     def __init__(self, spec: GroupSpec) -> None:
         self.spec = spec
@@ -59,9 +74,11 @@ class Group:
         # What a group made through the API launches from. The others have a template of their own.
         self.source: Json = {}
         self.launch_template = f"lt-0{secrets.token_hex(8)}"
+        # That template's or the source's present version. None once its own template is deleted.
+        self.version: int | None = 1
         self.created, self.updating_until = time.time(), 0.0
-        self.min, self.desired = spec.min, spec.size
-        self.max = max(spec.size * 2, 10) if spec.max is None else spec.max
+        self.min, self.desired = spec.min, spec.size * spec.weight
+        self.max = max(spec.size * 2, 10) * spec.weight if spec.max is None else spec.max
         self.rebalances = spec.capacity_rebalance or (spec.managed and spec.spot)
         self.members: list[Instance] = []
         self.parked: list[Instance] = []
@@ -71,8 +88,6 @@ class Group:
         self.activities: list[Json] = []
         self.hooks: dict[str, Json] = {}
         self.failing = False
-        self.taints = [_taint(text) for text in spec.taints]
-        self.labels = dict(spec.labels)
         self.tags = {f"kubernetes.io/cluster/{spec.cluster}": "owned"}
         if spec.managed:
             self._manage()
@@ -84,7 +99,7 @@ class Group:
                 "DefaultResult": "CONTINUE",
             }
         self.tags |= spec.tags
-        self._check()
+        self.check()
 
     @property
     def active(self) -> list["Instance"]:
@@ -92,15 +107,28 @@ class Group:
         staying = (one for one in self.members if one.lifecycle in ("Pending", "InService"))
         return [one for one in staying if not one.replaced]
 
+    @property
+    def capacity(self) -> int:
+        return sum(one.spec.weight for one in self.active)
+
+    @property
+    def template(self) -> Json:
+        """The launch template as the group names it. Empty for a launch configuration."""
+        own = {"LaunchTemplateId": self.launch_template, "LaunchTemplateName": self.name}
+        mixed = self.source.get("MixedInstancesPolicy", {}).get("LaunchTemplate", {})
+        named = self.source.get("LaunchTemplate") or mixed.get("LaunchTemplateSpecification", {})
+        return dict(named) if self.source else own | {"Version": str(self.version or 1)}
+
     def _manage(self) -> None:
         spec = self.spec
-        self.labels["eks.amazonaws.com/nodegroup"] = spec.name
-        self.labels["eks.amazonaws.com/capacityType"] = "SPOT" if spec.spot else "ON_DEMAND"
         self.tags |= {"eks:cluster-name": spec.cluster, "eks:nodegroup-name": spec.name}
         self.tags["k8s.io/cluster-autoscaler/enabled"] = "true"
         self.tags[f"k8s.io/cluster-autoscaler/{spec.cluster}"] = "owned"
 
-    def _check(self) -> None:
+    def check(self) -> None:
+        taints_of(self.spec)
+        if self.spec.weight < 1:
+            raise SandboxError("a weight is at least 1")
         instance_types.describe(self.spec.type)
         check_launch_error(self.spec.launch_error)
         if not 0 <= self.min <= self.desired <= self.max:
@@ -125,6 +153,17 @@ class Instance:
     replaced: bool = False
     details: Json = field(default_factory=dict)
     boot: asyncio.Task[None] | None = None
+    # What the group launched when it launched this one.
+    spec: GroupSpec = field(init=False)
+    source: Json = field(init=False)
+
+    def __post_init__(self) -> None:
+        group = self.origin
+        template = group.template and group.template | {"Version": str(group.version)}
+        self.spec, self.source = (
+            group.spec,
+            {"LaunchTemplate": template} if template else group.source,
+        )
 
     @property
     def arn(self) -> str:
@@ -148,7 +187,7 @@ class Instance:
         return self.origin.spec.join and self.origin.spec.cluster == CLUSTER
 
     def registration(self) -> Registration:
-        kind = self.origin.spec.type
+        kind = self.spec.type
         labels = {
             "kubernetes.io/hostname": self.node_name,
             "kubernetes.io/os": "linux",
@@ -162,7 +201,10 @@ class Instance:
             provider_id=f"aws:///{self.zone}/{self.id}",
             address=self.address,
             dns_name=self.dns_name,
-            labels=labels | self.origin.labels,
-            taints=self.origin.taints,
+            labels=labels | labels_of(self.spec),
+            taints=taints_of(self.spec),
+            startup_taints=[_taint(text)["key"] for text in self.spec.startup_taints],
+            startup_time=self.spec.startup_time,
+            os_image=self.spec.os_image,
             resources=instance_types.node_resources(kind),
         )

@@ -9,7 +9,7 @@ from nodemedic_sandbox.account import Json
 from nodemedic_sandbox.aws.service import AwsError
 from nodemedic_sandbox.cluster.node_status import resources
 
-_KEPT = ("InstanceType", "VCpuInfo", "MemoryInfo", "GpuInfo", "ProcessorInfo")
+_KEPT = ("InstanceType", "VCpuInfo", "MemoryInfo", "GpuInfo", "NeuronInfo", "ProcessorInfo")
 # Older than that list: vCPUs, GiB, GPUs, their model and the GiB of each.
 _RETIRED = {
     "p2.xlarge": (4, 61, 1, "K80", 12),
@@ -51,8 +51,13 @@ def describe(name: str) -> Json:
 
 def node_resources(name: str) -> dict[str, str]:
     details = describe(name)
-    gpus = sum(gpu["Count"] for gpu in details.get("GpuInfo", {}).get("Gpus", []))
-    return resources(details["VCpuInfo"]["DefaultVCpus"], details["MemoryInfo"]["SizeInMiB"], gpus)
+    # A fraction of a GPU has a `Count` of 0.
+    gpus = sum(gpu["Count"] or 1 for gpu in details.get("GpuInfo", {}).get("Gpus", []))
+    found = resources(details["VCpuInfo"]["DefaultVCpus"], details["MemoryInfo"]["SizeInMiB"], gpus)
+    for neuron in details.get("NeuronInfo", {}).get("NeuronDevices", []):
+        found["aws.amazon.com/neuron"] = str(neuron["Count"])
+        found["aws.amazon.com/neuroncore"] = str(neuron["Count"] * neuron["CoreInfo"]["Count"])
+    return found
 
 
 def architecture(name: str) -> str:

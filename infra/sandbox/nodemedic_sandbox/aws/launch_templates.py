@@ -1,12 +1,10 @@
 """Launch templates: one for each group that `add-group` made, and the rest in moto."""
 
 import base64
-import contextlib
-import re
 
 from nodemedic_sandbox.account import Json, moment
 from nodemedic_sandbox.aws.fleet import Fleet
-from nodemedic_sandbox.aws.groups import Group
+from nodemedic_sandbox.aws.groups import Group, labels_of
 from nodemedic_sandbox.aws.moto import Moto
 from nodemedic_sandbox.aws.service import AwsError, Service, operation
 
@@ -25,7 +23,7 @@ class LaunchTemplates(Service):
         found = [
             {"LaunchTemplateId": group.launch_template, "LaunchTemplateName": group.name}
             | {"CreateTime": moment(group.created)}
-            | {"DefaultVersionNumber": 1, "LatestVersionNumber": 1}
+            | {"DefaultVersionNumber": group.version, "LatestVersionNumber": group.version}
             for group in self._groups()
             if all(
                 rule["Name"] == "launch-template-name" and group.name in rule["Values"]
@@ -51,26 +49,29 @@ class LaunchTemplates(Service):
             raise _not_found(wanted)
         return await self._moto.call("ec2", "DescribeLaunchTemplateVersions", request)
 
+    @operation
+    async def delete_launch_template(self, request: Json) -> Json:
+        """AWS allows this while a group still names the template."""
+        wanted = request.get("LaunchTemplateId") or request.get("LaunchTemplateName")
+        for group in self._groups():
+            if wanted in (group.launch_template, group.name):
+                group.version = None
+                return {"LaunchTemplate": {"LaunchTemplateId": group.launch_template}}
+        return await self._moto.call("ec2", "DeleteLaunchTemplate", request)
+
     async def resolve(self, reference: Json) -> tuple[Json, Json]:
-        """The reference in full, and the data of the version that it names."""
+        """The reference in full, and the version that it names."""
         version = reference.get("Version", "$Default")
         key = "LaunchTemplateId" if "LaunchTemplateId" in reference else "LaunchTemplateName"
         request = {key: reference.get(key, ""), "Versions": [version]}
         (found,) = (await self.describe_launch_template_versions(request))["LaunchTemplateVersions"]
         names = {key: found[key] for key in ("LaunchTemplateId", "LaunchTemplateName")}
-        return names | {"Version": version}, found["LaunchTemplateData"]
+        return names | {"Version": version}, found
 
     def _groups(self) -> list[Group]:
-        return [group for group in self._fleet.groups.values() if not group.source]
-
-
-def kubelet_flag(data: Json, flag: str) -> list[str]:
-    """The values of a flag that the user data gives to the kubelet."""
-    with contextlib.suppress(ValueError):
-        script = base64.b64decode(data.get("UserData") or "").decode(errors="replace")
-        if match := re.search(rf"{flag}[= ]['\"]?([^\s'\"]+)", script):
-            return match[1].split(",")
-    return []
+        return [
+            group for group in self._fleet.groups.values() if group.version and not group.source
+        ]
 
 
 def is_spot(data: Json) -> bool:
@@ -85,15 +86,15 @@ def _not_found(wanted: str) -> AwsError:
 
 def _version(group: Group) -> Json:
     flags = {
-        "--node-labels": ",".join(f"{key}={value}" for key, value in group.labels.items()),
-        "--register-with-taints": ",".join(group.spec.taints),
+        "--node-labels": ",".join(f"{key}={value}" for key, value in labels_of(group.spec).items()),
+        "--register-with-taints": ",".join([*group.spec.taints, *group.spec.startup_taints]),
     }
     extra = " ".join(f"{flag}={value}" for flag, value in flags.items() if value)
     command = f"/etc/eks/bootstrap.sh {group.spec.cluster} --kubelet-extra-args '{extra}'"
     return {
         "LaunchTemplateId": group.launch_template,
         "LaunchTemplateName": group.name,
-        "VersionNumber": 1,
+        "VersionNumber": group.version,
         "DefaultVersion": True,
         "LaunchTemplateData": {
             "InstanceType": group.spec.type,

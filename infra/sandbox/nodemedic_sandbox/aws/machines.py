@@ -31,9 +31,9 @@ class Machines:
                 return instance
         raise SandboxError(f'no simulated instance or node "{name}"; see kubectl get nodes')
 
-    def create(self, group: Group) -> Instance:
+    def create(self, group: Group, zone: str | None = None) -> Instance:
         high, low = divmod(next(self._addresses), 250)
-        zone = min(group.spec.zones, key=[one.zone for one in group.active].count)
+        zone = zone or min(group.spec.zones, key=[one.zone for one in group.active].count)
         tags = {key: value for key, value in group.tags.items() if key not in group.kept_tags}
         tags["aws:autoscaling:groupName"] = group.name
         instance = Instance(group, zone, f"10.0.{high}.{low + 4}", tags)

@@ -27,7 +27,8 @@ class RunInstances(Service):
             message = f"MinCount and MaxCount must be in order, and from 1 to {_MOST}."
             raise AwsError("InvalidParameterValue", message)
         if "LaunchTemplate" in request:
-            request = (await self._templates.resolve(request["LaunchTemplate"]))[1] | request
+            _, version = await self._templates.resolve(request["LaunchTemplate"])
+            request = version["LaunchTemplateData"] | request
         details: Json = {key: request[key] for key in ("ImageId", "KeyName") if key in request}
         zone = request.get("Placement", {}).get("AvailabilityZone", f"{REGION}a")
         if "SubnetId" in request:

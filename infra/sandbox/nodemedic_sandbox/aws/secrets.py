@@ -1,91 +1,38 @@
-"""The Slack secret, which the notifier reads without waiting for moto. moto has all others."""
+"""Secrets Manager is moto's. The sandbox keeps the Slack secret in it."""
 
 import base64
+from typing import Any
 
-from nodemedic_sandbox.account import Json, arn, moment, new_id
-from nodemedic_sandbox.aws.moto import Moto
-from nodemedic_sandbox.aws.service import AwsError, NotHereError, Service, operation
+from moto.secretsmanager.models import secretsmanager_backends
+from moto.secretsmanager.responses import SecretsManagerResponse
+
+from nodemedic_sandbox.account import ACCOUNT, REGION, Json
+from nodemedic_sandbox.aws import wire
+from nodemedic_sandbox.aws.in_moto import InMoto
 from nodemedic_sandbox.stack.iam import Access
 
 _NAME = "nodemedic-slack"
-SLACK_SECRET = arn("secretsmanager", f"secret:{_NAME}-AbCdEf")
-_IDENTITY = {"ARN": SLACK_SECRET, "Name": _NAME}
 
 
-class Secrets(Service):
+class Secrets(InMoto):
     prefix = "secretsmanager"
+    responses = SecretsManagerResponse
 
-    def __init__(self, moto: Moto) -> None:
-        self._moto = moto
-        self.slack = ""
-        self._marked = self._gone = False
+    def __init__(self) -> None:
+        self._secrets = secretsmanager_backends[ACCOUNT][REGION].secrets
+        self._secrets.clear()
 
     def access(self, action: str, request: Json) -> list[Access]:
         return [Access(action, request.get("SecretId", "*"))]
 
-    def names(self) -> set[str]:
-        return set(_IDENTITY.values())
+    def call(self, name: str, request: Json) -> Any:
+        if "SecretBinary" in request:
+            request = request | {"SecretBinary": base64.b64decode(request["SecretBinary"])}
+        return wire.as_json(self.prefix, name, super().call(name, request))
 
-    @operation
-    async def list_secrets(self, request: Json) -> Json:
-        others = await self._moto.listed(self.prefix, "ListSecrets", request, "SecretList")
-        hidden = self._gone or (self._marked and not request.get("IncludePlannedDeletion"))
-        passes = all(
-            rule["Key"] in ("name", "all") and _NAME.startswith(tuple(rule["Values"]))
-            for rule in request.get("Filters", [])
-        )
-        return {"SecretList": [_IDENTITY, *others] if passes and not hidden else others}
-
-    @operation
-    async def create_secret(self, request: Json) -> Json:
-        if request["Name"] != _NAME:
-            return await self._moto.call(self.prefix, "CreateSecret", _decoded(request))
-        if not self._gone:
-            raise AwsError("ResourceExistsException", f"The secret {_NAME} already exists.")
-        self._marked = self._gone = False
-        return self.put_secret_value(request | {"SecretId": _NAME})
-
-    @operation
-    def describe_secret(self, request: Json) -> Json:
-        self._check(request, even_if_marked=True)
-        return _IDENTITY | ({"DeletedDate": moment()} if self._marked else {})
-
-    @operation
-    def get_secret_value(self, request: Json) -> Json:
-        self._check(request)
-        return _IDENTITY | {"VersionId": new_id(), "SecretString": self.slack}
-
-    @operation
-    def put_secret_value(self, request: Json) -> Json:
-        self._check(request)
-        self.slack = request.get("SecretString", self.slack)
-        return _IDENTITY | {"VersionId": new_id()}
-
-    @operation
-    def update_secret(self, request: Json) -> Json:
-        return self.put_secret_value(request)
-
-    @operation
-    def delete_secret(self, request: Json) -> Json:
-        self._check(request, even_if_marked=True)
-        self._marked, self._gone = True, request.get("ForceDeleteWithoutRecovery", False)
-        return {**_IDENTITY, "DeletionDate": moment()}
-
-    @operation
-    def restore_secret(self, request: Json) -> Json:
-        self._check(request, even_if_marked=True)
-        self._marked = False
-        return _IDENTITY
-
-    def _check(self, request: Json, even_if_marked: bool = False) -> None:
-        if self._gone or request["SecretId"] not in self.names():
-            message = "Secrets Manager can't find the specified secret."
-            raise NotHereError("ResourceNotFoundException", message)
-        if self._marked and not even_if_marked:
-            message = "You can't perform this operation on a secret that is marked for deletion."
-            raise AwsError("InvalidRequestException", message)
-
-
-def _decoded(request: Json) -> Json:
-    binary = {key: base64.b64decode(request[key]) for key in ("SecretBinary",) if key in request}
-    return request | binary
+    def keep_slack_secret(self, text: str) -> str:
+        """Returns its ARN."""
+        if _NAME not in self._secrets:
+            return str(self.call("CreateSecret", {"Name": _NAME, "SecretString": text})["ARN"])
+        self.call("RestoreSecret", {"SecretId": _NAME})
+        return str(self.call("PutSecretValue", {"SecretId": _NAME, "SecretString": text})["ARN"])

@@ -28,7 +28,8 @@ class NotHereError(AwsError):
 
 
 def is_read(name: str) -> bool:
-    return name.startswith(("Get", "Describe", "List", "Query", "Scan", "Receive", "BatchGet"))
+    reads = ("Get", "Describe", "List", "Query", "Scan", "Receive", "BatchGet", "Simulate")
+    return name.startswith(reads)
 
 
 def operation(method: Method) -> Method:

@@ -2,6 +2,7 @@
 
 from nodemedic_sandbox.account import ACCOUNT, Json, arn, new_id
 from nodemedic_sandbox.aws.service import AwsError, Service, operation
+from nodemedic_sandbox.stack.functions import Functions
 from nodemedic_sandbox.stack.iam import Access
 
 _QUOTAS = {
@@ -12,16 +13,21 @@ _QUOTAS = {
     "L-1216C47A": "Running On-Demand Standard (A, C, D, H, I, M, R, T, Z) instances",
     "L-34B43A08": "All Standard (A, C, D, H, I, M, R, T, Z) Spot Instance Requests",
 }
+_LAMBDA_LIMIT = "L-B99A9384"
 
 
 class Quotas(Service):
     prefix = "servicequotas"
 
-    def __init__(self) -> None:
+    def __init__(self, functions: Functions) -> None:
+        self._functions = functions
         self._values = dict.fromkeys(_QUOTAS, 512.0)
 
     def set(self, code: str, value: float) -> None:
-        self._values[self._known(code)] = float(value)
+        if code == _LAMBDA_LIMIT:
+            self._functions.limit = int(value)
+        else:
+            self._values[self._known(code)] = float(value)
 
     @operation
     def get_service_quota(self, request: Json) -> Json:

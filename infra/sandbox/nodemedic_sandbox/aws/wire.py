@@ -19,7 +19,7 @@ from werkzeug.datastructures import MultiDict
 from nodemedic_sandbox.account import Json, new_id
 from nodemedic_sandbox.aws.service import AwsError
 
-XML = {"ec2": "ec2", "autoscaling": "query", "elbv2": "query", "sns": "query", "sts": "query"}
+XML = {"ec2": "ec2"} | dict.fromkeys(("autoscaling", "elbv2", "iam", "sns", "sts"), "query")
 _CLUSTER = "/clusters/(?P<clusterName>[^/]+)"
 _NODE_GROUP = f"{_CLUSTER}/node-groups/(?P<nodegroupName>[^/]+)"
 _FUNCTION = "/2015-03-31/functions/(?P<FunctionName>[^/]+)"
@@ -43,7 +43,8 @@ _ROUTES = {
 
 def load_models() -> None:
     """So that no function's first call has to wait for one."""
-    for service in XML:
+    # Only the doctor calls IAM, and it can wait.
+    for service in (*XML.keys() - {"iam"}, "secretsmanager"):
         get_service_model(service)
 
 
@@ -85,6 +86,11 @@ def answer(service: str, xml: str | None, name: str, result: Json) -> web.Respon
         failed = {"X-Amz-Function-Error": "Unhandled"} if "FunctionError" in result else {}
         return web.Response(status=result["StatusCode"], text=result.get("Payload"), headers=failed)
     return _json(result, 200, {})
+
+
+def as_json(service: str, name: str, result: object) -> Any:
+    """moto's objects, as a service that speaks JSON would send them."""
+    return json.loads(SERIALIZERS["json"](_model(service, name)).serialize(result)["body"] or "{}")
 
 
 def refusal(xml: str | None, error: AwsError) -> web.Response:

@@ -44,6 +44,9 @@ class Kubelets:
         self._registered: set[str] = set()
         self._off: set[str] = set()
         self._vacated: set[tuple[str, str]] = set()
+        self._under_disk_pressure: set[str] = set()
+        # The nodes whose GPU driver is not ready yet.
+        self.validating: set[str] = set()
         self.logs: dict[str, str] = {}
         # Called with a node and a DaemonSet whose pod there has been replaced by a ready one.
         self.on_replaced: list[Callable[[str, str], None]] = []
@@ -67,8 +70,15 @@ class Kubelets:
         self._off.discard(node)
         self._sync_node(node)
 
+    def end_validation(self, node: str) -> None:
+        self.validating.discard(node)
+        self._sync_node(node)
+
     def _node_changed(self, node: Json) -> None:
         name, uid = node["metadata"]["name"], node["metadata"]["uid"]
+        conditions = {c["type"]: c["status"] for c in node.get("status", {}).get("conditions", [])}
+        pressed = self._under_disk_pressure
+        (pressed.add if conditions.get("DiskPressure") == "True" else pressed.discard)(name)
         if uid in self._node_names:
             return
         self._node_names[uid] = name
@@ -121,6 +131,11 @@ class Kubelets:
                 self._wake(run, exits - now)
         elif finished:
             return
+        elif self._refuses(run):
+            self._write(run, "rejected")
+        elif pod.phase == "Pending" and pod.validates and pod.node in self.validating:
+            if run.reported is None:
+                self._write(run, "initializing")
         elif pod.phase == "Pending" and now < run.started + pod.ready_after:
             if run.reported is None:
                 self._write(run, "starting")
@@ -130,6 +145,11 @@ class Kubelets:
             self._write(run, pod.health)
         elif pod.health in _LOOPING:
             self._wake(run, run.next_restart - now)
+
+    def _refuses(self, run: _Run) -> bool:
+        """Short of disk, a kubelet admits only critical pods, whatever the others tolerate."""
+        is_new = run.pod.phase == "Pending" and run.reported in (None, "rejected")
+        return is_new and run.pod.node in self._under_disk_pressure and not run.pod.critical
 
     def _wake(self, run: _Run, seconds: float) -> None:
         if run.timer:
@@ -155,10 +175,9 @@ class Kubelets:
     async def _report(self, run: _Run, health: Health) -> bool:
         pod = run.pod
         restarts = run.restarts + (health in _LOOPING)
-        patch = {
-            "metadata": {"resourceVersion": pod.version},
-            "status": pod_status.status(pod.containers, health, run.started, restarts),
-        }
+        status = pod_status.status(pod.containers, health, run.started, restarts)
+        status |= pod_status.of_init_containers(pod, health)
+        patch = {"metadata": {"resourceVersion": pod.version}, "status": status}
         if not (stored := await self._api.attempt("PATCH", f"{pod.path}/status", patch)):
             return False
         if run.pod is pod:

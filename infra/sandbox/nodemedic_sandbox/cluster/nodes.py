@@ -1,5 +1,7 @@
 """The Node objects of simulated machines, as those boot, stop and disappear."""
 
+import asyncio
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nodemedic_sandbox.account import Json, new_id
@@ -18,10 +20,15 @@ class Registration:
     labels: dict[str, str]
     taints: list[Json]
     resources: dict[str, str]
+    # The keys of those taints that an agent lifts, and after how many seconds.
+    startup_taints: Sequence[str] = ()
+    startup_time: float = 0
+    os_image: str = ""
 
     def manifest(self, kubelet_port: int, with_gpus: bool = True) -> Json:
         amounts = {name: n for name, n in self.resources.items() if with_gpus or name != GPU}
         status = node_status(kubelet_port, amounts)
+        status["nodeInfo"]["osImage"] = self.os_image
         status["addresses"] += [
             {"type": "InternalIP", "address": self.address},
             {"type": "InternalDNS", "address": self.dns_name},
@@ -44,9 +51,13 @@ class Nodes:
 
     async def join(self, node: Registration, gpu_after: float) -> None:
         manifest = node.manifest(self._kubelets.port, with_gpus=not gpu_after)
+        if gpu_after and GPU in node.resources:
+            self._kubelets.validating.add(node.name)
         if not await self._api.attempt("POST", "/api/v1/nodes", manifest):
             await self._patch_status(node.name, manifest["status"])
         self._kubelets.switch_on(node.name)
+        if node.startup_taints:
+            self._tasks.spawn(self._lift_taints(node))
         if GPU in node.resources:
             self._fitted_gpus[node.name] = node.resources[GPU]
             if gpu_after:
@@ -70,12 +81,31 @@ class Nodes:
         self._hidden_gpus.add(name)
         await self._advertise(name, None if advertised is None else str(advertised))
 
+    async def set_disk_pressure(self, name: str, is_on: bool) -> None:
+        reason = "KubeletHasDiskPressure" if is_on else "KubeletHasNoDiskPressure"
+        await self._patch_status(
+            name, {"conditions": [condition("DiskPressure", str(is_on), reason)]}
+        )
+
+    async def _lift_taints(self, node: Registration) -> None:
+        await asyncio.sleep(node.startup_time)
+        path = f"/api/v1/nodes/{node.name}"
+        # The patch is refused if a controller has changed the taints meanwhile.
+        while raw := await self._api.attempt("GET", path):
+            left = [t for t in raw["spec"].get("taints", []) if t["key"] not in node.startup_taints]
+            version = {"resourceVersion": raw["metadata"]["resourceVersion"]}
+            if await self._api.attempt(
+                "PATCH", path, {"metadata": version, "spec": {"taints": left}}
+            ):
+                return
+
     def _daemon_replaced(self, node: str, daemonset: str) -> None:
         if "nvidia-device-plugin" in daemonset and node in self._hidden_gpus:
             self._hidden_gpus.remove(node)
             self._restore_gpus(node)
 
     def _restore_gpus(self, name: str) -> None:
+        self._kubelets.end_validation(name)
         if name in self._fitted_gpus:
             self._tasks.spawn(self._advertise(name, self._fitted_gpus[name]))
 

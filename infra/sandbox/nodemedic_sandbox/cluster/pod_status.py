@@ -6,9 +6,20 @@ from typing import Literal
 
 from nodemedic_sandbox.account import Json, timestamp
 
-Health = Literal["starting", "ready", "unready", "crashing", "out-of-memory", "stopped"]
+Health = Literal[
+    "rejected",
+    "initializing",
+    "starting",
+    "ready",
+    "unready",
+    "crashing",
+    "out-of-memory",
+    "stopped",
+]
 
 _PREFIX = "sandbox.nodemedic/"
+_CRITICAL = 2_000_000_000
+_WAITS = {"starting": "ContainerCreating", "initializing": "PodInitializing"}
 _UNITS = {"": 1.0, "m": 1e-3, "k": 1e3, "M": 1e6, "G": 1e9, "T": 1e12}
 _UNITS |= {"Ki": 2.0**10, "Mi": 2.0**20, "Gi": 2.0**30, "Ti": 2.0**40}
 _EXITS = {"crashing": ("Error", 1), "out-of-memory": ("OOMKilled", 137), "stopped": ("Error", 143)}
@@ -31,11 +42,18 @@ class Pod:
     phase: str
     daemonset: str | None
     containers: tuple[tuple[str, str], ...]
+    init_containers: tuple[tuple[str, str], ...]
+    critical: bool
     has_finalizers: bool
     grace: float | None
     ready_after: float
     exit_after: float
     health: Health
+
+    @property
+    def validates(self) -> bool:
+        """As the GPU Operator's pods do, it waits in an init container for the node's driver."""
+        return any(name.endswith("-validation") for name, _ in self.init_containers)
 
     @classmethod
     def read(cls, pod: Json) -> "Pod":
@@ -58,6 +76,8 @@ class Pod:
             phase=pod["status"].get("phase", "Pending"),
             daemonset=next((one["name"] for one in owners if one["kind"] == "DaemonSet"), None),
             containers=tuple((one["name"], one["image"]) for one in spec["containers"]),
+            init_containers=tuple((c["name"], c["image"]) for c in spec.get("initContainers", [])),
+            critical=spec.get("priority", 0) >= _CRITICAL,
             has_finalizers=bool(metadata.get("finalizers")),
             grace=metadata.get("deletionGracePeriodSeconds"),
             ready_after=_number(annotations.get(f"{_PREFIX}ready-after", "")),
@@ -70,13 +90,20 @@ def status(
     containers: tuple[tuple[str, str], ...], health: Health, started: float, restarts: int = 0
 ) -> Json:
     """Only the first container crashes or runs out of memory; the others are its sidecars."""
-    sidecars: Health = health if health in ("starting", "stopped") else "ready"
+    if health == "rejected":
+        message = "Pod was rejected: The node had condition: [DiskPressure]. "
+        return {"phase": "Failed", "reason": "Evicted", "message": message}
+    sidecars: Health = health if health in (*_WAITS, "stopped") else "ready"
     (name, image), *others = containers
     return {
-        "phase": {"starting": "Pending", "stopped": "Failed"}.get(health, "Running"),
+        "phase": "Pending" if health in _WAITS else "Failed" if health == "stopped" else "Running",
         "startTime": timestamp(started),
         "conditions": [
-            {"type": "Initialized", "status": "True", "lastTransitionTime": timestamp(started)},
+            {
+                "type": "Initialized",
+                "status": str(health != "initializing"),
+                "lastTransitionTime": timestamp(started),
+            },
             *readiness(health == "ready"),
         ],
         "containerStatuses": [
@@ -84,6 +111,18 @@ def status(
             *(_container(name, image, sidecars, started, 0) for name, image in others),
         ],
     }
+
+
+def of_init_containers(pod: Pod, health: Health) -> Json:
+    if health == "rejected" or not pod.validates:
+        return {}
+    ended = {"terminated": {"reason": "Completed", "exitCode": 0}}
+    state = {"running": {"startedAt": timestamp()}} if health == "initializing" else ended
+    statuses = [
+        _container(name, image, "unready", 0, 0) | {"state": state}
+        for name, image in pod.init_containers
+    ]
+    return {"initContainerStatuses": statuses}
 
 
 def readiness(ready: bool) -> list[Json]:
@@ -96,8 +135,8 @@ def readiness(ready: bool) -> list[Json]:
 def _container(name: str, image: str, health: Health, started: float, restarts: int) -> Json:
     report: Json = {"name": name, "image": image, "imageID": image, "restartCount": restarts}
     report |= {"ready": health == "ready", "started": health in ("ready", "unready")}
-    if health == "starting":
-        return report | {"state": {"waiting": {"reason": "ContainerCreating"}}}
+    if health in _WAITS:
+        return report | {"state": {"waiting": {"reason": _WAITS[health]}}}
     if health not in _EXITS:
         return report | {"state": {"running": {"startedAt": timestamp(started)}}}
     reason, code = _EXITS[health]

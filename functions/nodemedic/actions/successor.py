@@ -1,0 +1,41 @@
+"""Before a pod is restarted or its workload patched: would the pod that follows it get to run?"""
+
+from typing import Literal
+
+from nodemedic.cluster.workloads import NewMemory
+from nodemedic.model.base import Stored, Text
+from nodemedic.model.cluster import Node, Workload
+from nodemedic.model.fit import free_room, placement_misfit, size_misfit
+from nodemedic.world import World
+
+
+class Obstacle(Stored):
+    # The kubelet would turn it away; the scheduler would; or the API server would.
+    kind: Literal["disk_pressure", "pid_pressure", "misfit", "refused"]
+    detail: Text = ""
+
+    @property
+    def is_passing(self) -> bool:
+        return self.kind in ("disk_pressure", "pid_pressure")
+
+
+def obstacle(daemonset: Workload, node: Node, world: World) -> Obstacle | None:
+    """For the DaemonSet's next pod on this node."""
+    # The DaemonSet controller makes its pods tolerate the taints of the node's conditions.
+    taints = [taint for taint in node.taints if not taint.key.startswith("node.kubernetes.io/")]
+    misfit = placement_misfit(daemonset.spec, {**node.labels, "metadata.name": node.name}, taints)
+    # A kubelet admits a critical pod whatever it is short of, and makes room for it.
+    if not (misfit or daemonset.is_critical):
+        if node.disk_pressure or node.pid_pressure:
+            return Obstacle(kind="disk_pressure" if node.disk_pressure else "pid_pressure")
+        others = [pod for pod in world.pods.on_node(node.name) if not daemonset.owns(pod)]
+        misfit = size_misfit(daemonset.spec.demand, free_room(node, others))
+    return Obstacle(kind="misfit", detail=misfit.why) if misfit else refusal(daemonset, world)
+
+
+def refusal(workload: Workload, world: World, memory: NewMemory | None = None) -> Obstacle | None:
+    """By a dry run of the pod's creation. None also without the right to ask."""
+    if not world.access.we_may("create", "pods", namespace=workload.namespace):
+        return None
+    said = world.workloads.refusal_of_pod(workload, memory)
+    return Obstacle(kind="refused", detail=said) if said else None
