@@ -3,6 +3,7 @@ BIN := .venv/bin
 SAM := .venv-sam/bin/sam
 # The policy that `sam build` packs. Each stack may have its own, outside the checkout.
 NODEMEDIC_POLICY ?= infra/policy.yaml
+CHECK_PYTHON = $(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "nodemedic needs Python 3.11 or newer; try make PYTHON=python3.12")'
 export SAM_CLI_TELEMETRY := 0
 # Tests start hundreds of interpreters, each of which would compile its imports again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -12,12 +13,18 @@ unexport PYTHONDONTWRITEBYTECODE
 install: .venv/.installed
 
 .venv/.installed: requirements.txt requirements-dev.txt pyproject.toml
-	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "nodemedic needs Python 3.11 or newer; try make PYTHON=python3.12")'
+	@$(CHECK_PYTHON)
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --no-compile -r requirements-dev.txt
 	$(BIN)/python -m pip install --quiet --no-deps --editable .
 	@# Compiling only what is used halves the install.
 	@$(BIN)/python -c 'import boto3, kubernetes, nodemedic.cli.main, nodemedic_sandbox.commands'
+	@touch $@
+
+.venv-build/.installed: requirements.txt requirements-build.txt
+	@$(CHECK_PYTHON)
+	$(PYTHON) -m venv .venv-build
+	.venv-build/bin/python -m pip install --quiet --no-compile -r requirements-build.txt
 	@touch $@
 
 $(SAM): requirements-sam.txt
@@ -47,12 +54,12 @@ lint: install
 bench: install
 	$(BIN)/python -m tests.bench $(CASES)
 
-sam-build: install $(SAM)
+sam-build: $(SAM)
 	$(SAM) validate --lint --region us-east-1
 	$(SAM) build
 
 # The built artifact, the wheel and a git install.
-test-build: sam-build
+test-build: install sam-build
 	$(BIN)/pytest tests/build
 
 template: install
@@ -62,5 +69,5 @@ schema: install
 	$(BIN)/python infra/policy_reference.py
 
 # `sam build` calls one of these for each function.
-build-%Function: install
-	$(BIN)/python infra/build_lambda.py "$(NODEMEDIC_POLICY)" "$(ARTIFACTS_DIR)"
+build-%Function: .venv-build/.installed
+	PYTHONPATH=functions:infra/sandbox .venv-build/bin/python infra/build_lambda.py "$(NODEMEDIC_POLICY)" "$(ARTIFACTS_DIR)"

@@ -298,6 +298,9 @@ Resources:
       Environment:
         Variables:
           NODEMEDIC_ROLE: !GetAtt MedicRole.Arn
+          NODEMEDIC_TOPIC_KEY: !GetAtt TopicKey.Arn
+          NODEMEDIC_MOUNT_ALARM: !Ref MountAlarm
+          NODEMEDIC_SECURITY_GROUPS: !If [InVpc, !Ref SecurityGroupIds, ""]
           NODEMEDIC_INBOX_QUEUE: !Ref InboxQueue
           NODEMEDIC_FOLLOW_UP_DEAD_LETTERS: !Ref FollowUpDeadLetters
           NODEMEDIC_NOTICE_DEAD_LETTERS: !Ref NoticeDeadLetters
@@ -440,6 +443,16 @@ Resources:
             Principal: {Service: cloudwatch.amazonaws.com}
             Action: [kms:Decrypt, kms:GenerateDataKey*]
             Resource: "*"
+          # A role that may publish to a topic, such as the one that Auto Scaling's hooks notify
+          # with, needs no right to the key besides. This is what the AWS-managed key allows too.
+          - Effect: Allow
+            Principal: {AWS: "*"}
+            Action: [kms:Decrypt, kms:GenerateDataKey*]
+            Resource: "*"
+            Condition:
+              StringEquals:
+                kms:CallerAccount: !Ref AWS::AccountId
+                kms:ViaService: !Sub sns.${AWS::Region}.amazonaws.com
 
   InboxTopic:
     Type: AWS::SNS::Topic
@@ -537,6 +550,10 @@ Resources:
                   - ssm:DescribeInstanceInformation
                   - ssm:GetCommandInvocation
                 Resource: "*"
+              # A role cannot name itself, and CloudFormation may shorten the stack's name in it.
+              - Effect: Allow
+                Action: iam:SimulatePrincipalPolicy
+                Resource: !Sub arn:${AWS::Partition}:iam::${AWS::AccountId}:role/*-MedicRole*
               - Effect: Allow
                 Action: eks:DescribeCluster
                 Resource: !Sub arn:${AWS::Partition}:eks:${AWS::Region}:${AWS::AccountId}:cluster/${ClusterName}

@@ -184,7 +184,7 @@ def test_notifier_sees_its_secret_change_and_go(sandbox):
     secrets.update_secret(SecretId=slack["Name"], SecretString="b")
     assert as_function(*read, SecretId=slack["ARN"])["SecretString"] == "b"
     secrets.delete_secret(SecretId=slack["Name"])
-    with pytest.raises(FunctionError, match="InvalidRequestException.*marked"):
+    with pytest.raises(FunctionError, match=r"InvalidRequestException.*marked"):
         as_function(*read, SecretId=slack["ARN"])
 
 

@@ -25,8 +25,8 @@ from nodemedic.remedies.evacuate.early_replacement import Detached
 from nodemedic.remedies.gpus.digest import DigestMemory
 from nodemedic.remedies.registry import REMEDIES
 from nodemedic.slack.posts import Placement, Post, Stream
+from nodemedic.world.access import LastRun
 from nodemedic.world.last_nodes import Remembered
-from nodemedic.world.snapshot import LastRun
 from tests.samples import ROOT, stored
 
 IN_THE_TABLE = {

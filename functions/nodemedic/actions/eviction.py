@@ -11,7 +11,7 @@ from typing import NamedTuple
 from nodemedic.actions.drain_plan import Planned
 from nodemedic.actions.pod_facts import Fate
 from nodemedic.actions.terms import Terms
-from nodemedic.cluster.api import CONNECTIONS
+from nodemedic.cluster.connection import CONNECTIONS
 from nodemedic.cluster.pods import Eviction
 from nodemedic.model.cluster import Cause, Pod
 from nodemedic.model.errors import ServiceError, TemporaryError

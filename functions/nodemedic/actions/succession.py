@@ -55,7 +55,7 @@ class Succession(Stored):
             one
             for one in plan
             if one.is_to("evict")
-            and _needs_successor(one.pod, world)
+            and needs_successor(one.pod, world)
             and not one.move.out_of_time
             and fingerprint(one.pod.workload, 6) not in self.given_up
         ]
@@ -128,7 +128,7 @@ class Succession(Stored):
         failing = since(self.failing_since.setdefault(key, now()))
         if isinstance(error, TemporaryError) and (failing < _KEEPS_TRYING or key in self.surged):
             return None
-        if not _may_surge(pod, world):
+        if not may_surge(pod, world):
             return _Look()
         if isinstance(error, Held):
             return _Look(surge=NotSurged(deployment=key, why="paused"))
@@ -147,7 +147,7 @@ class Succession(Stored):
 def preview(plan: Sequence[Planned], step: Step) -> list[Intent]:
     """The surges that a drain would make."""
     world, intents = step.world, []
-    for pod in (one.pod for one in plan if one.is_to("evict") and _may_surge(one.pod, world)):
+    for pod in (one.pod for one in plan if one.is_to("evict") and may_surge(one.pod, world)):
         deployment = world.workloads.get(pod.workload, "Deployment") if pod.ready else None
         if deployment and deployment.replicas == 1:
             if unsafe := surge.obstacle(deployment, pod, world):
@@ -157,15 +157,15 @@ def preview(plan: Sequence[Planned], step: Step) -> list[Intent]:
     return intents
 
 
-def _may_surge(pod: Pod, world: World) -> bool:
+def may_surge(pod: Pod, world: World) -> bool:
     is_deployed = pod.owner is not None and pod.owner.kind == "Deployment"
     return is_deployed and world.policy.evacuate.surge_single_replicas
 
 
-def _needs_successor(pod: Pod, world: World) -> bool:
+def needs_successor(pod: Pod, world: World) -> bool:
     is_replica = pod.owner is not None and pod.owner.kind in ("Deployment", "StatefulSet")
     is_critical_service = pod.critical and is_replica and not pod.is_helper
-    return pod.ready and (is_critical_service or _may_surge(pod, world))
+    return pod.ready and (is_critical_service or may_surge(pod, world))
 
 
 def _look(pod: Pod, terms: Terms, step: Step, uncordoned_since: datetime | None) -> _Look:
@@ -184,7 +184,7 @@ def _look(pod: Pod, terms: Terms, step: Step, uncordoned_since: datetime | None)
     if last is None or last.node != pod.node:
         return _Look()
     surging = None
-    if _may_surge(pod, world) and workload.replicas in (1, 2):
+    if may_surge(pod, world) and workload.replicas in (1, 2):
         chance = last_chance(last, terms)
         if workload.replicas == 1 and chance and chance - now() < _TIME_TO_START:
             return _Look(surge=NotSurged(deployment=workload.key, why="no_time"))

@@ -10,7 +10,7 @@ import boto3
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, ParamValidationError
 
-from nodemedic.model.errors import PermanentError, ServiceError, TemporaryError
+from nodemedic.model.errors import BadInput, PermanentError, ServiceError, TemporaryError
 
 if TYPE_CHECKING:
     from types_boto3_autoscaling import AutoScalingClient
@@ -102,6 +102,24 @@ class Aws:
         return self._clients[service, once]
 
 
+def callers_own(region: str | None) -> Aws:
+    """With a person's profile, for reading only. Raises BadInput unless AWS accepts it."""
+    try:
+        profile = boto3.Session()
+        if not (region := region or profile.region_name):
+            raise BadInput("name the cluster's region with --region or AWS_REGION")
+        aws = Aws(region, read_only=True)
+        # An expired sign-in shows here, with what to do about it.
+        if credentials := aws.session.get_credentials():
+            credentials.get_frozen_credentials()
+        else:
+            raise BadInput("found no AWS credentials; name a profile with --profile or AWS_PROFILE")
+        aws.sts.get_caller_identity()
+    except (BotoCoreError, PermanentError) as error:
+        raise BadInput(f"the AWS profile cannot be used: {' '.join(str(error).split())}") from None
+    return aws
+
+
 def _sort_errors(base_classes: list[Any], **_: object) -> None:
     """Every operation of a client, and every page of a paginator, passes this one method."""
 
@@ -130,7 +148,9 @@ def _sorted(error: ClientError | BotoCoreError, what: str) -> ServiceError:
 
 
 def _refuse_writes(model: Any, **_: object) -> None:
-    if not model.name.startswith(("Describe", "Get", "List")):
+    # A profile may get its credentials from a role, or renew its sign-in.
+    signs_in = model.service_model.service_name in ("sts", "sso-oidc", "signin")
+    if not (signs_in or model.name.startswith(("Describe", "Get", "List"))):
         raise AssertionError(f"{model.name} is a write, and this session only reads")
 
 

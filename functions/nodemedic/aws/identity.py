@@ -3,6 +3,7 @@
 import base64
 import threading
 import time
+from typing import NamedTuple
 
 from botocore.auth import SigV4QueryAuth
 from botocore.awsrequest import AWSRequest
@@ -13,6 +14,24 @@ from nodemedic.runtime.settings import Settings
 
 # A token lasts 15 minutes.
 RENEW_AFTER = 10 * 60
+
+
+class Network(NamedTuple):
+    """From where an EKS cluster's API server can be reached."""
+
+    # The addresses that its public endpoint admits; none if it has only a private one.
+    public_to: list[str]
+    subnets: list[str]
+    security_group: str
+
+
+def network_of(aws: Aws, cluster: str) -> Network:
+    found = aws.eks.describe_cluster(name=cluster)["cluster"]["resourcesVpcConfig"]
+    return Network(
+        public_to=found["publicAccessCidrs"] if found["endpointPublicAccess"] else [],
+        subnets=found["subnetIds"],
+        security_group=found.get("clusterSecurityGroupId", ""),
+    )
 
 
 class Identity:

@@ -2,13 +2,15 @@
 
 import os
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from nodemedic import __version__
 from nodemedic.cli import offline, remote
 from nodemedic.cli.demo import demo
+from nodemedic.cli.preview import preview
+from nodemedic.cli.stack import Profile, Region
 from nodemedic.model.errors import BadInput, MedicError
 from nodemedic.present.terminal import output
 from nodemedic_sandbox.cli import app as sandbox
@@ -20,6 +22,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command(rich_help_panel="Before you deploy")(preview)
 remote.add_commands(app)
 app.add_typer(offline.app)
 app.command(rich_help_panel="Without AWS")(demo)
@@ -35,20 +38,32 @@ def _show_version(asked: bool) -> None:
 @app.callback()
 def _options(
     stack: Annotated[str | None, typer.Option(help="The stack; or NODEMEDIC_STACK.")] = None,
-    profile: Annotated[str | None, typer.Option(help="The AWS profile.")] = None,
-    region: Annotated[str | None, typer.Option(help="The AWS region.")] = None,
+    profile: Profile = None,
+    region: Region = None,
     version: Annotated[
         bool,
         typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version."),
     ] = False,
 ) -> None:
-    given = {"NODEMEDIC_STACK": stack, "AWS_PROFILE": profile, "AWS_REGION": region}
-    os.environ.update({name: value for name, value in given.items() if value})
+    if stack:
+        os.environ["NODEMEDIC_STACK"] = stack
+
+
+def _hide_the_type_of_flags(command: Any, parent: Any = None) -> None:
+    """typer's help shows `--force <bool>`, as if a flag took a value."""
+    context = command.context_class(command, parent=parent, **command.context_settings)
+    for parameter in command.get_params(context):
+        if getattr(parameter, "is_flag", False):
+            parameter.metavar = ""
+    for subcommand in getattr(command, "commands", {}).values():
+        _hide_the_type_of_flags(subcommand, context)
 
 
 def main() -> None:
+    command = typer.main.get_command(app)
+    _hide_the_type_of_flags(command)
     try:
-        status = app(prog_name="nodemedic", standalone_mode=False)
+        status = command(prog_name="nodemedic", standalone_mode=False)
     except MedicError as error:
         status = output.fail(
             str(error), output.BAD_REQUEST if isinstance(error, BadInput) else output.FAILED
@@ -56,8 +71,6 @@ def main() -> None:
     except typer.TyperException as error:
         # Without arguments the help has been printed already, and there is no message.
         message = getattr(error, "format_message", error.__str__)()
-        if getattr(error, "option_name", None) in ("--profile", "--region"):
-            message = f"{message}; it goes before the command"
         status = output.fail(message, output.BAD_REQUEST) if message.strip() else output.BAD_REQUEST
     except typer.Abort:
         status = 130

@@ -17,7 +17,7 @@ app = typer.Typer()
 File = Annotated[str, typer.Argument(help="A file, or - for standard input.")]
 
 
-def _read(file: str) -> bytes:
+def read_file(file: str) -> bytes:
     """One byte past the limit is enough to refuse it."""
     try:
         with sys.stdin.buffer if file == "-" else Path(file).open("rb") as stream:
@@ -29,7 +29,7 @@ def _read(file: str) -> bytes:
 @app.command(rich_help_panel="Without AWS")
 def parse(file: File, as_json: AsJson = False) -> None:
     """Show the signals in an event."""
-    raw = _read(file)
+    raw = read_file(file)
     try:
         signals = [signal.model_dump(mode="json") for signal in parse_event(load_json(decode(raw)))]
     except BadInput as error:
@@ -49,7 +49,7 @@ def parse(file: File, as_json: AsJson = False) -> None:
 @app.command(rich_help_panel="Without AWS")
 def check_policy(file: File, as_json: AsJson = False) -> None:
     """Show the faults in a policy, or its hash and modes."""
-    policy = read_policy(_read(file), file)
+    policy = read_policy(read_file(file), file)
     if as_json:
         output.as_json({"ok": True, "hash": policy.hash, "policy": policy.model_dump(mode="json")})
         return

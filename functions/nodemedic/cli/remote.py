@@ -7,9 +7,9 @@ from typing import Annotated, Any, get_args
 
 import typer
 
-from nodemedic.cli.stack import AsJson, Stack, StackName
+from nodemedic.cli.stack import AsJson, Profile, Region, Stack, StackName
 from nodemedic.commands.registry import COMMANDS, Command
-from nodemedic.model.errors import ServiceError
+from nodemedic.model.errors import BadInput, MedicError, ServiceError
 from nodemedic.model.requests import Change, Hidden, Positional
 from nodemedic.present.terminal import gpus, incidents, output, reports
 
@@ -41,9 +41,11 @@ def _function(command: Command) -> Callable[..., None]:
 
     def run(stack: str | None, as_json: bool, no_wait: bool = False, **values: Any) -> None:
         fields = command.request.model_fields
-        given = {fields[name].alias or name: value for name, value in values.items()}
+        given = {fields[k].alias or k: value for k, value in values.items() if k in fields}
         if issubclass(command.request, Change):
-            _change(Stack(stack), command.name, given, wait=not no_wait, as_json=as_json)
+            _changes(
+                Stack(stack), command.name, _one_each(given), wait=not no_wait, as_json=as_json
+            )
         else:
             _question(Stack(stack), command.name, given, as_json=as_json)
 
@@ -69,6 +71,7 @@ def _parameters(command: Command) -> Iterator[inspect.Parameter]:
         positional = [mark for mark in field.metadata if isinstance(mark, Positional)]
         if positional:
             info = typer.Argument(help=field.description, metavar=positional[-1].metavar)
+            kind = list[str] if positional[-1].many else kind
         else:
             flag = "--" + (field.alias or name).replace("_", "-")
             info = typer.Option(flag, help=field.description)
@@ -77,6 +80,8 @@ def _parameters(command: Command) -> Iterator[inspect.Parameter]:
     if issubclass(command.request, Change):
         yield parameter("no_wait", NoWait, False)
     yield parameter("stack", StackName, None)
+    yield parameter("profile", Profile, None)
+    yield parameter("region", Region, None)
     yield parameter("as_json", AsJson, False)
 
 
@@ -90,20 +95,44 @@ def _question(stack: Stack, name: str, given: Json, *, as_json: bool) -> None:
         raise typer.Exit(output.FAILED)
 
 
-def _change(stack: Stack, name: str, given: Json, *, wait: bool, as_json: bool) -> None:
-    incident = _follow(stack, stack.ask(name, **given), wait=wait, show=not as_json)
+def _one_each(given: Json) -> list[Json]:
+    for key, values in given.items():
+        if isinstance(values, list):
+            return [given | {key: value} for value in dict.fromkeys(values)]
+    return [given]
+
+
+def _changes(stack: Stack, name: str, requests: list[Json], *, wait: bool, as_json: bool) -> None:
+    """Of several, one that fails stops no other."""
+    answers, statuses = [], [0]
+    for given in requests:
+        try:
+            incident = _follow(stack, stack.ask(name, **given), wait=wait, show=not as_json)
+        except MedicError as error:
+            if len(requests) == 1:
+                raise
+            output.complain(str(error))
+            answers.append({"error": str(error)})
+            statuses.append(output.BAD_REQUEST if isinstance(error, BadInput) else output.FAILED)
+            continue
+        if not as_json:
+            with_pods = given["dry_run"] or incident["state"] == "notified"
+            incidents.show_outcome(incident, with_pods=with_pods)
+        answers.append(incident)
+        statuses.append(_exit_status(name, incident))
     if as_json:
-        output.as_json(incident)
-    else:
-        with_pods = given["dry_run"] or incident["state"] == "notified"
-        incidents.show_outcome(incident, with_pods=with_pods)
+        output.as_json(answers if len(requests) > 1 else answers[0])
+    raise typer.Exit(max(statuses))
+
+
+def _exit_status(name: str, incident: Json) -> int:
     # How it had ended before is no failure of `close`; an undo that failed is.
     if name == "close" and incident["state"] != "needs_person":
-        return
+        return 0
     if incident["held_by"]:
-        raise typer.Exit(output.HELD)
-    if incident["state"] in ("needs_person", "superseded") and not incident.get("resolved_at"):
-        raise typer.Exit(output.FAILED)
+        return output.HELD
+    failed = incident["state"] in ("needs_person", "superseded") and not incident.get("resolved_at")
+    return output.FAILED if failed else 0
 
 
 def _follow(stack: Stack, incident: Json, *, wait: bool, show: bool) -> Json:

@@ -23,6 +23,20 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 _THROTTLED_FOR = 30
 
 
+def _exported_as(variable: str, flag: str, help: str) -> Any:
+    """The AWS SDK and a kubeconfig's exec plugin both read it from the environment."""
+
+    def export(value: str | None) -> None:
+        if value:
+            os.environ[variable] = value
+
+    return typer.Option(flag, help=help, callback=export, show_default=False)
+
+
+Profile = Annotated[str | None, _exported_as("AWS_PROFILE", "--profile", "The AWS profile.")]
+Region = Annotated[str | None, _exported_as("AWS_REGION", "--region", "The AWS region.")]
+
+
 def _caller() -> str:
     try:
         return os.environ.get("NODEMEDIC_USER") or getpass.getuser()
@@ -40,7 +54,8 @@ class Stack:
         # What was not given is left out, so that an older stack takes the request too.
         given = {key: one for key, one in fields.items() if one is not None and one is not False}
         # An empty name is a mistake to report, but these have always meant the default.
-        for key in ("for", "timeout", "path"):
+        # For a pause that would be for ever, which a script's unset variable must not bring about.
+        for key in () if command == "pause" else ("for", "timeout", "path"):
             if given.get(key) == "":
                 del given[key]
         request = {"command": command, "requested_by": _caller(), **given}

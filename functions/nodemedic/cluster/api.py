@@ -6,8 +6,6 @@ cold start, its typed models are slow to build, and it cannot relax X.509 strict
 
 import json
 import re
-import ssl
-import threading
 from collections.abc import Iterator
 from typing import Any, Literal, Protocol
 from urllib.parse import quote, urlencode
@@ -20,7 +18,6 @@ from nodemedic.model.errors import PermanentError, TemporaryError
 from nodemedic.model.text import clip
 
 Json = dict[str, Any]
-CONNECTIONS = 128
 _PAGE = 250
 _TIMEOUT = urllib3.Timeout(connect=3, read=10)
 # An admission webhook may take 30 s, and only the answer that follows names it.
@@ -31,15 +28,17 @@ _ADMISSION: dict[Literal["webhook", "webhook_failed", "admission_policy"], re.Pa
     "webhook_failed": re.compile(r'failed calling webhook "([^"]+)"'),
     "admission_policy": re.compile(r"ValidatingAdmissionPolicy '([^']+)'.* denied request"),
 }
+_WORTH_ANOTHER_TRY = (urllib3.exceptions.ProtocolError, urllib3.exceptions.SSLError)
 MERGE_PATCH = "application/merge-patch+json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 
 
-class Access(Protocol):
-    def endpoint(self) -> tuple[str, str]: ...
+class Connection(Protocol):
+    def authorization(self, *, renew: bool) -> str | None:
+        """The header's value. None where a client certificate says who is calling."""
 
-    def token(self, *, renew: bool = False) -> str: ...
+    def urlopen(self, method: str, url: str, **options: Any) -> urllib3.BaseHTTPResponse: ...
 
 
 class Answer:
@@ -90,10 +89,8 @@ def path(*parts: str) -> str:
 
 
 class Api:
-    def __init__(self, access: Access) -> None:
-        self._access = access
-        self._pool: urllib3.HTTPConnectionPool | None = None
-        self._connecting = threading.Lock()
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
 
     def send(
         self,
@@ -115,16 +112,17 @@ class Api:
         }
         data = None if body is None else json.dumps(body).encode()
         timeout = _TIMEOUT if method == "GET" else _PATIENT
-        # One more try at once covers a refused token and a connection that died while idle.
+        # One more try at once covers a refused token, a new CA and a connection that died idle.
         renew = False
         for last_try in (False, True):
-            headers["Authorization"] = f"Bearer {self._access.token(renew=renew)}"
+            if authorization := self._connection.authorization(renew=renew):
+                headers["Authorization"] = authorization
             try:
-                reply = self._connections().urlopen(
-                    method, url, data, headers, retries=False, timeout=timeout
+                reply = self._connection.urlopen(
+                    method, url, body=data, headers=headers, retries=False, timeout=timeout
                 )
             except (urllib3.exceptions.HTTPError, OSError) as error:
-                if last_try or not isinstance(error, urllib3.exceptions.ProtocolError):
+                if last_try or not isinstance(error, _WORTH_ANOTHER_TRY):
                     cause = clip(str(error).rpartition("): ")[2], 200)
                     raise TemporaryError(f"Kubernetes did not answer {what}: {cause}") from None
                 continue
@@ -159,23 +157,3 @@ class Api:
             yield from page.pop("items", None) or []
             if not query["continue"]:
                 return
-
-    def _connections(self) -> urllib3.HTTPConnectionPool:
-        with self._connecting:
-            if self._pool is None:
-                url, ca = self._access.endpoint()
-                self._pool = urllib3.connection_from_url(
-                    url, ssl_context=_trusting(ca), maxsize=CONNECTIONS
-                )
-            return self._pool
-
-
-def _trusting(ca: str) -> ssl.SSLContext:
-    # Not create_default_context: from Python 3.13 on it is strict about X.509 extensions,
-    # which the CAs of older EKS clusters lack. The chain and the host name are still checked.
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    try:
-        context.load_verify_locations(cadata=ca)
-    except (ssl.SSLError, ValueError):
-        raise PermanentError("the cluster's CA is not a PEM certificate") from None
-    return context

@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from nodemedic.aws import rights
 from nodemedic.commands.drill import ask_notifier
 from nodemedic.commands.stack import dead_letter_queues
 from nodemedic.kit.checks import APPLY_RBAC, Check, Examination, judged
-from nodemedic.model.errors import ServiceError
+from nodemedic.model.errors import PermanentError, TemporaryError
 from nodemedic.model.text import count, shell, some
 from nodemedic.world import Services, Snapshot
 
+# nodemedic itself may take ten. A new account has no more than that.
+_FEWEST_SLOTS = 50
 # As in infra/rbac.yaml; a test holds the two together.
 VERBS = {
     ("", "nodes"): ("get", "list", "patch"),
@@ -26,49 +29,12 @@ VERBS = {
     ("storage.k8s.io", "volumeattachments"): ("list",),
     ("authorization.k8s.io", "subjectaccessreviews"): ("create",),
 }
-# Without these, only a message says less. A role from an earlier release lacks them.
+# Without these, nodemedic knows less and still works. A role from an earlier release lacks them.
 OPTIONAL_VERBS = {
+    ("", "limitranges"): ("list",),
     ("admissionregistration.k8s.io", "mutatingwebhookconfigurations"): ("list",),
     ("admissionregistration.k8s.io", "validatingwebhookconfigurations"): ("list",),
 }
-
-
-def access(snapshot: Snapshot) -> Iterator[Check]:
-    settings = snapshot.world.settings
-    try:
-        snapshot.world.access.we_may("get", "nodes")
-        version = snapshot.world.access.version()
-    except ServiceError as error:
-        if error.code != "401":
-            subnets = "SubnetIds=subnet-... SecurityGroupIds=sg-..."
-            yield Check(
-                "API reachable",
-                "failed",
-                str(error),
-                f"sam deploy --parameter-overrides ClusterName={settings.cluster} {subnets}",
-            )
-            return
-        yield Check("API reachable", "ok", "the API server answers")
-        entry = (
-            "--cluster-name",
-            settings.cluster,
-            "--principal-arn",
-            settings.role,
-            "--kubernetes-groups",
-            "nodemedic",
-        )
-        kops = f"kops edit cluster {settings.cluster}  # map {settings.role} to the group nodemedic"
-        fix = (
-            kops
-            if settings.cluster_endpoint
-            else shell("aws", "eks", "create-access-entry", *entry)
-        )
-        yield Check(
-            "identity mapped", "failed", f"the cluster does not know the role {settings.role}", fix
-        )
-    else:
-        yield Check("API reachable", "ok", f"Kubernetes {version}")
-        yield Check("identity mapped", "ok", "the cluster accepts the IAM token")
 
 
 def rbac(snapshot: Snapshot) -> Iterator[Check]:
@@ -82,7 +48,7 @@ def rbac(snapshot: Snapshot) -> Iterator[Check]:
 
     missing = lacking(VERBS)
     if not missing and (optional := lacking(OPTIONAL_VERBS)):
-        unnamed = f"may not {some(optional)}, so a webhook that hangs may go unnamed"
+        unnamed = f"may not {some(optional)}, so a webhook or a LimitRange may go unseen"
         yield Check("optional RBAC", "skipped", unnamed, APPLY_RBAC)
     yield judged(
         "RBAC",
@@ -90,6 +56,36 @@ def rbac(snapshot: Snapshot) -> Iterator[Check]:
         (missing and f"may not {some(missing, 30)}") or None,
         APPLY_RBAC,
     )
+
+
+def iam(services: Services) -> Iterator[Check]:
+    redeploy = (
+        "sam build && sam deploy  # if that changes nothing: docs/deploy.md#missing-iam-rights"
+    )
+    try:
+        denied = list(rights.denials(services.aws, services.settings))
+    except TemporaryError as error:
+        # Subnets that have VPC endpoints and no NAT may have no way to IAM.
+        yield Check("IAM", "skipped", f"IAM cannot be asked: {error}")
+        return
+    except PermanentError as error:
+        yield Check("IAM", "failed", f"could not be checked: {error}", redeploy)
+        return
+    if doubtful := [one.action for one in denied if one.by_organization]:
+        maybe = f"the organization's policies may deny {some(doubtful, 30)}"
+        yield Check("IAM and the organization", "skipped", f"{maybe}; `drill` tries the real calls")
+    missing = [one.action for one in denied if not one.by_organization]
+    problem = f"may not {some(missing, 60)}" if missing else None
+    yield judged("IAM", "the role has every right that it needs", problem, redeploy)
+
+
+def lambda_limit(services: Services) -> Iterator[Check]:
+    slots = services.account.slots()
+    has = f"{count(slots, 'invocation')} may run at once"
+    few = f"{has}, so any other function in the account can hold a drain up"
+    ask = ("aws", "service-quotas", "request-service-quota-increase", "--service-code", "lambda")
+    fix = shell(*ask, "--quota-code", "L-B99A9384", "--desired-value", 1000)
+    yield judged("Lambda limit", has, few if slots < _FEWEST_SLOTS else None, fix)
 
 
 def dead_letters(services: Services) -> Iterator[Check]:
@@ -123,6 +119,8 @@ RBAC = Examination("RBAC", rbac)
 
 def of_the_stack(services: Services) -> list[Examination]:
     return [
+        Examination("IAM", lambda _: iam(services), needs_cluster=False),
+        Examination("Lambda limit", lambda _: lambda_limit(services), needs_cluster=False),
         Examination("dead letters", lambda _: dead_letters(services), needs_cluster=False),
         Examination("Slack", lambda _: slack(services), needs_cluster=False),
     ]

@@ -3,7 +3,7 @@
 from datetime import timedelta
 from typing import Annotated, Literal
 
-from nodemedic.commands import checks
+from nodemedic.commands import checks, reachability
 from nodemedic.engine.intake import Intake
 from nodemedic.engine.parts import Engine
 from nodemedic.kit.checks import APPLY_RBAC, Check
@@ -45,7 +45,7 @@ class Known(Stored):
 
 def examine(request: DoctorRequest, engine: Engine) -> Diagnosis:
     snapshot = Snapshot(World(engine.services), [])
-    results = list(checks.access(snapshot))
+    results = list(reachability.checks(engine.services))
     reachable = all(result.ok for result in results)
     of_remedies = (one for remedy in engine.remedies.values() for one in remedy.checks)
     for examination in (checks.RBAC, *of_remedies, *checks.of_the_stack(engine.services)):
@@ -57,6 +57,10 @@ def examine(request: DoctorRequest, engine: Engine) -> Diagnosis:
         except ServiceError as error:
             fix = APPLY_RBAC if error.code == "403" else "sam build && sam deploy"
             results.append(Check(examination.name, "failed", f"could not be checked: {error}", fix))
+    results += [
+        Check(f"{one.kind} {one.name}", "failed", f"it cannot be read, and is left out: {one.why}")
+        for one in snapshot.unknown.by_name.values()
+    ]
     if request.announce:
         _announce([result for result in results if not result.ok], engine)
     rows = [CheckRow(**result._asdict(), ok=result.ok) for result in results]

@@ -1,5 +1,6 @@
 """`incidents`: the open ones first, and then the history from the newest on."""
 
+import itertools
 import re
 from collections.abc import Iterator
 from typing import Annotated, Literal, get_args
@@ -13,11 +14,12 @@ from nodemedic.model.clock import now
 from nodemedic.model.errors import BadInput
 from nodemedic.model.incident import Incident
 from nodemedic.model.requests import REQUESTS, Change, Name, Paged, Period, Positional
-from nodemedic.model.text import choice, clip, suggestion
+from nodemedic.model.text import choice, clip, some, suggestion
 from nodemedic.present import view_of
 
 _USUAL_LIMIT = 100
 _MOST_ON_A_PAGE = 500
+_NEWEST_BY_LAST_PART = 500
 State = Literal["running", "held", "done", "notified", "superseded", "needs_person"]
 
 
@@ -48,12 +50,17 @@ class IncidentsRequest(Paged):
 
 
 def find(incident_id: str, engine: Engine) -> Incident:
-    incident = engine.find(incident_id)
-    if incident is None:
-        recent = zip(range(100), engine.history.search(Filter(), None, 100), strict=False)
-        known = [one.id for one in (*engine.store.open_ones(), *(one for _, one in recent))]
+    """By its id or, among the open and the newest ones, by what follows one of its dashes."""
+    if incident := engine.find(incident_id):
+        return incident
+    recent = itertools.islice(engine.history.search(Filter(), None, 100), _NEWEST_BY_LAST_PART)
+    known = {one.id: one for one in (*recent, *engine.store.open_ones())}
+    matches = [name for name in known if name.endswith(f"-{incident_id.lower().lstrip('-')}")]
+    if len(matches) > 1:
+        raise BadInput(f'"{clip(incident_id, 60)}" ends several ids: {some(matches, 5)}')
+    if not matches:
         raise BadInput(f'no incident "{clip(incident_id, 60)}"{suggestion(incident_id, known)}')
-    return incident
+    return known[matches[0]]
 
 
 def incidents(request: IncidentsRequest, engine: Engine) -> Page:

@@ -1,6 +1,7 @@
 """Every command: its request, its handler and the type of its answer."""
 
 import contextlib
+import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -17,11 +18,10 @@ from nodemedic.model.answers import IncidentView
 from nodemedic.model.clock import now
 from nodemedic.model.documents import complaint, field_path
 from nodemedic.model.errors import BadInput, ServiceError
-from nodemedic.model.incident import About, Incident
 from nodemedic.model.requests import Change, Paged, Request
 from nodemedic.model.signals import Asked
-from nodemedic.model.text import clip, suggestion
-from nodemedic.present import say, view_of
+from nodemedic.model.text import clip, has_credential, suggestion
+from nodemedic.present import say_alone, view_of
 from nodemedic.remedies.registry import REMEDIES
 from nodemedic.runtime.telemetry import logger
 from nodemedic.world import World
@@ -51,10 +51,7 @@ def _start_remedy(request: Change, engine: Engine) -> IncidentView:
 
 
 def _asking(question: Question) -> Callable[[Request, Engine], BaseModel]:
-    nobody = Incident(id="", key="", remedy="", subject="", about=About(), opened_at=now())
-    return lambda request, engine: question.answer(
-        request, World(engine.services), lambda fact: say(fact, nobody)
-    )
+    return lambda request, engine: question.answer(request, World(engine.services), say_alone)
 
 
 def _declared() -> Iterator[Command]:
@@ -86,6 +83,7 @@ def parse_request(payload: Any) -> Request:
     name = payload.get("command") if isinstance(payload, dict) else None
     if not isinstance(name, str):
         raise BadInput('a request is a JSON object with a "command", such as {"command": "status"}')
+    _refuse_odd_text(payload)
     if name not in COMMANDS:
         raise BadInput(f'unknown command "{clip(name, 60)}"{suggestion(name, COMMANDS)}')
     kind = COMMANDS[name].request
@@ -101,9 +99,22 @@ def parse_request(payload: Any) -> Request:
         raise BadInput(f"{name}: {key}: {complaint(fault)}") from None
 
 
+def _refuse_odd_text(payload: dict[str, Any]) -> None:
+    try:
+        json.dumps(payload, ensure_ascii=False, default=str).encode()
+    except UnicodeEncodeError:
+        raise BadInput("the request has a character that is not valid Unicode") from None
+    # A name goes into the cluster's audit log. A remark is kept with its secrets blanked.
+    for key, value in payload.items():
+        if key not in ("reason", "requested_by") and has_credential(str(value)):
+            raise BadInput(f"{clip(key, 60)}: that looks like a credential, so it was not used")
+
+
 def answer(request: Request, engine: Engine) -> Page:
     if isinstance(request, Change):
-        logger.info("manual request", extra={"request": request.model_dump(mode="json")})
+        # Its incident has the rest, once that is known to name something real.
+        asked = request.model_dump(mode="json", include={"command", "requested_by", "dry_run"})
+        logger.info("manual request", extra={"request": asked})
     result = COMMANDS[request.command].handler(request, engine)
     if isinstance(result, Page):
         return result

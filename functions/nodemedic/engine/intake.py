@@ -16,11 +16,11 @@ from nodemedic.engine.store import due, leased
 from nodemedic.engine.turn import follow_up_of
 from nodemedic.engine.worker import Worker
 from nodemedic.kit.remedy import Case, Remedy
-from nodemedic.model.clock import now, seconds
+from nodemedic.model.clock import minutes, now, seconds, since
 from nodemedic.model.errors import BadInput, ServiceError, TemporaryError
 from nodemedic.model.incident import Incident
 from nodemedic.model.messages import FollowUp
-from nodemedic.model.signals import Asked, InstanceSignal, Interruption, Signal
+from nodemedic.model.signals import Asked, Detected, InstanceSignal, Interruption, Signal
 from nodemedic.runtime.background import BackgroundCalls, in_background, side_by_side
 from nodemedic.runtime.telemetry import logger
 from nodemedic.world import World
@@ -28,6 +28,7 @@ from nodemedic.world import World
 _RETRY = Again(seconds(0.5))
 # How long a message that is most likely needless waits for the table to say so.
 _LOOK_FIRST = 3
+_PUT_OFF_FOR = minutes(30)
 
 
 class Intake:
@@ -75,7 +76,7 @@ class Intake:
 
     def resume(self, message: FollowUp) -> None:
         if message.signal:
-            self.accept(message.signal)
+            self._accept_or_put_off(message.signal)
             return
         key = message.key or ""
         remedy = self._engine.remedies.get(key.partition("/")[0])
@@ -99,6 +100,17 @@ class Intake:
         claim = partial(self._store.acquire, message, remedy, row)
         lease = Lease(self._store, claim, fallback, message.succeeds)
         self._work(lease, calls, forced=bool(fallback), watched=True)
+
+    def _accept_or_put_off(self, signal: Signal) -> None:
+        """Most events are about others' instances, so a service that is busy is no error yet."""
+        try:
+            self.accept(signal)
+        except TemporaryError as error:
+            if signal.is_urgent or isinstance(signal, Detected) or since(signal.at) > _PUT_OFF_FOR:
+                raise
+            logger.warning("a signal is put off", extra={"error": str(error)})
+            delay = min(max(since(signal.at) / 4, seconds(2)), seconds(60))
+            self._engine.outbox.follow_up(FollowUp(signal=signal), delay)
 
     def _keys_of(self, message: FollowUp | InstanceSignal) -> list[str]:
         if isinstance(message, FollowUp):

@@ -5,6 +5,7 @@ from typing import Any
 from nodemedic.commands.registry import answer, parse_request
 from nodemedic.handlers.wiring import engine
 from nodemedic.model.errors import BadInput, MedicError
+from nodemedic.model.text import redact
 from nodemedic.runtime.telemetry import logger
 
 
@@ -14,6 +15,8 @@ def handler(event: Any, context: Any) -> dict[str, Any]:
         page = answer(parse_request(event), engine())
         return {"ok": True, "result": page.result, **({"next": page.next} if page.next else {})}
     except MedicError as error:
-        logger.warning("a request was not met", extra={"error": str(error)})
         kind = "bad_request" if isinstance(error, BadInput) else "failed"
+        # A refusal quotes what was typed, which may be a secret that was pasted by mistake.
+        why = kind if isinstance(error, BadInput) else redact(str(error))
+        logger.warning("a request was not met", extra={"error": why})
         return {"ok": False, "kind": kind, "error": str(error)}

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from nodemedic.aws.insights import last_heard
+from nodemedic.kit import fixes
 from nodemedic.model.clock import minutes, now
 from nodemedic.model.cluster import Node
 from nodemedic.model.text import count, shell, suggestion
@@ -30,6 +31,8 @@ class Examination:
     name: str
     run: Callable[[Snapshot], Iterable[Check]]
     needs_cluster: bool = True
+    # False where `preview` can run it: it judges the cluster or the policy, and only reads.
+    needs_stack: bool = True
 
 
 def judged(name: str, fine: str, problem: str | None, fix: str) -> Check:
@@ -57,13 +60,11 @@ def metrics_arrive(
     world, asked = snapshot.world, nodes[:50]
     cluster = world.settings.cluster
     heard = last_heard(world.metrics, cluster, metric, asked, now() - minutes(15))
-    add_on = ("--cluster-name", cluster, "--addon-name", "amazon-cloudwatch-observability")
-    yield judged(
-        name,
-        f"arriving from {len(heard)} of {count(len(asked), 'node')} asked",
-        None if heard else "Container Insights has sent none for 15 minutes",
-        shell("aws", "eks", "create-addon", *add_on),
-    )
+    if heard:
+        yield Check(name, "ok", f"arriving from {len(heard)} of {count(len(asked), 'node')} asked")
+    else:
+        silent = "Container Insights has sent none for 15 minutes"
+        yield Check(name, "failed", silent, fixes.container_insights(nodes, snapshot))
 
 
 def tag_command(asg: str, tags: dict[str, str]) -> str:

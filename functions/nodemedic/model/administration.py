@@ -10,7 +10,7 @@ from nodemedic.model.endings import Conclusion, Notified
 from nodemedic.model.facts import AnyFact, Fact
 from nodemedic.model.requests import Change, Name, Period, Positional
 
-IncidentId = Annotated[Name, Positional(), Field(description="An incident's id.")]
+IncidentId = Annotated[Name, Positional(), Field(description="An incident's id, or its last part.")]
 OneRemedy = Annotated[Name | None, Field(description="Only this remedy.")]
 
 
@@ -25,7 +25,7 @@ class CloseRequest(Change):
     """Stop an incident and undo what is unfinished, or mark it as dealt with."""
 
     command: Literal["close"] = "close"
-    id: IncidentId
+    id: Annotated[IncidentId, Positional(many=True)]
 
 
 class PauseRequest(Change):

@@ -28,6 +28,8 @@ class Positional:
     """Marks a field that the CLI takes as an argument, and not as an option."""
 
     metavar: str | None = None
+    # The CLI takes several, and sends one request for each.
+    many: bool = False
 
 
 @dataclass(frozen=True)

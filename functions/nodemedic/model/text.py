@@ -14,6 +14,10 @@ _ASSIGNED = re.compile(
 )
 
 
+def has_credential(text: str) -> bool:
+    return _SECRETS.search(text) is not None
+
+
 def redact(text: str) -> str:
     """Blank what looks like a credential in text that came from outside."""
     return _ASSIGNED.sub(r"\1[redacted]", _SECRETS.sub("[redacted]", text))

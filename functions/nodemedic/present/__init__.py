@@ -17,10 +17,10 @@ from nodemedic.present import (
     monitors,
     surges,
 )
-from nodemedic.present.incidents import notice_of, page_of, view_of
+from nodemedic.present.incidents import notice_of, page_of, say_alone, view_of
 from nodemedic.present.phrasebook import say
 
-__all__ = ["notice_of", "page_of", "say", "view_of"]
+__all__ = ["notice_of", "page_of", "say", "say_alone", "view_of"]
 # Importing a module enters its sentences in the phrasebook.
 _WORDED = (
     administration,

@@ -10,7 +10,7 @@ from nodemedic.model.course import Entry, Heard, Inherited, InheritedEnding, Reo
 from nodemedic.model.endings import Closed, Conclusion
 from nodemedic.model.facts import Fact
 from nodemedic.model.holding import Approved, HeldBy, Proposed
-from nodemedic.model.incident import Incident
+from nodemedic.model.incident import About, Incident
 from nodemedic.model.messages import Heading, Notice
 from nodemedic.model.text import clip, shell
 from nodemedic.present import drains, holding
@@ -106,6 +106,11 @@ def page_of(incident: Incident, call: Conclusion, cluster: str) -> tuple[str, st
         f"Timeline: nodemedic incidents {incident.id}",
     ]
     return f"nodemedic {headline}", "\n".join(filter(None, lines))
+
+
+def say_alone(fact: Fact) -> str:
+    """For a fact that belongs to no incident."""
+    return say(fact, Incident(id="", key="", remedy="", subject="", about=About(), opened_at=now()))
 
 
 def title_of(incident: Incident) -> str:

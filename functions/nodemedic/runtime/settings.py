@@ -24,6 +24,10 @@ class Settings(Stored):
     clean_document: str
     # The manual function's alone.
     role: str = ""
+    topic_key: str = ""
+    mount_alarm: bool = True
+    # Empty unless the functions run in a VPC.
+    security_groups: str = ""
     inbox_queue: str = ""
     follow_up_dead_letters: str = ""
     # The manual function's and the notifier's.
@@ -31,6 +35,15 @@ class Settings(Stored):
     # The notifier's alone.
     slack_secret: str = ""
     slack_mention: str = "here"
+
+    @property
+    def partition(self) -> str:
+        other = {"cn-": "aws-cn", "us-gov-": "aws-us-gov"}.items()
+        return next((name for start, name in other if self.region.startswith(start)), "aws")
+
+    @property
+    def is_eks(self) -> bool:
+        return not self.cluster_endpoint
 
     @classmethod
     def from_environment(cls) -> "Settings":

@@ -17,6 +17,12 @@ def measure(name: str, value: float = 1, unit: str = "Count", **dimensions: str)
     metrics.flush_metrics()
 
 
+def silence() -> None:
+    """For a terminal, where standard output is the answer."""
+    logger.setLevel("CRITICAL")
+    os.environ["POWERTOOLS_METRICS_DISABLED"] = "true"
+
+
 def report_error(what: str, error: BaseException, *, unexpected: bool = False) -> None:
     """Log a failure that was caught, and count it toward the stack's error alarm."""
     logger.error(what, extra={"error": str(error)}, exc_info=error if unexpected else None)

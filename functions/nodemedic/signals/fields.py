@@ -25,7 +25,7 @@ def _moment(value: object) -> datetime:
         raise ValueError("expected a time such as 2026-03-10T14:00:00Z") from None
     if moment.tzinfo is None:
         raise ValueError("has no time zone; write it as 2026-03-10T14:00:00Z")
-    if not 2000 <= moment.year < 3000:
+    if not 1969 <= moment.year < 3000:
         raise ValueError(f"the year {moment.year} is out of range")
     return moment.astimezone(UTC)
 

@@ -1,8 +1,9 @@
 """What a step may see and do. Every write to the cluster or the account passes the gate."""
 
 import os
-from collections.abc import Callable
-from datetime import timedelta
+import re
+from collections.abc import Callable, Iterable
+from datetime import datetime, timedelta
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -23,27 +24,38 @@ from nodemedic.cluster.access import Access
 from nodemedic.cluster.admission import Admission
 from nodemedic.cluster.api import Api
 from nodemedic.cluster.autoscalers import Autoscalers
+from nodemedic.cluster.connection import TokenConnection
 from nodemedic.cluster.events import Events
 from nodemedic.cluster.nodes import Nodes
 from nodemedic.cluster.pods import Pods
 from nodemedic.cluster.workloads import Workloads
-from nodemedic.model.cloud import Instance, clusters_in
+from nodemedic.model.base import Stored
+from nodemedic.model.clock import now, since
+from nodemedic.model.cloud import NTH_TAG, Instance, clusters_in
 from nodemedic.model.cluster import Node
+from nodemedic.model.errors import ServiceError
 from nodemedic.model.gate import READ_ONLY, Gate
 from nodemedic.policy import SharedPolicy, read_policy
 from nodemedic.runtime.background import BackgroundCalls
 from nodemedic.runtime.settings import Settings
 
 M = TypeVar("M", bound=BaseModel)
+# AWS names a Node after its instance's private DNS name, or after its id.
+_USUAL_NAME = re.compile(r"(ip(-\d+){4}|i-[0-9a-f]+)(\.(ec2|[a-z0-9-]+\.compute)\.internal)?")
+_CUSTOM_NAMES = "nodes with custom names"
+
+
+class LastRun(Stored):
+    """When the sweep last did or saw something."""
+
+    at: datetime
 
 
 class Services:
     """What outlives an invocation: settings, the policy and open connections."""
 
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
-        self.aws = Aws(settings.region)
-        self.api = Api(Identity(self.aws, settings))
+    def __init__(self, settings: Settings, aws: Aws, api: Api) -> None:
+        self.settings, self.aws, self.api = settings, aws, api
 
     @cached_property
     def account(self) -> Account:
@@ -67,7 +79,9 @@ class Services:
 
 @cache
 def services() -> Services:
-    return Services(Settings.from_environment())
+    settings = Settings.from_environment()
+    aws = Aws(settings.region)
+    return Services(settings, aws, Api(TokenConnection(Identity(aws, settings))))
 
 
 class World:
@@ -104,4 +118,23 @@ class World:
         """This cluster's Node for the instance, if it has one."""
         if self.owns(instance) is False:
             return None
-        return self.nodes.find(instance.id, hint, instance.dns_name)
+        if self.owns(instance) or NTH_TAG in instance.tags or not instance.dns_name:
+            return self.nodes.find(instance.id, hint, instance.dns_name)
+        # It is most likely no node at all, and the account may have thousands like it.
+        guessed = self.nodes.guess(instance.id, hint, instance.dns_name)
+        return guessed or (self.nodes.find(instance.id) if self._has_custom_names() else None)
+
+    def note_custom_names(self, nodes: Iterable[Node]) -> None:
+        """The sweep does this, so that `node_of` knows where a guess is not enough."""
+        if any(node.instance_id and not _USUAL_NAME.fullmatch(node.name) for node in nodes):
+            self._custom_names().put(_CUSTOM_NAMES, LastRun(at=now()))
+
+    def _has_custom_names(self) -> bool:
+        try:
+            seen = self._custom_names().get(_CUSTOM_NAMES)
+        except ServiceError:
+            return True
+        return seen is not None and since(seen.at) < timedelta(days=30)
+
+    def _custom_names(self) -> Records[LastRun]:
+        return self.records("sweep", LastRun)

@@ -1,21 +1,16 @@
 """What the sweep's detectors see. Each part is read once, paged, and only if one asks for it."""
 
-from datetime import datetime, timedelta
+from datetime import timedelta
 from functools import cached_property
 
 from nodemedic.model.autoscaler import Autoscaler
-from nodemedic.model.base import Stored
 from nodemedic.model.clock import now
 from nodemedic.model.cloud import Group
 from nodemedic.model.cluster import Node, Workload
 from nodemedic.model.incident import Incident
 from nodemedic.model.signals import Signal
-from nodemedic.world.access import World
+from nodemedic.world.access import LastRun, World
 from nodemedic.world.unknowns import Unknowns
-
-
-class LastRun(Stored):
-    at: datetime
 
 
 class Snapshot:

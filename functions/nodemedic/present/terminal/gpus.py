@@ -1,5 +1,6 @@
 """How `gpus` reads in an 80-column terminal."""
 
+from itertools import groupby
 from typing import Any
 
 from rich.text import Text
@@ -9,6 +10,7 @@ from nodemedic.present.terminal import output
 from nodemedic.present.terminal.output import plain, say
 
 Report = dict[str, Any]
+_POD_COLUMN = 44
 
 
 def _bar(percent: float | None, width: int = 8) -> Text:
@@ -37,17 +39,7 @@ def show(report: Report, *, devices: bool) -> None:
     _show_cluster(report)
     if pods := report["pods"]:
         say()
-        rows = [
-            [
-                p["pod"],
-                _short(p["node"]),
-                f"{p['allocated_gpus']:g}",
-                f"{_gib(p['memory_used_gib'])}/{_gib(p['memory_allocated_gib'])}",
-                _bar(p["utilisation"]),
-            ]
-            for p in pods
-        ]
-        output.table("Pod", "Node", "GPUs", "GiB used", "Utilisation", rows=rows, wide=("Pod",))
+        _show_pods(pods)
     say()
     rows = [
         [
@@ -79,6 +71,22 @@ def show(report: Report, *, devices: bool) -> None:
             rows=rows or [["no metrics per device", "", _bar(None)]],
         )
     _show_warnings(report)
+
+
+def _show_pods(pods: list[Report]) -> None:
+    """Under their nodes. A name too long for its column gets a line of its own, and stays whole."""
+    width = min(max(len(pod["pod"]) + 2 for pod in [*pods, {"pod": "Node and pod"}]), _POD_COLUMN)
+    say(f"{'Node and pod':<{width}}  {'GPUs':<5} {'GiB used':<13} Utilisation", "bold")
+    for node, its_pods in groupby(pods, key=lambda pod: pod["node"]):
+        say(_short(node), "dim")
+        for pod in its_pods:
+            name = f"  {pod['pod']}"
+            if len(name) > width:
+                say(name)
+                name = ""
+            memory = f"{_gib(pod['memory_used_gib'])}/{_gib(pod['memory_allocated_gib'])}"
+            figures = plain(f"{name:<{width}}  {pod['allocated_gpus']:<5g} {memory:<13} ")
+            output.console.print(figures + _bar(pod["utilisation"]), soft_wrap=True)
 
 
 def _show_cluster(report: Report) -> None:

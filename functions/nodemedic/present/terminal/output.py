@@ -3,6 +3,8 @@
 import json
 import re
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from typing import Any
 
@@ -40,11 +42,26 @@ def as_json(value: Any) -> None:
     print(json.dumps(value, indent=2))
 
 
-def fail(message: str, status: int) -> int:
+def complain(message: str) -> None:
     print(plain(message), file=sys.stderr)
+
+
+def fail(message: str, status: int) -> int:
+    complain(message)
     if "--json" in sys.argv:
         as_json({"error": message})
     return status
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[str], None]]:
+    """On standard error: one line that is replaced in a terminal, and a line each elsewhere."""
+    errors = Console(stderr=True)
+    if not errors.is_terminal:
+        yield lambda step: complain(f"{step}...")
+        return
+    with errors.status("") as status:
+        yield status.update
 
 
 def table(*headings: str, rows: list[list[Any]], wide: tuple[str, ...] = ()) -> None:

@@ -23,6 +23,8 @@ def autoscaler_tags(snapshot: Snapshot) -> Iterator[Check]:
             else "they match its launch template; no real node yet"
         )
         problem = f"missing or wrong: {some(tags, 10)}" if tags else None
+        if problem and prospect.group.made_by_kops:
+            problem += "; kops takes them off again unless the InstanceGroup's cloudLabels has them"
         yield judged(
             f"autoscaler tags of {prospect.group.name}",
             fine,
@@ -60,7 +62,7 @@ def groups_in_policy(snapshot: Snapshot) -> Iterator[Check]:
 
 
 CHECKS = (
-    Examination("autoscaler tags", autoscaler_tags),
-    Examination("GPU quotas", quotas, needs_cluster=False),
-    Examination("capacity in the policy", groups_in_policy, needs_cluster=False),
+    Examination("autoscaler tags", autoscaler_tags, needs_stack=False),
+    Examination("GPU quotas", quotas, needs_cluster=False, needs_stack=False),
+    Examination("capacity in the policy", groups_in_policy, needs_cluster=False, needs_stack=False),
 )

@@ -45,6 +45,12 @@ def other_drainer(snapshot: Snapshot) -> Iterator[Check]:
         yield Check("other drainer", "ok", f"{found.key} drains while this stack is a dry run")
     else:
         remove = shell("kubectl", "-n", found.namespace, "delete", found.kind.lower(), found.name)
+        if snapshot.world.settings.is_eks:
+            remove += "  # and take it out of Helm or whatever installed it, or it comes back"
+        else:
+            remove += (
+                "  # first set nodeTerminationHandler.enabled: false in kops, or it comes back"
+            )
         yield Check(
             "other drainer",
             "failed",

@@ -16,6 +16,7 @@ def detect(snapshot: Snapshot) -> Iterator[AnySignal]:
     yield from _unreplaced(snapshot)
     yield from _outliving(snapshot)
     yield from _switched_off(snapshot)
+    snapshot.world.note_custom_names(snapshot.nodes.values())
 
 
 def _waiting(snapshot: Snapshot) -> Iterator[LifecycleHook]:

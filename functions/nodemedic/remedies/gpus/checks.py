@@ -10,8 +10,10 @@ from nodemedic.world import Snapshot
 
 def metrics(snapshot: Snapshot) -> Iterator[Check]:
     watched = snapshot.policy.section(Gpus).mode != "off"
-    nodes = [n for n in snapshot.nodes.values() if n.ready and n.advertises_gpus and watched]
+    # A node under MIG sends no utilisation.
+    nodes = [n for n in snapshot.nodes.values() if n.advertises_gpus and not n.uses_mig]
+    nodes = [node for node in nodes if node.ready and watched]
     return metrics_arrive("GPU metrics", GPU_METRIC, nodes, snapshot)
 
 
-CHECKS = (Examination("GPU metrics", metrics),)
+CHECKS = (Examination("GPU metrics", metrics, needs_stack=False),)

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from nodemedic.kit.checks import APPLY_RBAC, Check, Examination
+from nodemedic.cluster.workloads import KINDS
+from nodemedic.kit.checks import APPLY_RBAC, Check, Examination, named_in_policy
 from nodemedic.model.text import some
 from nodemedic.remedies.memory.policy import Memory
 from nodemedic.world import Snapshot
@@ -17,6 +18,23 @@ def may_patch(snapshot: Snapshot) -> Iterator[Check]:
             missing.append(f"patch {resource} in {listed.namespace}")
     if missing:
         yield Check("RBAC", "failed", f"may not {some(missing, 30)}", APPLY_RBAC)
+    namespaces = sorted({listed.namespace for listed in world.policy.section(Memory).workloads})
+    if blind := [one for one in namespaces if not world.access.we_may("create", "pods", "", one)]:
+        untried = f"may not try a pod out in {some(blind)}, so a refusal shows only after a raise"
+        yield Check("optional RBAC for memory.workloads", "skipped", untried, APPLY_RBAC)
 
 
-CHECKS = (Examination("RBAC for memory.workloads", may_patch),)
+def workloads_in_policy(snapshot: Snapshot) -> Iterator[Check]:
+    world = snapshot.world
+    listed = world.policy.section(Memory).workloads
+    missing = [one for one in listed if world.workloads.get(one.key) is None]
+    # Workloads may not be listed, but their pods show the names that may have been meant.
+    pods = (pod for one in missing for pod in world.pods.in_namespace(one.namespace))
+    known = {pod.workload for pod in pods if pod.owner and pod.owner.kind in KINDS}
+    return named_in_policy("memory.workloads", "workload", (one.key for one in missing), known)
+
+
+CHECKS = (
+    Examination("RBAC for memory.workloads", may_patch),
+    Examination("memory.workloads in the policy", workloads_in_policy, needs_stack=False),
+)

@@ -7,6 +7,7 @@ from nodemedic.remedies.monitors.admit import (
     RolloutBroken,
     admit,
 )
+from nodemedic.remedies.monitors.checks import CHECKS
 from nodemedic.remedies.monitors.detect import detect
 from nodemedic.remedies.monitors.ladder import LADDER, cause_is_gone
 from nodemedic.remedies.monitors.policy import Monitors
@@ -19,4 +20,5 @@ MONITORS = Remedy(
     ladder=LADDER,
     detect=detect,
     cause_is_gone=cause_is_gone,
+    checks=CHECKS,
 )

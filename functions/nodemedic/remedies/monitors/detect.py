@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import datetime
+from typing import NamedTuple
 
 from nodemedic.actions.restart_pod import INITIALIZING, Ailment, ailment
 from nodemedic.model.clock import minutes
@@ -24,12 +25,65 @@ def watched(snapshot: Snapshot) -> list[tuple[Workload, Duty]]:
     return [(one, duty) for one in found if (duty := policy.duty_of(one.key))]
 
 
+class Condition(NamedTuple):
+    """Of one DaemonSet."""
+
+    # How many of its pods should be working.
+    pods: int
+    ailing: Ailments
+    # The pods that their node has no room for.
+    unscheduled: Ailments
+
+
+def condition_of(workload: Workload, duty: Duty, snapshot: Snapshot) -> Condition:
+    all_pods = snapshot.world.pods.of(workload)
+    pods = {
+        pod.node: pod
+        for pod in all_pods
+        if pod.node
+        and not (pod.stops_at or _is_starting(pod, snapshot))
+        and _has_work_on(pod.node, workload, duty, snapshot)
+    }
+    unscheduled = {
+        node: (Ailment(kind="unscheduled", reason=pod.scheduler_message), pod.unschedulable_since)
+        for node, pod in symptoms.unscheduled(all_pods).items()
+        if pod.unschedulable_since and _has_work_on(node, workload, duty, snapshot)
+    }
+    ailing = _silent(workload, duty, pods, snapshot) | _unwell(pods) if pods else {}
+    return Condition(len(pods), ailing, unscheduled)
+
+
 def detect(snapshot: Snapshot) -> Iterator[AnySignal]:
     for workload, duty in watched(snapshot):
         with snapshot.unknown.about("DaemonSet", workload.key):
-            pods = snapshot.world.pods.of(workload)
-            yield from _without_room(workload, duty, pods, snapshot)
-            yield from _broken(workload, duty, pods, snapshot)
+            yield from _signals(workload, condition_of(workload, duty, snapshot), snapshot)
+
+
+def _signals(workload: Workload, found: Condition, snapshot: Snapshot) -> Iterator[AnySignal]:
+    limit = snapshot.policy.section(Monitors).unhealthy_for
+
+    def lasting(ailments: Ailments) -> dict[str, Ailment]:
+        return {node: what for node, (what, at) in ailments.items() if snapshot.at - at >= limit}
+
+    broken = lasting(found.ailing)
+    # A rollout breaks pods one after another, so the young ones count too; new nodes do not.
+    failing = {
+        node: what
+        for node, (what, _) in found.ailing.items()
+        if node in broken or what.kind == "crash_looping"
+    }
+    if broken and len(failing) > max(1, found.pods / 2):
+        broken = {}
+        yield RolloutBroken(
+            at=snapshot.at,
+            daemonset=workload.key,
+            generation=workload.generation,
+            ailments=dict(list(failing.items())[:10]),
+            broken=len(failing),
+            pods=found.pods,
+        )
+    for node, what in (broken | lasting(found.unscheduled)).items():
+        yield MonitorBroken(at=snapshot.at, daemonset=workload.key, node=node, ailment=what)
 
 
 def _has_work_on(name: str | None, workload: Workload, duty: Duty, snapshot: Snapshot) -> bool:
@@ -41,56 +95,10 @@ def _has_work_on(name: str | None, workload: Workload, duty: Duty, snapshot: Sna
     return not needs_gpu or symptoms.has_gpus(node, snapshot.world)
 
 
-def _without_room(
-    workload: Workload, duty: Duty, pods: list[Pod], snapshot: Snapshot
-) -> Iterator[AnySignal]:
-    limit = snapshot.policy.section(Monitors).unhealthy_for
-    for node, pod in symptoms.unscheduled(pods).items():
-        waited = snapshot.at - (pod.unschedulable_since or snapshot.at)
-        if waited >= limit and _has_work_on(node, workload, duty, snapshot):
-            what = Ailment(kind="unscheduled", reason=pod.scheduler_message)
-            yield MonitorBroken(at=snapshot.at, daemonset=workload.key, node=node, ailment=what)
-
-
 def _is_starting(pod: Pod, snapshot: Snapshot) -> bool:
     """On a new node, it may wait in an init container until the driver has been installed."""
     what, limit = ailment(pod), snapshot.policy.section(Monitors).start_within
     return bool(what and what.reason == INITIALIZING) and snapshot.at - pod.ready_changed_at < limit
-
-
-def _broken(
-    workload: Workload, duty: Duty, all_pods: list[Pod], snapshot: Snapshot
-) -> Iterator[AnySignal]:
-    limit = snapshot.policy.section(Monitors).unhealthy_for
-    pods = {
-        pod.node: pod
-        for pod in all_pods
-        if pod.node
-        and not (pod.stops_at or _is_starting(pod, snapshot))
-        and _has_work_on(pod.node, workload, duty, snapshot)
-    }
-    if not pods:
-        return
-    ailing = _silent(workload, duty, pods, snapshot) | _unwell(pods)
-    broken = {node: what for node, (what, at) in ailing.items() if snapshot.at - at >= limit}
-    # A rollout breaks pods one after another, so the young ones count too; new nodes do not.
-    failing = {
-        node: what
-        for node, (what, _) in ailing.items()
-        if node in broken or what.kind == "crash_looping"
-    }
-    if broken and len(failing) > max(1, len(pods) / 2):
-        yield RolloutBroken(
-            at=snapshot.at,
-            daemonset=workload.key,
-            generation=workload.generation,
-            ailments=dict(list(failing.items())[:10]),
-            broken=len(failing),
-            pods=len(pods),
-        )
-        return
-    for node, what in broken.items():
-        yield MonitorBroken(at=snapshot.at, daemonset=workload.key, node=node, ailment=what)
 
 
 def _unwell(pods: dict[str, Pod]) -> Ailments:

@@ -1,0 +1,27 @@
+"""What the API server would answer to an eviction, worked out without asking it. Pure."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from nodemedic.model.cluster import Cause, Pod, Requirement
+from nodemedic.model.fit import meets
+
+
+class Budget(NamedTuple):
+    namespace: str
+    name: str
+    selector: tuple[Requirement, ...]
+    # How many of its Ready pods may go now.
+    allows: int
+    lets_unready_go: bool
+
+    def covers(self, pod: Pod) -> bool:
+        return pod.namespace == self.namespace and all(meets(pod.labels, r) for r in self.selector)
+
+
+def refusal(pod: Pod, budgets: Iterable[Budget]) -> Cause | None:
+    covering = [] if pod.phase == "Pending" else [one for one in budgets if one.covers(pod)]
+    if len(covering) > 1:
+        return Cause(kind="several_budgets")
+    refusing = (b for b in covering if not (b.allows or (b.lets_unready_go and not pod.ready)))
+    return next((Cause(kind="budget", name=budget.name) for budget in refusing), None)

@@ -1,0 +1,158 @@
+"""How `preview` reads in a terminal. `--json` has what is cut short here."""
+
+import textwrap
+from collections.abc import Callable
+from typing import Any
+
+from nodemedic.model.text import count, some
+from nodemedic.present.terminal.output import console, say
+from nodemedic.present.terminal.reports import resources_words, show_doctor
+
+Report = dict[str, Any]
+_MOST_NODES = 40
+_MOST_NOTES = 6
+_STYLES = {"drains": "green", "refused": "red", "misses": "red"}
+
+
+def show(report: Report) -> None:
+    where = f"Kubernetes {report['kubernetes']}, {report['region']}, context {report['context']}"
+    say(f"Preview of {report['cluster']} ({where})", "bold")
+    say("It only reads. Nothing was changed.", "dim")
+    no_group = f"No Auto Scaling group has the tag kubernetes.io/cluster/{report['cluster']}."
+    _section("Groups", report["groups"], _groups, no_group)
+    _section("Drains", report["nodes"], _nodes, "The cluster has no node.")
+    total = report["stuck_pods_total"]
+    _section(
+        "Stuck pods", report["stuck_pods"], _stuck, "" if total else "No pod waits for a node."
+    )
+    if total and total > len(report["stuck_pods"] or []):
+        _line(f"{count(total, 'pod')} wait in all; see nodemedic why-pending once it is deployed.")
+    _section("Monitors", report["monitors"], _monitors, "No DaemonSet matches monitors.daemonsets.")
+    _section("GPUs", report["gpus"], _gpus, "")
+    nothing = "None, in what could be read." if report["unreadable"] else "None."
+    _section("Incidents that the first sweep would open", report["findings"], _findings, nothing)
+    _section("Metrics and set-up", report["checks"], lambda _: show_doctor(report), nothing)
+    if report["unreadable"]:
+        _section("Could not be read, so it is unknown", report["unreadable"], _unread, "")
+    say()
+    say("A starting policy; save it as infra/policy.yaml", "bold")
+    say(report["starting_policy"].rstrip())
+
+
+def _section(title: str, found: Any, show_it: Callable[[Any], None], if_empty: str) -> None:
+    say()
+    say(title, "bold")
+    if found is None:
+        _line("Unknown: it could not be read.", "yellow")
+    elif found:
+        show_it(found)
+    elif if_empty:
+        _line(if_empty)
+
+
+def _line(text: str, style: str = "", depth: int = 1) -> None:
+    """In a terminal it wraps under its own indent."""
+    indent = "  " * depth
+    width = console.width - len(indent) - 2 if console.is_terminal else len(text)
+    lines = textwrap.wrap(text, max(width, 20), break_long_words=False, break_on_hyphens=False)
+    for number, line in enumerate(lines):
+        say(indent + ("  " if number else "") + line, style)
+
+
+def _groups(groups: list[Report]) -> None:
+    for group in groups:
+        kind = [some(group["types"]), group["market"], "managed" if group["managed"] else None]
+        sizes = f"min {group['min']}, desired {group['desired']}, max {group['max']}"
+        about = "; ".join(
+            filter(None, [", ".join(filter(None, kind)), sizes, some(group["zones"])])
+        )
+        _line(f"{group['group']}: {about}", "cyan")
+        node = group["new_node"]
+        if node is None:
+            _line("A new node: unknown", "yellow", 2)
+            continue
+        # Most of the others are the kubelet's own.
+        configured = [
+            f"{key}={value}"
+            for key, value in node["labels"].items()
+            if node["sources"].get(f"label {key}") not in ("instance type", "last node")
+        ]
+        _line(f"A new node: {resources_words(node['resources']) or 'size unknown'}", depth=2)
+        for name, values in {"Labels": configured, "Taints": node["taints"]}.items():
+            if values:
+                _line(f"{name}: {some(values, 8)}", depth=2)
+        if node["gap"]:
+            _line(f"It may have more labels and taints: {node['gap']}", "yellow", 2)
+        if group["min"] == 0 and not group["may_be_raised"]:
+            _line("nodemedic would not raise it from zero: see capacity.groups", depth=2)
+
+
+def _nodes(nodes: list[Report]) -> None:
+    def trouble(node: Report) -> tuple[int, int]:
+        both = (node["spot_warning"], node["chosen_drain"])
+        return sum(one["outcome"] != "drains" for one in both), sum(
+            len(one["losing"]) for one in both
+        )
+
+    ordered = sorted(nodes, key=trouble, reverse=True)
+    for node in ordered[:_MOST_NODES]:
+        _line(node["node"] + (f" ({node['group']})" if node["group"] else ""), "cyan")
+        _rehearsal("On a spot warning", node["spot_warning"])
+        _rehearsal("In a chosen drain", node["chosen_drain"])
+    if rest := ordered[_MOST_NODES:]:
+        troubled = sum(any(trouble(node)) for node in rest)
+        more = f"{count(len(rest), 'more node')}, of which {troubled} would block or lose something"
+        _line(f"And {more}; --json has them all.")
+    _line("Webhooks are not asked, and whether the pods find room is not checked.", "dim")
+
+
+def _rehearsal(title: str, rehearsal: Report) -> None:
+    _line(f"{title}: {rehearsal['reason']}", _STYLES.get(rehearsal["outcome"], "yellow"), 2)
+    notes = [*rehearsal["blocking"], *rehearsal["losing"]]
+    for note in notes[:_MOST_NOTES]:
+        _line(f"{note['pod']}: {note['why']}", depth=3)
+    if len(notes) > _MOST_NOTES:
+        _line(f"and {len(notes) - _MOST_NOTES} more", "dim", 3)
+
+
+def _stuck(pods: list[Report]) -> None:
+    for pod in pods:
+        _line(f"{pod['pod']} wants {resources_words(pod['wants']) or 'no resources'}", "cyan")
+        _line(pod["left_alone"] or f"Scheduler: {pod['scheduler']}", depth=2)
+        for row in [] if pod["left_alone"] else pod["groups"][:3]:
+            _line(f"{row['group']}: {row['reason']}", "yellow" if row["cause"] else "green", 2)
+            if row["fix"] and row["fits"]:
+                say(f"      fix: {row['fix']}")
+
+
+def _monitors(monitors: list[Report]) -> None:
+    for monitor in monitors:
+        broken = list(monitor["broken"].items())
+        of_all = f"{len(broken) or 'none'} of {count(monitor['pods'], 'pod')} broken"
+        _line(f"{monitor['daemonset']}: {of_all}", "yellow" if broken else "green")
+        for node, what in broken[:_MOST_NOTES]:
+            _line(f"{node}: {what}", depth=2)
+
+
+def _gpus(gpus: Report) -> None:
+    if not gpus["gpus"]:
+        _line("No node has a GPU.")
+        return
+    _line(f"{gpus['allocated_gpus']:g} of {count(gpus['gpus'], 'GPU')} allocated")
+    if gpus["empty_nodes"]:
+        _line(f"No pod holds a GPU on {some(gpus['empty_nodes'], _MOST_NOTES)}", "yellow")
+    for line in gpus["idle"] or []:
+        _line(f"Idle: {line}", "yellow")
+    if not gpus["idle"]:
+        _line("None is known to be idle. It takes GPU metrics to tell, which are checked below.")
+
+
+def _findings(findings: list[Report]) -> None:
+    for one in findings:
+        _line(f"{one['remedy']} ({one['mode']}), {one['subject']}: {one['found']}", "yellow")
+
+
+def _unread(unreadable: list[Report]) -> None:
+    for one in unreadable:
+        _line(one["what"], "yellow")
+        _line(one["why"], depth=2)

@@ -1,0 +1,9 @@
+"""`nodemedic preview`: what nodemedic would find and do, with the caller's own rights and no stack.
+
+It runs the real detectors and planners. Both of its connections refuse anything but a read.
+"""
+
+from nodemedic.preview.connecting import connect
+from nodemedic.preview.survey import survey
+
+__all__ = ["connect", "survey"]

@@ -1,0 +1,105 @@
+"""The answer of `nodemedic preview`. A section that could not be read is None, and never empty."""
+
+from typing import Literal
+
+from nodemedic.model.base import Stored
+from nodemedic.remedies.capacity.explain import NodePicture, WhyPending
+
+
+class GroupRow(Stored):
+    group: str
+    asg: str
+    managed: bool
+    min: int
+    desired: int
+    max: int
+    zones: list[str]
+    # The rest is unset for a group whose configuration cannot be read.
+    types: list[str] = []
+    market: str | None = None
+    new_node: NodePicture | None = None
+    # Whether nodemedic may raise it from zero, and the tags that the autoscaler lacks for that.
+    may_be_raised: bool | None = None
+    missing_tags: dict[str, str] = {}
+    # Its terminate hooks, where they could be read.
+    hooks: list[str] | None = None
+
+
+class PodNote(Stored):
+    pod: str
+    why: str
+
+
+class Rehearsal(Stored):
+    """What one kind of drain would do on one node."""
+
+    outcome: Literal["drains", "overrides", "misses", "waits", "refused", "held", "nothing"]
+    reason: str
+    # The pods that something keeps from being evicted.
+    blocking: list[PodNote] = []
+    # The pods whose service, data or time to stop would be lost.
+    losing: list[PodNote] = []
+
+
+class NodeRow(Stored):
+    node: str
+    group: str | None
+    # How many pods would have to move.
+    pods: int
+    spot_warning: Rehearsal
+    chosen_drain: Rehearsal
+
+
+class MonitorRow(Stored):
+    daemonset: str
+    pods: int
+    # What is wrong with its pod, by node.
+    broken: dict[str, str]
+
+
+class Idle(Stored):
+    gpus: float
+    allocated_gpus: float
+    # The nodes that have GPUs and no pod that holds one.
+    empty_nodes: list[str]
+    # What the idle digest would say. None where the metrics could not be read.
+    idle: list[str] | None
+
+
+class FindingRow(Stored):
+    remedy: str
+    mode: str
+    subject: str
+    found: str
+
+
+class CheckRow(Stored):
+    name: str
+    status: Literal["ok", "failed", "skipped"]
+    detail: str
+    fix: str | None
+
+
+class Unread(Stored):
+    what: str
+    why: str
+
+
+class Preview(Stored):
+    cluster: str
+    context: str
+    region: str
+    kubernetes: str
+    policy_hash: str
+    groups: list[GroupRow] | None
+    nodes: list[NodeRow] | None
+    # One for each of the first few workloads that have such pods, and how many pods wait in all.
+    stuck_pods: list[WhyPending] | None
+    stuck_pods_total: int | None
+    monitors: list[MonitorRow] | None
+    gpus: Idle | None
+    # The incidents that the first sweep would open.
+    findings: list[FindingRow]
+    checks: list[CheckRow]
+    unreadable: list[Unread]
+    starting_policy: str

@@ -1,0 +1,163 @@
+"""What a spot warning and a chosen drain would do on each node, by the drain's own planner."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from datetime import timedelta
+
+from nodemedic.actions import protection, succession, surge
+from nodemedic.actions.drain_plan import Move, decide
+from nodemedic.actions.terms import Terms
+from nodemedic.model import budgets
+from nodemedic.model.budgets import Budget
+from nodemedic.model.cloud import Group
+from nodemedic.model.cluster import Cause, Node, Pod
+from nodemedic.model.text import count
+from nodemedic.present.drains import cause_words
+from nodemedic.present.holding import held_words
+from nodemedic.preview.answer import NodeRow, PodNote, Rehearsal
+from nodemedic.world import Snapshot
+
+_SPOT_NOTICE = timedelta(seconds=120)
+_SERVICES = ("Deployment", "StatefulSet", "ReplicaSet")
+_EMPTY = Rehearsal(outcome="drains", reason="no pod has to move")
+
+
+class Drains:
+    def __init__(self, snapshot: Snapshot, known_budgets: Iterable[Budget] | None) -> None:
+        self._world, self._at = snapshot.world, snapshot.at
+        policy = self._policy = snapshot.policy.evacuate
+        self._budgets: dict[str, list[Budget]] = defaultdict(list)
+        self._doubt = ", but their budgets are unknown" if known_budgets is None else ""
+        for budget in known_budgets or ():
+            self._budgets[budget.namespace].append(budget)
+        self._serving = Counter(p.workload for p in self._world.pods.unfinished() if _serves(p))
+        self._forced = Terms(
+            "",
+            self._at,
+            forced=True,
+            deadline=self._at + _SPOT_NOTICE,
+            override_budgets=policy.override_budgets,
+            max_shutdown=policy.max_shutdown,
+        )
+        self._chosen = Terms("", self._at, expendable_volumes=policy.expendable_volumes)
+        # For the starting policy.
+        self.blocking_volumes: set[str] = set()
+        self.single_replicas: set[str] = set()
+
+    def on(self, name: str, node: Node | None, group: Group | None) -> NodeRow:
+        """`node` is None where only its pods may be read."""
+        pods = [pod for pod in self._world.pods.on_node(name) if pod.is_work and not pod.stops_at]
+        refused = {
+            pod.key: cause
+            for pod in pods
+            if (cause := budgets.refusal(pod, self._budgets.get(pod.namespace, ())))
+        }
+        outages = list(self._outages(pods))
+        return NodeRow(
+            node=name,
+            group=group.name if group else None,
+            pods=len(pods),
+            spot_warning=self._spot_warning(pods, refused, outages),
+            chosen_drain=self._chosen_drain(node, group, pods, refused, outages),
+        )
+
+    def _evicts(self, pods: list[Pod]) -> str:
+        return f"evicts {count(len(pods), 'pod')}{self._doubt}"
+
+    def _moves(self, pods: list[Pod], terms: Terms) -> list[tuple[Pod, Move]]:
+        return [
+            (pod, decide(pod, terms, self._at, came_back=False, waits_for=None)) for pod in pods
+        ]
+
+    def _spot_warning(
+        self, pods: list[Pod], refused: dict[str, Cause], outages: list[PodNote]
+    ) -> Rehearsal:
+        if self._policy.mode in ("off", "notify"):
+            return Rehearsal(outcome="nothing", reason=f"evacuate.mode is {self._policy.mode}")
+        if not pods:
+            return _EMPTY
+        losing = [*outages]
+        for pod, move in self._moves(pods, self._forced):
+            if pod.owner is None:
+                losing.append(PodNote(pod=pod.key, why="nothing would recreate it"))
+            if data := [
+                one for one in pod.local_data if one not in self._policy.expendable_volumes
+            ]:
+                losing.append(PodNote(pod=pod.key, why=f"its emptyDir {', '.join(data)} is lost"))
+            if move.grace and move.grace < pod.grace:
+                why = f"it gets {move.grace}s of its {pod.grace}s to stop"
+                losing.append(PodNote(pod=pod.key, why=why))
+        if not refused:
+            return Rehearsal(outcome="drains", reason=self._evicts(pods), losing=losing)
+        overrides = self._policy.override_budgets
+        fate = "deleted at its last chance" if overrides else "never told to stop"
+        return Rehearsal(
+            outcome="overrides" if overrides else "misses",
+            reason=f"{self._evicts(pods)}; a budget refuses {len(refused)}",
+            blocking=_refusals(refused, f", and unless that changes it is {fate}"),
+            losing=losing,
+        )
+
+    def _chosen_drain(
+        self,
+        node: Node | None,
+        group: Group | None,
+        pods: list[Pod],
+        refused: dict[str, Cause],
+        outages: list[PodNote],
+    ) -> Rehearsal:
+        marks = {pod.key: pod.annotations for pod in pods}
+        marks |= {f"group {group.name}": group.tags} if group else {}
+        if hold := (protection.of_node(node) if node else None) or protection.ignored(marks):
+            return Rehearsal(outcome="held", reason=held_words(hold))
+        if not pods:
+            return _EMPTY
+        blocked = [(p, m.why) for p, m in self._moves(pods, self._chosen) if m.kind == "blocked"]
+        for _, why in blocked:
+            if why and why.kind == "local_data":
+                self.blocking_volumes.update(why.name.split(", "))
+        blocking = [PodNote(pod=pod.key, why=f"it {cause_words(why)}") for pod, why in blocked]
+        blocking += _refusals(refused, "")
+        if blocked:
+            reason = f"touches nothing, because of {count(len(blocked), 'pod')}"
+            return Rehearsal(outcome="refused", reason=reason, blocking=blocking)
+        # A pod that its budget keeps goes on serving.
+        losing = [note for note in outages if note.pod not in refused]
+        if refused:
+            reason = "waits for a budget, and is undone if it does not give way in time"
+            return Rehearsal(outcome="waits", reason=reason, blocking=blocking, losing=losing)
+        return Rehearsal(outcome="drains", reason=self._evicts(pods), losing=losing)
+
+    def _outages(self, pods: list[Pod]) -> Iterator[PodNote]:
+        """The services whose every Ready pod is here, unless one stays until it has a successor."""
+        here: dict[str, list[Pod]] = defaultdict(list)
+        for pod in filter(_serves, pods):
+            here[pod.workload].append(pod)
+        for workload, replicas in here.items():
+            if len(replicas) == self._serving[workload] and not self._goes_in_turn(replicas):
+                which = "the only Ready pod" if len(replicas) == 1 else "all Ready pods"
+                why = f"this node has {which} of {workload}, which is down until a new one runs"
+                yield PodNote(pod=replicas[0].key, why=why)
+
+    def _goes_in_turn(self, replicas: list[Pod]) -> bool:
+        pod, world = replicas[0], self._world
+        if len(replicas) > 1:
+            covering = (one for one in self._budgets.get(pod.namespace, ()) if one.covers(pod))
+            in_turn = any(0 < budget.allows < len(replicas) for budget in covering)
+            return in_turn or succession.needs_successor(pod, world)
+        if pod.owner and pod.owner.kind == "Deployment":
+            self.single_replicas.add(pod.workload)
+        may_surge = succession.may_surge(pod, world)
+        deployment = world.workloads.get(pod.workload, "Deployment") if may_surge else None
+        return deployment is not None and surge.obstacle(deployment, pod, world) is None
+
+
+def _serves(pod: Pod) -> bool:
+    return pod.ready and not pod.stops_at and pod.owner is not None and pod.owner.kind in _SERVICES
+
+
+def _refusals(refused: dict[str, Cause], then: str) -> list[PodNote]:
+    return [
+        PodNote(pod=pod, why=f"it is refused by {cause_words(cause)}{then}")
+        for pod, cause in refused.items()
+    ]

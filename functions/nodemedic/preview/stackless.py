@@ -1,0 +1,97 @@
+"""The detectors' world, for one look from a laptop: no table, and one list of the pods."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from datetime import timedelta
+from functools import cached_property
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
+
+from nodemedic.aws.clients import Aws
+from nodemedic.aws.table import Records, Row
+from nodemedic.cluster.api import Api
+from nodemedic.cluster.pods import Pods
+from nodemedic.model.cluster import Pod, Workload
+from nodemedic.model.gate import READ_ONLY
+from nodemedic.policy import SharedPolicy
+from nodemedic.runtime.settings import Settings
+from nodemedic.world import Services, Snapshot, World
+
+M = TypeVar("M", bound=BaseModel)
+
+
+class _InMemory(Records[M]):
+    def __init__(self) -> None:
+        self._values: dict[str, M] = {}
+
+    def row(self, name: str) -> Row[M]:
+        return Row(self._values.get(name))
+
+    def all(self, **_: Any) -> Iterator[M]:
+        return iter(list(self._values.values()))
+
+    def put(self, name: str, value: M) -> None:
+        self._values[name] = value
+
+    def update(
+        self, name: str, change: Callable[[M | None], M | None], guess: Row[M] | None = None
+    ) -> Row[M]:
+        if (changed := change(self.get(name))) is not None:
+            self.put(name, changed)
+        return self.row(name)
+
+
+class StacklessServices(Services):
+    def __init__(self, settings: Settings, aws: Aws, api: Api, policy: SharedPolicy) -> None:
+        super().__init__(settings, aws, api)
+        self.policy = policy
+        self._records: dict[str, _InMemory[Any]] = defaultdict(_InMemory)
+
+    def records(self, kind: str, model: type[M], *_: Any, **__: Any) -> Records[M]:
+        return self._records[kind]
+
+
+class _ListedOnce(Pods):
+    """Answers every question about pods from one list of them all."""
+
+    @cached_property
+    def _by_namespace(self) -> dict[str, list[Pod]]:
+        found = defaultdict(list)
+        for pod in super().unfinished():
+            found[pod.namespace].append(pod)
+        return found
+
+    @cached_property
+    def _by_node(self) -> dict[str | None, list[Pod]]:
+        found = defaultdict(list)
+        for pod in self.unfinished():
+            found[pod.node].append(pod)
+        return found
+
+    def unfinished(self) -> Iterator[Pod]:
+        return (pod for pods in self._by_namespace.values() for pod in pods)
+
+    def in_namespace(self, namespace: str) -> Iterator[Pod]:
+        return iter(self._by_namespace.get(namespace, []))
+
+    def on_node(self, node: str, *, cached: bool = False) -> list[Pod]:
+        return self._by_node.get(node, [])
+
+    def unscheduled(self) -> Iterator[Pod]:
+        return iter(self._by_node.get(None, []))
+
+    def of(self, workload: Workload, node: str | None = None) -> list[Pod]:
+        pods = self.in_namespace(workload.namespace)
+        return [pod for pod in pods if workload.owns(pod) and node in (None, pod.node)]
+
+
+class OneLook(Snapshot):
+    def __init__(self, services: StacklessServices) -> None:
+        world = World(services)
+        world.pods = _ListedOnce(services.api, READ_ONLY)
+        super().__init__(world, [])
+        self.api = services.api
+
+    def due(self, task: str, every: timedelta) -> bool:
+        return True

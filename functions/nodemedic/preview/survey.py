@@ -1,0 +1,138 @@
+"""Gathers a preview, one section after another. What cannot be read stops no other section."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
+from nodemedic.cluster.budgets import budgets_in
+from nodemedic.kit.checks import Examination
+from nodemedic.model.cloud import Group
+from nodemedic.model.errors import ServiceError
+from nodemedic.model.text import redact, some
+from nodemedic.preview import sections, starting_policy
+from nodemedic.preview.answer import CheckRow, GroupRow, NodeRow, Preview, Unread
+from nodemedic.preview.connecting import Target
+from nodemedic.preview.drains import Drains
+from nodemedic.preview.stackless import OneLook
+from nodemedic.remedies.registry import REMEDIES
+from nodemedic.world import last_nodes
+from nodemedic.world.prospects import Prospect, prospects_of
+
+T = TypeVar("T")
+# Their findings have a section of their own.
+_SHOWN_ELSEWHERE = ("gpus", "finding")
+
+
+def survey(target: Target, progress: Callable[[str], None]) -> Preview:
+    return _Survey(OneLook(target.services)).run(target, progress)
+
+
+class _Survey:
+    def __init__(self, snapshot: OneLook) -> None:
+        self._snapshot, self._world = snapshot, snapshot.world
+        # What each error kept from being read. One missing right may cost several sections.
+        self._unread: dict[str, list[str]] = {}
+
+    def run(self, target: Target, progress: Callable[[str], None]) -> Preview:
+        snapshot, settings = self._snapshot, self._world.settings
+        progress("Reading the nodes and groups")
+        self._attempt("the nodes", lambda: snapshot.nodes)
+        groups = self._attempt("the groups", lambda: snapshot.groups)
+        known = self._prospects(groups or [])
+        group_rows = None if groups is None else [self._group_row(one, known) for one in groups]
+        progress("Reading the pods, and planning a drain of each node")
+        budgets = self._attempt("the disruption budgets", partial(budgets_in, snapshot.api))
+        drains = self._attempt("the pods", partial(Drains, snapshot, budgets))
+        nodes = self._node_rows(drains, groups or []) if drains else None
+        progress("Looking at stuck pods, monitors and GPUs")
+        stuck = self._attempt("the stuck pods", partial(sections.stuck_pods, snapshot))
+        explained = self._attempt(
+            "the stuck pods",
+            lambda: list(sections.explained(sections.stuck_pods(snapshot), known, snapshot)),
+        )
+        monitors = self._attempt("the monitors", partial(sections.monitor_rows, snapshot))
+        if gpus := self._attempt("the GPUs", partial(sections.gpus, snapshot)):
+            gpus.idle = self._attempt("the GPUs' use", partial(sections.idle_gpus, snapshot))
+        progress("Running the detectors, and checking the metrics")
+        findings = [
+            row
+            for name, remedy in REMEDIES.items()
+            if name not in _SHOWN_ELSEWHERE
+            for row in self._attempt(
+                f"the {name} detector", partial(sections.findings_of, remedy, snapshot)
+            )
+            or []
+        ]
+        checks = self._checks()
+        pods = list(self._world.pods.unfinished()) if drains else []
+        return Preview(
+            cluster=settings.cluster,
+            context=target.context,
+            region=settings.region,
+            kubernetes=target.version,
+            policy_hash=snapshot.policy.hash,
+            groups=group_rows,
+            nodes=nodes,
+            stuck_pods=explained,
+            stuck_pods_total=None if stuck is None else len(stuck),
+            monitors=monitors,
+            gpus=gpus,
+            findings=findings,
+            checks=checks,
+            unreadable=self._unreadable(),
+            starting_policy=starting_policy.write(settings.cluster, group_rows or [], pods, drains),
+        )
+
+    def _attempt(self, what: str, read: Callable[[], T]) -> T | None:
+        try:
+            return read()
+        except ServiceError as error:
+            self._unread.setdefault(redact(str(error)), []).append(what)
+            return None
+
+    def _prospects(self, groups: list[Group]) -> list[Prospect]:
+        if not groups:
+            return []
+        self._attempt("the groups' nodes", partial(last_nodes.remember, self._snapshot))
+        return (
+            self._attempt("the groups' new nodes", partial(prospects_of, groups, self._snapshot))
+            or []
+        )
+
+    def _group_row(self, group: Group, known: list[Prospect]) -> GroupRow:
+        prospect = next((one for one in known if one.group.asg == group.asg), None)
+        row = sections.group_row(group, prospect, self._snapshot)
+        if group.wants_hook:
+            row.hooks = self._attempt("the hooks", partial(self._world.hooks.on_terminate, group))
+        return row
+
+    def _node_rows(self, drains: Drains, groups: list[Group]) -> list[NodeRow]:
+        # Kubernetes' own role `view` may read pods, and no nodes.
+        nodes = self._attempt("the nodes", lambda: self._snapshot.nodes) or {}
+        names = {*nodes, *(pod.node for pod in self._world.pods.unfinished() if pod.node)}
+        group_of = {member: group for group in groups for member in group.members}
+        rows = []
+        for name in sorted(names):
+            with self._snapshot.unknown.about("node", name):
+                node = nodes.get(name)
+                rows.append(
+                    drains.on(name, node, group_of.get(node.instance_id or "") if node else None)
+                )
+        return rows
+
+    def _checks(self) -> list[CheckRow]:
+        examinations = (one for r in REMEDIES.values() for one in r.checks if not one.needs_stack)
+
+        def run(examination: Examination) -> list[CheckRow]:
+            return [CheckRow(**check._asdict()) for check in examination.run(self._snapshot)]
+
+        return [
+            row
+            for one in examinations
+            for row in self._attempt(f'the check "{one.name}"', partial(run, one)) or []
+        ]
+
+    def _unreadable(self) -> list[Unread]:
+        for one in self._snapshot.unknown.by_name.values():
+            self._unread.setdefault(one.why, []).append(f"the {one.kind} {one.name}")
+        return [Unread(what=some(whats, 6), why=why) for why, whats in self._unread.items()]

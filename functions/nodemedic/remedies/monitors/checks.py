@@ -1,0 +1,25 @@
+"""What the doctor checks for the monitors."""
+
+from collections.abc import Iterator
+
+from nodemedic.kit.checks import Check, Examination, named_in_policy
+from nodemedic.model.text import some
+from nodemedic.remedies.monitors.detect import watched
+from nodemedic.remedies.monitors.policy import Monitors
+from nodemedic.world import Snapshot
+
+
+def which_are_watched(snapshot: Snapshot) -> Iterator[Check]:
+    policy, known = snapshot.policy.section(Monitors), [one.key for one in snapshot.daemonsets]
+    if keys := [workload.key for workload, _ in watched(snapshot)]:
+        yield Check("monitors", "ok", f"watching {some(keys, 20)}")
+    else:
+        why = "they are off" if policy.mode == "off" else "no DaemonSet matches monitors.daemonsets"
+        yield Check("monitors", "skipped", f"none is watched: {why}")
+    # The defaults name more than any one cluster has.
+    if "daemonsets" in policy.model_fields_set and policy.mode != "off":
+        unmatched = [one.key for one in policy.daemonsets if not any(map(one.matches, known))]
+        yield from named_in_policy("monitors.daemonsets", "DaemonSet", unmatched, known)
+
+
+CHECKS = (Examination("monitors", which_are_watched, needs_stack=False),)
