@@ -68,10 +68,13 @@ def budget(app, name=None, **rule):
     }
 
 
-def bound_claim(name):
+def bound_claim(name, zone=None):
     """A ReadWriteOnce volume and its claim."""
     common, size = {"accessModes": ["ReadWriteOnce"], "storageClassName": ""}, {"storage": "1Gi"}
     volume = {"capacity": size, "hostPath": {"path": "/data"}, **common}
+    if zone:
+        rule = {"key": "topology.kubernetes.io/zone", "operator": "In", "values": [zone]}
+        volume["nodeAffinity"] = {"required": {"nodeSelectorTerms": [{"matchExpressions": [rule]}]}}
     claim = {"volumeName": name, "resources": {"requests": size}, **common}
     return [
         {
@@ -87,6 +90,10 @@ def bound_claim(name):
             "spec": claim,
         },
     ]
+
+
+def mounting(claim):
+    return {"volumes": [{"name": claim, "persistentVolumeClaim": {"claimName": claim}}]}
 
 
 def attachment(volume, node):

@@ -54,7 +54,24 @@ class Rig:
     def group(self, name="gpu", size=1, type="g5.xlarge", **options):
         return self.add_group(name, type=type, size=size, **options)
 
+    def group_from(self, name, user_data="", size=0, tags=None, type="g5.xlarge", **request):
+        """Made through AWS's own API, from a launch template."""
+        data = {"ImageId": "ami-12345678", "InstanceType": type, "UserData": user_data}
+        self.aws("ec2").create_launch_template(LaunchTemplateName=name, LaunchTemplateData=data)
+        tags = {"kubernetes.io/cluster/sandbox": "owned", **(tags or {})}
+        source = {"LaunchTemplate": {"LaunchTemplateName": name, "Version": "$Latest"}}
+        self.aws("autoscaling").create_auto_scaling_group(
+            AutoScalingGroupName=name,
+            AvailabilityZones=["us-east-1a"],
+            Tags=[{"Key": key, "Value": value} for key, value in tags.items()],
+            **({} if "MixedInstancesPolicy" in request else source),
+            **{"MinSize": 0, "MaxSize": 4, "DesiredCapacity": size} | request,
+        )
+
     # The cluster
+
+    def node_names(self):
+        return [node["metadata"]["name"] for node in self.kube("GET", "/api/v1/nodes")["items"]]
 
     def node(self, node):
         return self.kube("GET", f"/api/v1/nodes/{node.name}")

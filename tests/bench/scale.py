@@ -1,5 +1,6 @@
 """A big cluster against a tenth of it."""
 
+import json
 import time
 from functools import partial
 
@@ -8,7 +9,7 @@ from tests.bench.bare_loop import BareLoop
 from tests.bench.figures import ROUNDS, Figure, medians, time_to_evict
 from tests.bench.one_node import warm_up
 from tests.manifests import GPU, daemonset, deployment, pod
-from tests.rig import until
+from tests.rig import nodemedic, until
 
 POLICY = """
 memory: {workloads: [{namespace: ml, name: controller, ceiling: 2Gi}]}
@@ -59,7 +60,15 @@ def measure(rig, share):
         assert rig.sweep()["failed_detectors"] == 0
         return {"sweep": time.time() - began}
 
-    got = medians([drain, bare], 2 * ROUNDS + 1) | medians([sweep])
+    def preview():
+        """The whole command, with its start, under the policy that the sweep has."""
+        began = time.time()
+        result = nodemedic("preview", "--policy", "-", "--json", env=rig.env(), input=POLICY)
+        took = time.time() - began
+        assert json.loads(result.stdout)["unreadable"] == []
+        return {"preview": took}
+
+    got = medians([drain, bare], 2 * ROUNDS + 1) | medians([sweep, preview])
     # A forked worker shares its parent's pages, so memory is read from new interpreters.
     [node] = rig.group("last")
     wave = rig.group("wave", size=10)
@@ -100,5 +109,7 @@ def big_cluster(rig):
     yield Figure("sweep, small", small["sweep"])
     yield Figure("sweep, big", big["sweep"])
     yield Figure("big / small", big["sweep"] / small["sweep"], "x", at_most=10)
+    yield Figure("preview, big", big["preview"])
+    yield Figure("preview / sweep", big["preview"] / big["sweep"], "x", at_most=3)
     for function in (name for name in big if name.endswith("Function")):
         yield Figure(f"peak memory of {function}, big", big[function], "MB", at_most=200)

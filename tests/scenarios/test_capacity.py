@@ -5,25 +5,8 @@ import pytest
 
 from tests import samples
 from tests.manifests import GPU, daemonset, deployment, pod, sandboxed
+from tests.pending import AUTO, ENABLED, TEMPLATE, empty_group, pending, row
 from tests.rig import story, until
-
-ENABLED = {"k8s.io/cluster-autoscaler/enabled": "true"}
-TEMPLATE = "k8s.io/cluster-autoscaler/node-template/"
-AUTO = "capacity: {mode: auto, pending_for: 0s%s}\n"
-
-
-def empty_group(rig, name="gpu", type="p2.xlarge", **options):
-    rig.group(name, size=0, type=type, **{"max": 3, "tags": ENABLED, **options})
-
-
-def pending(rig, *objects):
-    rig.apply(*objects or [pod("trainer", limits={GPU: "1"})])
-    expected = sum(one["spec"].get("replicas", 1) for one in objects) or 1
-    until(lambda: str(rig.pods()).count("'Unschedulable'") >= expected)
-
-
-def row(rig, group="gpu", name="ml/trainer"):
-    return next(r for r in rig.ask("why-pending", pod=name)["groups"] if r["group"] == group)
 
 
 def test_group_at_zero_is_held_until_the_pod_runs_and_the_tag_is_named(rig):
@@ -191,8 +174,7 @@ def test_nothing_is_raised_for_a_pod_whose_claim_is_missing(rig):
 
 
 def test_why_pending_remembers_the_last_real_node_and_its_fix_works(rig):
-    [node] = rig.group(type="p2.xlarge", max=3, tags=ENABLED)
-    rig.patch_node(node, {"metadata": {"labels": {"team": "vision"}}})
+    rig.group(type="p2.xlarge", max=3, tags=ENABLED, labels={"team": "vision"})
     rig.sweep()
     rig.resize(DesiredCapacity=0)
     until(lambda: not rig.kube("GET", "/api/v1/nodes")["items"])
@@ -227,6 +209,7 @@ def test_why_pending_remembers_the_last_real_node_and_its_fix_works(rig):
         ("SpotMaxPriceTooLow", "price limit is too low"),
         ("Unsupported", "not offered in that zone"),
         ("InsufficientFreeAddressesInSubnet", "subnet is full"),
+        ("InvalidKMSKey", "KMS key"),
     ],
 )
 def test_launch_failures_are_told_apart(rig, code, says):

@@ -11,10 +11,10 @@ QUICK = "settle: 1s, " + CLEANER % "2s"
 AGENT = {"path": "/", "device": "nvme0n1p1", "fstype": "xfs"}
 
 
-def cluster(rig, policy=QUICK, size=1, more=""):
+def cluster(rig, policy=QUICK, size=1, more="", **cleaner):
     rig.deploy(f"disk: {{{policy}}}\n{more}")
     nodes = rig.group(size=size, type="m5.xlarge")
-    rig.run(daemonset("volume-monitor"))
+    rig.run(daemonset("volume-monitor", **cleaner))
     return nodes[0]
 
 
@@ -202,7 +202,7 @@ def test_alarm_starts_the_ladder_by_every_route(rig, number):
     ],
 )
 def test_disk_pressure_starts_the_ladder_and_gets_time_to_clear(rig, policy, action):
-    node = cluster(rig, f"settle: 0s, {policy}")
+    node = cluster(rig, f"settle: 0s, {policy}", priorityClassName="system-node-critical")
 
     def pressure(status):
         conditions = [

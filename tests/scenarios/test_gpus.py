@@ -34,6 +34,19 @@ def test_without_metrics_allocation_shows_and_use_is_unknown(rig):
     assert "unknown" in shown
     assert " 0%" not in shown
     assert max(map(len, shown.splitlines())) <= 80
+    assert "ml/trainer-with-a-name-as-long-as-a-real-one-6c9f7d5b4-x7k2p" in shown
+
+
+def test_pod_on_a_mig_slice_is_not_idle_and_its_use_is_unknown(rig):
+    rig.deploy("gpus: {idle_for: 1h}")
+    [node] = rig.group(labels={"nvidia.com/gpu.product": "NVIDIA-A100-SXM4-40GB-MIG-1g.5gb"})
+    rig.run(pod("sliced", node.name, limits={GPU: "1"}))
+    rig.put_metric("pod_gpu_utilization", pod_names("sliced"), HOURS)
+    rig.put_metric("node_gpu_utilization", node_names(node), HOURS)
+    assert rig.sweep()["signals"] == 0
+    report = rig.ask("gpus")
+    assert (report["utilisation"], report["pods"][0]["utilisation"]) == (None, None)
+    assert "MIG" in rig.cli("gpus").stdout
 
 
 def test_published_example_of_shared_gpus(rig):

@@ -1,3 +1,4 @@
+import json
 import shlex
 
 import pytest
@@ -5,6 +6,7 @@ import pytest
 from tests import samples
 from tests.manifests import deployment, namespace, pod, sandboxed, statefulset
 from tests.rig import story, until
+from tests.webhooks import deny
 
 
 def cluster(
@@ -180,3 +182,65 @@ def test_alarm_leads_to_a_look_at_the_containers(rig):
     }
     rig.send(alarm)
     assert rig.ended("memory")["state"] == "done"
+
+
+def limit_range(rig, **rule):
+    meta = {"name": "range", "namespace": "ml"}
+    spec = {"limits": [{"type": "Container", **rule}]}
+    rig.apply({"apiVersion": "v1", "kind": "LimitRange", "metadata": meta, "spec": spec})
+
+
+def test_limit_stops_at_the_limit_range_and_the_statefulset_keeps_its_pod(rig):
+    cluster(rig, statefulset, needs="900Mi", limit="512Mi")
+    limit_range(rig, max={"memory": "768Mi"})
+    assert "LimitRange" in rig.swept("memory")["reason"]
+    assert (limit(rig, "statefulsets"), len(rig.pods())) == ("768Mi", 1)
+
+
+def test_limit_that_a_webhook_would_refuse_is_not_set(rig, webhooks):
+    cluster(rig, statefulset)
+    webhooks.add("limits.example.com", "pods", "CREATE", deny(403, "too much memory"))
+    incident = rig.swept("memory")
+    assert (incident["state"], "too much memory" in incident["reason"]) == ("needs_person", True)
+    assert (limit(rig, "statefulsets"), rig.writes()) == ("128Mi", [])
+
+
+def test_under_an_older_role_a_limit_that_is_refused_is_put_back_at_once(rig):
+    cluster(rig, statefulset, needs="900Mi", limit="512Mi")
+    limit_range(rig, max={"memory": "768Mi"})
+    for name, new in {"nodemedic": "limitranges", "nodemedic-memory": "pods"}.items():
+        role = f"/apis/rbac.authorization.k8s.io/v1/clusterroles/{name}"
+        rules = [rule for rule in rig.kube("GET", role)["rules"] if rule["resources"] != [new]]
+        rig.kube("PATCH", role, {"rules": rules})
+    assert "was not admitted" in rig.swept("memory")["reason"]
+    assert limit(rig, "statefulsets") == "512Mi"
+    until(rig.pods)
+
+
+def test_kill_at_a_limit_that_is_not_the_templates_is_reported_and_nothing_is_patched(rig):
+    cluster(rig)
+    rig.kubectl("-n", "ml", "delete", "deployment", "controller")
+    limit_range(rig, default={"memory": "200Mi"})
+    rig.apply(deployment("controller", annotations=sandboxed(needs_memory="1Gi")))
+    until(
+        lambda: len(rig.pods()) == 1 and "200Mi" in str(pods := rig.pods()) and "OOM" in str(pods)
+    )
+    incident = rig.swept("memory")
+    assert (
+        "Container main of ml/controller was OOM-killed at a limit of 200Mi" in incident["reason"]
+    )
+    assert ("namespace's default" in incident["reason"], rig.writes()) == (True, [])
+    rig.kubectl(*shlex.split(incident["command"])[1:])
+    assert limit(rig) == "400Mi"
+
+
+def test_kill_at_a_limit_that_the_vertical_autoscaler_has_set_names_it(rig):
+    cluster(rig)
+    [killed] = rig.pods()
+    name, larger = killed["metadata"]["name"], {"memory": "300Mi"}
+    rig.annotate(killed, {"vpaUpdates": "Pod resources updated by controller"})
+    resize = {"spec": {"containers": [{"name": "main", "resources": {"limits": larger}}]}}
+    rig.kubectl("-n", "ml", "patch", "pod", name, "--subresource=resize", "-p", json.dumps(resize))
+    incident = rig.swept("memory")
+    assert all(words in incident["reason"] for words in ("300Mi", "128Mi", "Vertical Pod"))
+    assert rig.writes() == []

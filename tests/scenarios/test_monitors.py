@@ -137,3 +137,83 @@ def test_plugin_that_fails_on_cpu_nodes_is_no_trouble_when_no_gpu_node_is_left(r
     rig.apply(daemonset(PLUGIN, "kube-system", annotations=CRASH))
     until(lambda: str(rig.pods(ns="kube-system")).count("CrashLoopBackOff") >= 2)
     assert rig.sweep() == {"overdue": 0, "signals": 0, "failed_detectors": 0}
+
+
+def test_monitors_are_watched_under_the_names_that_helm_and_kops_give_them(rig):
+    rig.deploy("monitors: {mode: notify, unhealthy_for: 0s}")
+    rig.group()
+    rig.apply(
+        daemonset("dcgm-exporter", "kube-system", annotations=CRASH),
+        daemonset("nvdp-nvidia-device-plugin", annotations=CRASH),
+        daemonset("something-else", annotations=CRASH),
+    )
+    rig.sweep_until(lambda: len(rig.incidents("monitors")) >= 2)
+    assert {incident["workloads"][0] for incident in rig.incidents("monitors")} == {
+        "kube-system/dcgm-exporter",
+        "ml/nvdp-nvidia-device-plugin",
+    }
+
+
+def test_plugin_that_waits_for_the_driver_is_not_broken_until_it_is_late(rig):
+    rig.deploy("monitors: {unhealthy_for: 0s}")
+    rig.group(size=0, gpu_after=600)
+    validation = [{"name": "toolkit-validation", "image": "validator"}]
+    rig.apply(daemonset(PLUGIN, initContainers=validation))
+    rig.resize(DesiredCapacity=3)
+    until(lambda: str(rig.pods()).count("PodInitializing") == 3)
+    assert rig.sweep()["signals"] == 0
+    rig.redeploy(policy="monitors: {unhealthy_for: 0s, start_within: 0s}")
+    assert rig.swept("monitors")["runbook"] == "bad-rollout"
+
+
+def test_person_hears_of_a_node_that_has_no_room_for_its_agent(rig):
+    rig.deploy(POLICY)
+    nodes = rig.group(size=2, type="m5.large")
+    for node in nodes:
+        rig.patch_node(node, {"status": {"allocatable": {"pods": "0"}}}, "/status")
+    rig.apply(daemonset("cloudwatch-agent"))
+    rig.sweep_until(lambda: len(rig.incidents("monitors")) == 2)
+    for incident in rig.ended("monitors", count=2):
+        assert (incident["runbook"], incident["title"]) == ("node-unwatched", "Node is unwatched")
+        assert "Too many pods" in incident["reason"]
+    assert (len(rig.published()), evicted(rig)) == (1, [])
+    rig.patch_node(nodes[0], {"status": {"allocatable": {"pods": "10"}}}, "/status")
+    rig.sweep_until(lambda: rig.ended("monitors", node=nodes[0].name)["resolved_at"])
+
+
+def test_monitor_is_not_restarted_while_its_node_would_turn_the_new_pod_away(rig):
+    node, *_ = cluster(rig, POLICY + "\ndisk: {mode: 'off'}")
+    rig.disk(node, 93, "never", pressure=True)
+    rig.annotate(rig.pods(node, ns="kube-system")[0], CRASH)
+    rig.sweep_until(lambda: "DiskPressure" in str(rig.incidents("monitors")))
+    assert evicted(rig) == []
+    rig.disk(node, 40, "never")
+    assert rig.ended("monitors")["state"] == "done"
+
+
+def test_monitor_is_not_restarted_where_a_new_taint_or_a_policy_would_keep_it_off(rig):
+    tainted, other, _ = cluster(rig, "")
+    key = f"kube-system/{PLUGIN}"
+    rig.patch_node(tainted, {"spec": {"taints": [{"key": "team", "effect": "NoSchedule"}]}})
+    assert (
+        "does not tolerate" in rig.do("restart-monitor", daemonset=key, node=tainted.name)["reason"]
+    )
+    strict = {"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}}
+    rig.kube("PATCH", "/api/v1/namespaces/amazon-cloudwatch", strict)
+    refused = rig.do(
+        "restart-monitor", daemonset="amazon-cloudwatch/dcgm-exporter", node=other.name
+    )
+    assert (refused["state"], "PodSecurity" in refused["reason"]) == ("needs_person", True)
+    assert evicted(rig) == []
+    assert "2 nodes in turn" in rig.do("restart-monitor", daemonset=key)["reason"]
+
+
+def test_exporter_on_a_node_under_mig_is_not_silent(rig):
+    sliced, *others = cluster(rig, "monitors: {unhealthy_for: 1s}")
+    labels = {"nvidia.com/gpu.product": "NVIDIA-A100-SXM4-40GB-MIG-1g.5gb"}
+    rig.patch_node(sliced, {"metadata": {"labels": labels}})
+    # By the time that the first is reported, the other has been silent for as long.
+    send_gpu_metrics(rig, others[1:])
+    rig.sweep_until(lambda: rig.incidents("monitors"))
+    rig.sweep()
+    assert [incident["node"] for incident in rig.incidents("monitors")] == [others[0].name]

@@ -105,7 +105,10 @@ def test_preview_finds_what_is_there_with_read_rights_alone_and_sends_no_write(r
     spot, chosen = row["spot_warning"], row["chosen_drain"]
     assert (row["node"], spot["outcome"], chosen["outcome"]) == (node.name, "overrides", "refused")
     assert "disruption budget server" in spot["blocking"][0]["why"]
-    assert all(words in str(spot["losing"]) for words in ("Ready pod of ml/notebook", "scratch", "of its 300s"))
+    assert all(
+        words in str(spot["losing"])
+        for words in ("Ready pod of ml/notebook", "scratch", "of its 300s")
+    )
     assert {"ml/bare", "ml/notebook-0"} <= {note["pod"] for note in chosen["blocking"]}
     [stuck] = found["stuck_pods"]
     assert (stuck["pod"], stuck["groups"][0]["cause"]) == ("ml/trainer", "tag")

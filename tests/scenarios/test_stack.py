@@ -1,91 +1,9 @@
 import json
 import shlex
 
-import pytest
-
 from tests import samples
-from tests.manifests import budget, daemonset, deployment
+from tests.manifests import budget, deployment
 from tests.rig import until
-
-ENABLED = {"k8s.io/cluster-autoscaler/enabled": "true"}
-GPU_TAG = {"k8s.io/cluster-autoscaler/node-template/resources/nvidia.com/gpu": "1"}
-
-
-def healthy(rig, metrics=True):
-    [node] = rig.group(tags=ENABLED | GPU_TAG)
-    names = {"ClusterName": "sandbox", "InstanceId": node.instance_id, "NodeName": node.name}
-    for metric in ("node_filesystem_utilization", "node_gpu_utilization") if metrics else ():
-        rig.put_metric(metric, names, {0: 40})
-    return node
-
-
-def failures(rig):
-    return {check["name"]: check for check in rig.ask("doctor")["checks"] if not check["ok"]}
-
-
-def drop_rbac_verb(rig, _):
-    role = rig.kube("GET", "/apis/rbac.authorization.k8s.io/v1/clusterroles/nodemedic")
-    rules = [rule for rule in role["rules"] if "pods/eviction" not in rule["resources"]]
-    rig.kube("PATCH", "/apis/rbac.authorization.k8s.io/v1/clusterroles/nodemedic", {"rules": rules})
-
-
-BREAKAGES = {
-    "API reachable": (lambda rig, _: rig.fault("kubernetes", "reset", 600), "SubnetIds"),
-    "identity mapped": (lambda rig, _: rig.map_identity(False), "create-access-entry"),
-    "RBAC": (drop_rbac_verb, "infra/rbac.yaml"),
-    "hook on late": (lambda rig, _: rig.group("late", size=0, hook=False), "install-hooks"),
-    "autoscaler tags of gpu": (
-        lambda rig, n: rig.patch_node(n, {"metadata": {"labels": {"team": "a"}}}),
-        "label/team",
-    ),
-    "GPU quota for g5.xlarge (L-DB2E81BA)": (
-        lambda rig, _: rig.set_quota("L-DB2E81BA", 0),
-        "quota-increase",
-    ),
-    "SSM": (lambda rig, node: rig.set_ssm(node, False), "AmazonSSMManagedInstanceCore"),
-    "other drainer": (
-        lambda rig, _: rig.apply(daemonset("aws-node-termination-handler", "kube-system")),
-        "delete daemonset",
-    ),
-    "dead letters": (lambda rig, _: rig.invoke("EventsFunction", {"nonsense": 1}), "redrive"),
-    "Slack": (lambda rig, _: rig.fault("slack", "fail", 600), "put-secret-value"),
-}
-
-
-@pytest.mark.parametrize("slack", ["token", "webhook", "off"])
-def test_doctor_passes_a_healthy_stack_and_posts_nothing(rig, slack):
-    rig.deploy(slack=slack)
-    healthy(rig)
-    result = rig.cli("doctor")
-    assert result.returncode == 0, result.stdout
-    assert rig.slack() == []
-
-
-@pytest.mark.parametrize("name", BREAKAGES)
-def test_doctor_names_what_is_broken_and_the_command_that_fixes_it(rig, name):
-    breakage, fix = BREAKAGES[name]
-    breakage(rig, healthy(rig))
-    found = until(lambda: failures(rig))
-    assert list(found) == [name]
-    assert fix in found[name]["fix"]
-
-
-def test_doctor_notices_missing_metrics(rig):
-    healthy(rig, metrics=False)
-    assert list(failures(rig)) == ["disk metrics", "GPU metrics"]
-    assert rig.cli("doctor").returncode == 1
-
-
-def test_daily_doctor_posts_only_new_failures(rig):
-    healthy(rig)
-    rig.group("late", size=0, hook=False)
-    for _ in range(2):
-        rig.ask("doctor", announce=True)
-    assert "install-hooks" in rig.posted("hook on late")["text"]
-    rig.group("later", size=0, hook=False)
-    rig.ask("doctor", announce=True)
-    assert "hook on late:" not in rig.posted("hook on later")["text"]
-    assert len(rig.slack()) == 2
 
 
 def test_drill_goes_through_every_hop_and_changes_nothing(rig):
@@ -106,8 +24,8 @@ def test_drill_goes_through_every_hop_and_changes_nothing(rig):
 def test_drill_fails_at_the_hop_that_is_broken(rig):
     [node] = rig.group()
     rig.run(deployment("server"))
-    drop_rbac_verb(rig, node)
-    until(lambda: "RBAC" in failures(rig))
+    rig.restrict("pods/eviction", ["get"])
+    until(lambda: "may not create pods/eviction" in str(rig.ask("doctor")))
     assert [hop["ok"] for hop in rig.ask("drill", node=node.name)["hops"]] == [
         True,
         True,

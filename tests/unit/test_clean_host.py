@@ -124,6 +124,34 @@ def test_nothing_on_another_filesystem_is_touched(host):
     assert not (host.path / "vacuumed").exists()
 
 
+DISKS = """Use% Type Source Mounted on
+ 40% xfs /dev/root /
+100% squashfs /dev/loop0 /snap/core
+100% tmpfs tmpfs /run/secrets
+ 97% ext4 /dev/nvme2n1 /var/lib/kubelet/plugins/kubernetes.io/csi/ebs/1/globalmount
+ 97% ext4 /dev/nvme2n1 /var/lib/kubelet/pods/uid/volumes/kubernetes.io~csi/home/mount
+ %d%% xfs /dev/md0 /var/lib/kubelet/pods/uid/volume-subpaths/conf/main/0
+ %d%% xfs /dev/md0 %s
+"""
+
+
+@pytest.mark.parametrize(("used", "left"), [(91, []), (50, ["stale"])])
+def test_where_the_full_filesystem_is_unknown_only_the_nodes_own_is_cleaned(host, used, left):
+    disks = DISKS.replace("%d%%", f"{used}%").replace("%s", str(host.path))
+    df = f'#!/bin/sh\ncase "$*" in *pcent*) echo "{disks}" ;; *) exec /bin/df "$@" ;; esac\n'
+    (host.path / "bin/df").write_text(df)
+    (host.path / "bin/df").chmod(0o755)
+    host.folder("stale")
+    lines = host.clean(MOUNT="/proc/sys/vm", FULL_AT="85").splitlines()
+    assert host.left() == left
+    assert [line for line in lines if line.startswith("filesystem=")] == [
+        "filesystem=97 /var/lib/kubelet/pods/uid/volumes/kubernetes.io~csi/home/mount",
+        f"filesystem={used} {host.path}",
+        "filesystem=40 /",
+    ]
+    assert not any("kubelet" in line for line in lines if line.startswith("cleaned="))
+
+
 def test_odd_names_are_never_shell_text(host):
     for name in ("a b", "-rf", "$(touch ran)", "*"):
         host.folder(name)

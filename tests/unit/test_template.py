@@ -6,7 +6,9 @@ import yaml
 from cfnlint.decode import cfn_yaml
 
 from infra import build_lambda, embed_script
+from nodemedic.aws import rights
 from nodemedic.commands.checks import OPTIONAL_VERBS, VERBS
+from nodemedic.runtime.settings import Settings
 from tests.samples import ROOT
 
 TEMPLATE = cfn_yaml.load(ROOT / "template.yaml")
@@ -40,13 +42,30 @@ def test_only_the_cluster_name_is_required_and_every_parameter_is_constrained():
 def test_writes_are_limited_to_this_stack_or_this_clusters_tags():
     for statement in statements("MedicRole"):
         actions = [action.partition(":")[2] for action in listed(statement["Action"])]
-        if all(action.startswith(("Describe", "Get", "List")) for action in actions):
+        if all(action.startswith(("Describe", "Get", "List", "Simulate")) for action in actions):
             continue
         assert statement["Resource"] != "*"
         if "*" in str(statement["Resource"]):
             scope = json.dumps([statement["Resource"], statement.get("Condition")])
             only_answers = all("LifecycleAction" in action for action in actions)
             assert "${ClusterName}" in scope or (only_answers and "handler/managed" in scope)
+
+
+def test_doctor_asks_iam_about_every_action_that_the_role_is_granted():
+    unset = {key: "" for key, field in Settings.model_fields.items() if field.is_required()}
+    settings = Settings.model_validate(unset | {"role": "arn:aws:iam::111122223333:role/r"})
+    asked = {action for need in rights.needs(settings) for action in need.actions.split()}
+    granted = {one.rstrip("*") for s in statements("MedicRole") for one in listed(s["Action"])}
+    assert granted == {*asked, "iam:SimulatePrincipalPolicy"}
+
+
+def test_role_of_this_account_can_publish_to_the_encrypted_topics_and_no_other_can():
+    key = resources("KMS::Key")["TopicKey"]["KeyPolicy"]["Statement"]
+    [through_sns] = [one for one in key if one["Principal"] == {"AWS": "*"}]
+    assert through_sns["Condition"]["StringEquals"] == {
+        "kms:CallerAccount": {"Ref": "AWS::AccountId"},
+        "kms:ViaService": {"Fn::Sub": "sns.${AWS::Region}.amazonaws.com"},
+    }
 
 
 def test_only_the_notifier_reads_the_secret():

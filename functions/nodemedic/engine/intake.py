@@ -53,6 +53,10 @@ class Intake:
 
         With `may_put_off`, chosen work is left to its queue where slots are scarce.
         """
+        if signal.at.year < 2000:
+            # The sample events of AWS's consoles and documentation are dated 1970.
+            logger.info("a stale signal is dropped", extra={"signal": signal.kind})
+            return []
         calls = BackgroundCalls()
         cases = self._admit(signal, calls)
         if not cases:

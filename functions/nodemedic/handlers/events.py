@@ -34,7 +34,6 @@ def _handle(intake: Intake, part: Any) -> bool:
             logger.error("an event cannot be parsed", extra={"error": str(error)})
             dead_letter(services().settings.event_dead_letters, part, error)
             return True
-        signals = list(filter(_is_of_our_time, signals))
         for signal in signals[_SIDE_BY_SIDE:]:
             engine().outbox.follow_up(FollowUp(signal=signal))
         side_by_side([partial(_accept, intake, signal) for signal in signals[:_SIDE_BY_SIDE]])
@@ -45,13 +44,6 @@ def _handle(intake: Intake, part: Any) -> bool:
         report_error("a message failed", error, unexpected=not isinstance(error, ServiceError))
         return False
     return True
-
-
-def _is_of_our_time(signal: AnySignal) -> bool:
-    """The sample events of AWS's consoles and documentation are dated 1970."""
-    if signal.at.year < 2000:
-        logger.info("a stale event is dropped", extra={"signal": signal.kind})
-    return signal.at.year >= 2000
 
 
 def _accept(intake: Intake, signal: AnySignal) -> None:

@@ -1,0 +1,120 @@
+"""Which of a node's filesystems is full, and what may be done where that is unknown."""
+
+import json
+
+import pytest
+
+from tests import samples
+from tests.manifests import daemonset, pod
+from tests.rig import story, until
+
+CLEANER = "cleaners: [{namespace: ml, daemonset: volume-monitor, period: 2s}]"
+ARRAY = "/mnt/k8s-disks/0"
+
+
+def cluster(rig, policy, **group):
+    rig.deploy(f"disk: {{settle: 1s, {policy}}}")
+    [node] = rig.group(type="m5.xlarge", **group)
+    rig.run(daemonset("volume-monitor"), pod("notebook", node.name))
+    return node
+
+
+def notebooks_volume(rig):
+    uid = rig.pod("notebook")["metadata"]["uid"]
+    return f"/var/lib/kubelet/pods/{uid}/volumes/kubernetes.io~csi/home/mount"
+
+
+def alarm_to_inbox(rig, node, namespace, metric, **more):
+    message = json.loads(samples.sample(28)["Records"][0]["Sns"]["Message"])
+    named = {"InstanceId": node.instance_id, **more}
+    dimensions = [{"name": name, "value": value} for name, value in named.items()]
+    message["Trigger"] |= {"Namespace": namespace, "MetricName": metric, "Dimensions": dimensions}
+    message["StateChangeTime"] = samples.stamp(samples.ago())
+    rig.aws("sns").publish(TopicArn=rig.resources()["InboxTopic"], Message=json.dumps(message))
+    return named
+
+
+@pytest.mark.parametrize("agent", [True, False], ids=["by the agent", "by the clean-up"])
+def test_node_is_never_replaced_for_a_pods_volume(rig, agent):
+    node = cluster(rig, "clean_host: auto, replace: auto")
+    rig.disk(node, 93, "never", notebooks_volume(rig), agent=agent)
+    incident = rig.ended("disk")
+    assert (incident["state"], "ml/notebook" in incident["reason"]) == ("notified", True)
+    rig.settle()
+    assert (len(rig.incidents()), len(rig.ssm_commands())) == (1, 0 if agent else 1)
+    assert (rig.sizes()[1], rig.writes()) == (1, [])
+
+
+def test_where_the_filesystem_is_unknown_cleaners_are_restarted_and_the_node_stays(rig):
+    node = cluster(rig, f"{CLEANER}, replace: auto")
+    rig.disk(node, 93, "never", agent=False)
+    incident = rig.ended("disk")
+    assert (incident["state"], len(rig.writes("/eviction"))) == ("needs_person", 1)
+    assert "unknown which filesystem" in str(incident["details"])
+    assert incident["command"] == f"nodemedic clean-disk {node.name}"
+    assert rig.called("UpdateAutoScalingGroup") == []
+
+
+@pytest.mark.parametrize("agent", [True, False], ids=["by the agent", "by the clean-up"])
+def test_array_under_the_runtime_is_the_one_that_is_cleaned(rig, agent):
+    node = cluster(rig, "clean_host: auto")
+    rig.disk(node, 93, "host", ARRAY, agent=agent)
+    incident = rig.ended("disk")
+    assert incident["reason"] == "93% to 43% after cleaning the host"
+    assert f"on {ARRAY}" in story(incident)
+
+
+def test_node_is_replaced_once_the_clean_up_has_shown_its_own_disk_full(rig):
+    node = cluster(rig, "clean_host: auto, replace: approve")
+    rig.kubectl("-n", "ml", "delete", "pod", "notebook")
+    rig.disk(node, 93, "never", agent=False)
+    assert "terminate" in str(rig.incident("disk", held_by="approval")["proposed"])
+
+
+def test_cleaner_that_could_not_come_back_under_disk_pressure_is_not_restarted(rig):
+    node = cluster(rig, f"{CLEANER}, clean_host: auto")
+    rig.disk(node, 93, "host", pressure=True)
+    incident = rig.ended("disk")
+    assert (incident["state"], rig.writes("/eviction")) == ("done", [])
+    assert "admits only critical pods" in story(incident)
+
+
+def test_sandbox_kubelet_under_disk_pressure_admits_only_critical_pods(rig):
+    node = cluster(rig, "mode: 'off'")
+    rig.disk(node, 93, "never", pressure=True)
+    until(lambda: "disk-pressure" in str(rig.node(node)["spec"]))
+    rig.run(
+        pod("plain", node.name),
+        pod("vital", node.name, priorityClassName="system-node-critical"),
+        pods=3,
+    )
+    until(lambda: rig.pod("plain")["status"]["phase"] == "Failed")
+
+
+def test_host_without_a_shell_is_sent_no_command(rig):
+    node = cluster(rig, "clean_host: auto", os_image="Bottlerocket OS 1.40.0 (aws-k8s-1.34)")
+    rig.disk(node, 93, "host")
+    assert "has no shell" in story(rig.ended("disk"))
+    assert rig.ssm_commands() == []
+
+
+def test_alarm_on_another_agents_disk_metric_climbs_the_ladder(rig):
+    node = cluster(rig, CLEANER.replace("2s", "1m"))
+    named = alarm_to_inbox(rig, node, "System/Linux", "DiskSpaceUtilization", MountPath="/")
+    rig.told("Restarted")
+
+    def reported_and_ended():
+        rig.put_metric("DiskSpaceUtilization", named, {0: 40}, "System/Linux")
+        return rig.incidents("disk", state="done")
+
+    [incident] = until(reported_and_ended, every=0.5)
+    assert incident["reason"] == "91% to 40% after restarting volume-monitor"
+
+
+def test_alarm_that_is_sent_to_us_and_is_of_no_disk_says_why_nothing_is_done(rig):
+    node = cluster(rig, CLEANER)
+    alarm_to_inbox(rig, node, "AWS/EC2", "CPUUtilization")
+    incident = rig.ended()
+    assert (incident["node"], incident["state"]) == (node.name, "notified")
+    assert "CPUUtilization" in incident["reason"]
+    assert rig.writes() == []
