@@ -21,6 +21,7 @@ POLICIES = [text for _, text in blocks("yaml") if text.startswith("# policy.yaml
 TEMPLATE = (ROOT / "template.yaml").read_text()
 COMMANDS = typer.main.get_command(app).commands
 SHARED_OPTIONS = {"--stack", "--json", "--dry-run", "--reason", "--no-wait", "--dir"}
+SHARED_OPTIONS |= {"--profile", "--region"}
 
 
 @pytest.mark.parametrize("text", [*POLICIES, (ROOT / "infra/policy.yaml").read_text()])

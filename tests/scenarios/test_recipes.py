@@ -1,0 +1,65 @@
+"""nodemedic's side of docs/recipes.md."""
+
+import json
+
+from tests import manual, user_data
+from tests.manifests import budget, deployment
+from tests.rig import until
+
+KARPENTER = {"karpenter.sh/nodepool": "default"}
+
+
+def test_doctor_says_that_a_private_endpoint_needs_the_functions_in_the_vpc(rig):
+    rig.set_private_endpoint()
+    rig.fault("kubernetes", "reset", 600)
+    [failed] = [check for check in rig.ask("doctor")["checks"] if check["name"] == "API reachable"]
+    assert "endpoint is private" in failed["detail"]
+    assert all(part in failed["fix"] for part in ("--guided", "SubnetIds", "SecurityGroupIds=sg-"))
+
+
+def test_apply_that_puts_the_min_back_ends_a_hold(rig):
+    rig.group("gpu-20261227053000000100000001", size=0, managed=True)
+    [group] = rig.aws("eks").list_nodegroups(clusterName="sandbox")["nodegroups"]
+    rig.do("hold", group=group, min=1, for_="1h")
+    rig.aws("eks").update_nodegroup_config(
+        clusterName="sandbox", nodegroupName=group, scalingConfig={"minSize": 0}
+    )
+    rig.sweep_until(lambda: not rig.ask("status")["holds"])
+    assert rig.sizes(group)[0] == 0
+
+
+def test_documented_instance_refresh_rolls_a_new_ami_and_keeps_the_service_up(rig):
+    [request] = [json.loads(text) for page, text in manual.blocks("json") if "recipes" in page]
+    rig.group_from("gpu", user_data.encoded("#!/bin/bash\n/etc/eks/bootstrap.sh sandbox"), size=2)
+    old = until(lambda: len(rig.node_names()) == 2 and rig.node_names())
+    rig.run(deployment("server", 2), budget("server", maxUnavailable=1))
+    rig.do("install-hooks")
+    rig.aws("ec2").create_launch_template_version(
+        LaunchTemplateName="gpu", SourceVersion="1", LaunchTemplateData={"ImageId": "ami-87654321"}
+    )
+    rig.aws("autoscaling").start_instance_refresh(**request)
+
+    def is_rolled():
+        assert rig.ready(app="server")
+        return set(rig.node_names()).isdisjoint(old)
+
+    until(is_rolled)
+    assert [one["state"] for one in rig.ended("evacuate", count=2)] == ["done", "done"]
+    assert [one["LaunchTemplate"]["Version"] for one in rig.asg()["Instances"]] == ["2", "2"]
+
+
+def test_karpenters_node_is_drained_on_a_warning_and_is_left_to_karpenter_to_replace(rig):
+    [node] = rig.group(spot=True, labels=KARPENTER)
+    rig.aws("autoscaling").detach_instances(
+        AutoScalingGroupName="gpu",
+        InstanceIds=[node.instance_id],
+        ShouldDecrementDesiredCapacity=True,
+    )
+    rig.run(deployment("server"))
+    refused = rig.cli("replace", node.name)
+    assert refused.returncode == 1
+    assert f"kubectl delete node {node.name}" in refused.stdout
+    assert rig.untouched(node)
+    rig.interrupt(node)
+    assert rig.ended("evacuate", state="done")["reason"].startswith("Drained 1 pod")
+    assert (rig.pods(node), rig.sizes()[1]) == ([], 0)
