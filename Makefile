@@ -8,7 +8,7 @@ export SAM_CLI_TELEMETRY := 0
 # Tests start hundreds of interpreters, each of which would compile its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-kills lint bench sam-build test-build template schema
+.PHONY: install demo test test-slow test-peers test-kills lint bench sam-build test-build template schema
 
 install: .venv/.installed
 
@@ -36,9 +36,19 @@ demo: install
 	@$(BIN)/nodemedic demo $(SCENE)
 
 # Scenarios mostly wait, so more sandboxes than cores pay off.
+PYTEST := $(BIN)/python -m nodemedic_sandbox.binaries && $(BIN)/pytest -n 6 --dist worksteal
+# With these, `make test` would take more than ten minutes on two cores.
+SLOW := $(patsubst %,tests/scenarios/test_%.py,demo documented faults kills records upgrade waves)
+
 test: install
-	$(BIN)/python -m nodemedic_sandbox.binaries
-	$(BIN)/pytest -n 6 --dist worksteal tests/unit tests/engine tests/sandbox tests/scenarios
+	$(PYTEST) tests/unit tests/engine tests/sandbox tests/scenarios $(addprefix --ignore=,$(SLOW))
+
+test-slow: install
+	$(PYTEST) $(SLOW)
+
+# Against real programs, which must be installed. docs/contributing.md lists them.
+test-peers: install
+	$(BIN)/pytest tests/peers
 
 # Too slow for CI: each remedy once for each of its writes, with the worker killed there.
 test-kills: install

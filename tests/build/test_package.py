@@ -27,7 +27,8 @@ def built(tmp_path_factory):
 def test_package_is_small_compiled_and_holds_only_what_lambda_runs():
     files = [path for path in PACKAGE.rglob("*") if path.is_file()]
     assert sum(path.stat().st_size for path in files) < 150e6
-    unwanted = ("nodemedic/cli", "nodemedic_sandbox", "moto", "pytest", "typer", "rich", "tests")
+    unwanted = ["nodemedic/cli", "nodemedic/preview", "nodemedic_sandbox", "tests"]
+    unwanted += ["moto", "pytest", "typer", "rich"]
     assert [name for name in unwanted if (PACKAGE / name).exists()] == []
     tag = f"cpython-{RUNTIME.replace('.', '')}"
     for name in ("nodemedic", "boto3", "pydantic"):

@@ -183,9 +183,8 @@ def test_chosen_work_does_nothing_without_the_table_and_is_not_lost(rig):
     rig.fault("dynamodb", "fail", 600)
     assert rig.request("drain", node=node.name, force=True)["kind"] == "failed"
     rig.send(samples.rebalance(node.instance_id))
-    until(lambda: "a follow-up failed" in rig.logs())
+    until(lambda: "a signal is put off" in rig.logs())
     assert rig.writes() == []
-    rig.expects_errors = True
     rig.clear_faults()
     assert rig.ended()["state"] == "notified"
 

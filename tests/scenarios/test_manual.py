@@ -168,7 +168,7 @@ def test_close_whose_undo_fails_exits_with_1(rig):
         (["pause", "--remedy", "dsik"], 'did you mean "disk"'),
         (["hold", "gpus", "--min", "1", "--for", "1h"], 'did you mean "gpu"'),
         (["status", "--stack", "other"], 'no stack "other"'),
-        (["status", "--region", "us-east-1"], "goes before the command"),
+        (["status", "--regoin", "us-east-1"], "--region"),
         (["drain", "../../secrets"], "no node"),
     ],
 )

@@ -43,7 +43,7 @@ def exec_plugin(script, token=""):
     return {"exec": {"apiVersion": EXEC_VERSION, **command}}
 
 
-def reader_token(rig, *resources):
+def reader_token(rig, *resources, roles=("reader",)):
     rules = [{"apiGroups": ["*"], "resources": list(resources), "verbs": ["get", "list"]}]
     rbac, meta = "rbac.authorization.k8s.io", {"metadata": {"name": "reader"}}
     rig.apply(
@@ -53,10 +53,11 @@ def reader_token(rig, *resources):
             "metadata": {"name": "r", "namespace": "ml"},
         },
         {"apiVersion": f"{rbac}/v1", "kind": "ClusterRole", **meta, "rules": rules},
-        {"apiVersion": f"{rbac}/v1", "kind": "ClusterRoleBinding", **meta}
-        | {"roleRef": {"apiGroup": rbac, "kind": "ClusterRole", "name": "reader"}}
-        | {"subjects": [{"kind": "ServiceAccount", "name": "r", "namespace": "ml"}]},
     )
+    for role in roles:
+        rig.kubectl(
+            "create", "clusterrolebinding", role, "--clusterrole", role, "--serviceaccount", "ml:r"
+        )
     return rig.kubectl("-n", "ml", "create", "token", "r").strip()
 
 
@@ -84,7 +85,9 @@ def troubled_cluster(rig):
 
 def test_preview_finds_what_is_there_with_read_rights_alone_and_sends_no_write(rig, tmp_path):
     node = troubled_cluster(rig)
-    user = exec_plugin(PLUGIN_SCRIPT % EXEC_VERSION, reader_token(rig, "*"))
+    # The rights that docs/preview.md asks for.
+    token = reader_token(rig, "nodes", "persistentvolumes", roles=("reader", "view"))
+    user = exec_plugin(PLUGIN_SCRIPT % EXEC_VERSION, token)
     config = kubeconfig_with(rig, tmp_path / "config", user)
     policy = tmp_path / "policy.yaml"
     policy.write_text("capacity: {pending_for: 0s}\nevacuate: {surge_single_replicas: true}")

@@ -57,8 +57,8 @@ def test_karpenters_node_is_drained_on_a_warning_and_is_left_to_karpenter_to_rep
     )
     rig.run(deployment("server"))
     refused = rig.cli("replace", node.name)
-    assert refused.returncode == 1
-    assert f"kubectl delete node {node.name}" in refused.stdout
+    assert refused.returncode == 2
+    assert f"kubectl delete node {node.name}" in refused.stderr
     assert rig.untouched(node)
     rig.interrupt(node)
     assert rig.ended("evacuate", state="done")["reason"].startswith("Drained 1 pod")

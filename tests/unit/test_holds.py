@@ -63,6 +63,9 @@ class Account(ScriptedAws):
     def update_nodegroup_config(self, scalingConfig, **_):
         desired = scalingConfig.get("desiredSize", self.desired)
         assert max(self.desired, scalingConfig["minSize"]) <= desired <= MAX
+        assert "desiredSize" not in scalingConfig or desired > self.desired, (
+            "only when it must rise"
+        )
         self.min, self.desired = scalingConfig["minSize"], desired
         return {"update": {"id": "1"}}
 
