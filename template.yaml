@@ -682,11 +682,13 @@ Resources:
         - Id: disk
           Period: 60
           ReturnData: true
-          # Read-only and in-memory filesystems look full by nature.
+          # Read-only and in-memory filesystems look full by nature, and a shared one would
+          # alarm once for every node.
           Expression: >-
             SELECT MAX(disk_used_percent) FROM CWAgent
             WHERE "path" != '/' AND fstype != 'squashfs' AND fstype != 'erofs'
             AND fstype != 'overlay' AND fstype != 'tmpfs' AND fstype != 'devtmpfs'
+            AND fstype != 'nfs' AND fstype != 'nfs4' AND fstype != 'lustre'
             GROUP BY InstanceId, "path" ORDER BY MAX() DESC
 
   CleanHostDocument:

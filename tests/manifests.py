@@ -68,12 +68,13 @@ def budget(app, name=None, **rule):
     }
 
 
-def bound_claim(name, zone=None):
+def bound_claim(name, zone=None, host=None):
     """A ReadWriteOnce volume and its claim."""
     common, size = {"accessModes": ["ReadWriteOnce"], "storageClassName": ""}, {"storage": "1Gi"}
     volume = {"capacity": size, "hostPath": {"path": "/data"}, **common}
-    if zone:
-        rule = {"key": "topology.kubernetes.io/zone", "operator": "In", "values": [zone]}
+    if zone or host:
+        key = "topology.kubernetes.io/zone" if zone else "kubernetes.io/hostname"
+        rule = {"key": key, "operator": "In", "values": [zone or host]}
         volume["nodeAffinity"] = {"required": {"nodeSelectorTerms": [{"matchExpressions": [rule]}]}}
     claim = {"volumeName": name, "resources": {"requests": size}, **common}
     return [
@@ -109,3 +110,15 @@ def attachment(volume, node):
         "metadata": meta,
         "spec": spec,
     }
+
+
+def quota(hard, **spec):
+    meta = {"name": "quota", "namespace": "ml"}
+    spec |= {"hard": hard}
+    return {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": meta, "spec": spec}
+
+
+def requiring(key, *values):
+    term = {"matchExpressions": [{"key": key, "operator": "In", "values": list(values)}]}
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
+    return {"affinity": {"nodeAffinity": required}}

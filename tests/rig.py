@@ -138,6 +138,11 @@ class Rig:
         healthy = len(self.ready(app=budget["spec"]["selector"]["matchLabels"]["app"]))
         until(lambda: self.kube("GET", path)["status"].get("currentHealthy") == healthy)
 
+    def set_namespace_quota(self, hard, **spec):
+        self.apply(manifests.quota(hard, **spec))
+        path = "/api/v1/namespaces/ml/resourcequotas/quota"
+        until(lambda: "used" in self.kube("GET", path)["status"])
+
     def delete_budget(self, name):
         self.kube("DELETE", f"/apis/policy/v1/namespaces/ml/poddisruptionbudgets/{name}")
 

@@ -5,11 +5,12 @@ import json
 import pytest
 
 from tests import samples
-from tests.manifests import daemonset, pod
+from tests.manifests import bound_claim, daemonset, mounting, pod, statefulset
 from tests.rig import story, until
 
 CLEANER = "cleaners: [{namespace: ml, daemonset: volume-monitor, period: 2s}]"
 ARRAY = "/mnt/k8s-disks/0"
+HOST_NAME = "kubernetes.io/hostname"
 
 
 def cluster(rig, policy, **group):
@@ -118,3 +119,38 @@ def test_alarm_that_is_sent_to_us_and_is_of_no_disk_says_why_nothing_is_done(rig
     assert (incident["node"], incident["state"]) == (node.name, "notified")
     assert "CPUUtilization" in incident["reason"]
     assert rig.writes() == []
+
+
+def report_full(rig, node, path, fstype, device):
+    named = {"InstanceId": node.instance_id, "path": path, "fstype": fstype, "device": device}
+    rig.put_metric("disk_used_percent", named, {0: 93}, "CWAgent")
+
+
+def test_shared_filesystem_is_reported_and_no_node_is_cleaned_or_replaced_for_it(rig):
+    node = cluster(rig, f"{CLEANER}, clean_host: auto, replace: auto")
+    report_full(rig, node, "/fsx", "lustre", "10.0.0.9@tcp:/abc")
+    alarm_to_inbox(rig, node, "CWAgent", "disk_used_percent", path="/fsx")
+    incident = rig.ended("disk")
+    assert (incident["state"], "lustre" in incident["reason"]) == ("notified", True)
+    assert (rig.writes(), rig.ssm_commands()) == ([], [])
+
+
+def test_disk_that_is_a_pods_local_volume_is_that_pods(rig):
+    node = cluster(rig, "clean_host: auto, replace: auto")
+    in_pod = notebooks_volume(rig).replace("csi/home/mount", "local-volume/pv1")
+    for path in ("/mnt/fast-disks/nvme1n1", in_pod):
+        report_full(rig, node, path, "xfs", "nvme1n1")
+    alarm_to_inbox(rig, node, "CWAgent", "disk_used_percent", path="/mnt/fast-disks/nvme1n1")
+    assert "a volume of ml/notebook" in rig.ended("disk")["reason"]
+    assert (rig.writes(), rig.ssm_commands()) == ([], [])
+
+
+def test_node_that_holds_a_local_volume_is_not_replaced_for_a_full_disk(rig):
+    node = cluster(rig, "replace: auto")
+    rig.kubectl("-n", "ml", "delete", "pod", "notebook")
+    rig.apply(*bound_claim("data", host=rig.node(node)["metadata"]["labels"][HOST_NAME]))
+    rig.run(statefulset("database", **mounting("data")))
+    rig.disk(node, 93, "never")
+    incident = rig.ended("disk")
+    assert (incident["state"], "ml/database-0" in story(incident)) == ("needs_person", True)
+    assert (rig.writes(), "nodemedic replace" in str(incident)) == ([], False)

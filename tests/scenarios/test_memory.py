@@ -244,3 +244,25 @@ def test_kill_at_a_limit_that_the_vertical_autoscaler_has_set_names_it(rig):
     incident = rig.swept("memory")
     assert all(words in incident["reason"] for words in ("300Mi", "128Mi", "Vertical Pod"))
     assert rig.writes() == []
+
+
+def test_workload_whose_quota_is_overdrawn_keeps_its_pod(rig):
+    cluster(rig, statefulset)
+    rig.set_namespace_quota({"pods": "0"})
+    assert "exceeded quota" in rig.swept("memory")["reason"]
+    assert (len(rig.pods()), rig.writes()) == (1, [])
+
+
+def test_quota_for_other_pods_does_not_count(rig):
+    cluster(rig)
+    rig.set_namespace_quota({"limits.memory": "100Mi"}, scopes=["Terminating"])
+    assert rig.swept("memory")["state"] == "done"
+
+
+def test_raise_on_a_workload_without_pods_is_not_called_done(rig):
+    cluster(rig)
+    rig.kubectl("-n", "ml", "scale", "deployment/controller", "--replicas=0")
+    until(lambda: not rig.pods())
+    incident = rig.do("raise-memory", workload="ml/controller")
+    assert (incident["state"], "untested" in incident["reason"]) == ("notified", True)
+    assert limit(rig) == "256Mi"

@@ -1,3 +1,5 @@
+import pytest
+
 from tests.manifests import GPU, daemonset, sandboxed
 from tests.rig import moment, story, until
 
@@ -145,13 +147,26 @@ def test_monitors_are_watched_under_the_names_that_helm_and_kops_give_them(rig):
     rig.apply(
         daemonset("dcgm-exporter", "kube-system", annotations=CRASH),
         daemonset("nvdp-nvidia-device-plugin", annotations=CRASH),
+        daemonset("nvidia-device-plugin-gpu", annotations=CRASH),
+        daemonset("aws-cloudwatch-metrics", annotations=CRASH),
         daemonset("something-else", annotations=CRASH),
     )
-    rig.sweep_until(lambda: len(rig.incidents("monitors")) >= 2)
+    rig.sweep_until(lambda: len(rig.incidents("monitors")) >= 4)
     assert {incident["workloads"][0] for incident in rig.incidents("monitors")} == {
         "kube-system/dcgm-exporter",
         "ml/nvdp-nvidia-device-plugin",
+        "ml/nvidia-device-plugin-gpu",
+        "ml/aws-cloudwatch-metrics",
     }
+
+
+@pytest.mark.parametrize(("pods", "state", "restarts"), [(2, "done", 1), (1, "needs_person", 0)])
+def test_restart_goes_ahead_at_a_full_quota_and_not_past_it(rig, pods, state, restarts):
+    node, _ = rig.group(size=2)
+    rig.run(daemonset("agent"))
+    rig.set_namespace_quota({"pods": str(pods)})
+    incident = rig.do("restart-monitor", daemonset="ml/agent", node=node.name)
+    assert (incident["state"], len(evicted(rig))) == (state, restarts)
 
 
 def test_plugin_that_waits_for_the_driver_is_not_broken_until_it_is_late(rig):

@@ -14,6 +14,7 @@ from tests.manifests import (
     deployment,
     mounting,
     pod,
+    requiring,
     statefulset,
 )
 from tests.pending import AUTO, ENABLED, TEMPLATE, empty_group, pending, row
@@ -236,3 +237,86 @@ def test_pods_of_karpenter_or_of_low_priority_raise_no_group(rig):
     rig.kube("POST", "/api/v1/namespaces/ml/events", nominated)
     assert rig.sweep()["signals"] == 0
     assert (row(rig)["cause"], row(rig, name="ml/spare")["cause"]) == ("karpenter", "priority")
+
+
+def test_windows_group_fits_windows_pods_alone(rig):
+    script = "<powershell>\n& $EKSBootstrapScriptFile -EKSClusterName c\n</powershell>"
+    rig.group_from("gpu", user_data.encoded(script))
+    systems = ("linux", "windows")
+    pending(rig, *(pod(name, nodeSelector={"kubernetes.io/os": name}) for name in systems))
+    assert [row(rig, name=f"ml/{name}")["fits"] for name in systems] == [False, True]
+
+
+def test_group_that_hosts_karpenter_itself_is_raised(rig):
+    rig.deploy(AUTO % "")
+    label = {"karpenter.sh/controller": "true"}
+    empty_group(rig, labels=label)
+    pool = {"karpenter.sh/nodepool": "default"}
+    pending(rig, pod("trainer", nodeSelector=label), pod("theirs", nodeSelector=pool))
+    assert rig.ask("why-pending", pod="ml/theirs")["left_alone"]
+    assert rig.swept("capacity")["state"] == "done"
+
+
+def test_sidecars_count_beside_the_init_containers_that_follow_them(rig):
+    def starter(name, cpus, **more):
+        return {"name": name, "image": "x", "resources": {"requests": {"cpu": cpus}}, **more}
+
+    empty_group(rig, type="g5.xlarge")
+    both = [starter("proxy", "2", restartPolicy="Always"), starter("fetch", "3")]
+    pending(rig, pod("after", initContainers=both), pod("before", initContainers=both[::-1]))
+    assert [row(rig, name=f"ml/{name}")["fits"] for name in ("after", "before")] == [False, True]
+
+
+def test_group_of_several_types_fits_a_pod_that_takes_each_of_them(rig):
+    def mixed(name, *overrides):
+        template = {"LaunchTemplateName": name, "Version": "$Latest"}
+        choices = {"LaunchTemplateSpecification": template, "Overrides": overrides}
+        data, policy = user_data.nodeadm(taints=""), {"LaunchTemplate": choices}
+        rig.group_from(name, data, type="m5.large", MixedInstancesPolicy=policy)
+
+    types = {"both": ["g5.xlarge", "g5.12xlarge"], "one": ["g5.xlarge"], "none": ["p2.xlarge"]}
+    mixed("gpu", *({"InstanceType": name} for name in types["both"]))
+    sizes = {"VCpuCount": {"Min": 4}, "MemoryMiB": {"Min": 16384}}
+    mixed("by-attributes", {"InstanceRequirements": sizes | {"AcceleratorNames": ["a10g"]}})
+    label = "node.kubernetes.io/instance-type"
+    typed = (pod(name, **requiring(label, *wanted)) for name, wanted in types.items())
+    pending(rig, pod("trainer", **ONE_GPU), *typed)
+    assert row(rig, name="ml/both")["fits"]
+    assert [row(rig, name=f"ml/{name}")["cause"] for name in ("one", "none")] == [
+        "unknown",
+        "label",
+    ]
+    assert row(rig, "by-attributes")["fits"]
+
+
+def test_zone_id_and_the_older_region_label_are_no_obstacle(rig):
+    [node] = rig.group(tags=ENABLED)
+    zone_id = {"topology.k8s.aws/zone-id": "use1-az1"}
+    rig.patch_node(node, {"metadata": {"labels": zone_id}})
+    rig.sweep()
+    rig.resize(DesiredCapacity=0)
+    until(lambda: not rig.node_names())
+    region = {"failure-domain.beta.kubernetes.io/region": "us-east-1"}
+    pending(rig, pod("trainer", nodeSelector=zone_id | region))
+    assert row(rig)["fits"]
+
+
+def test_on_kops_the_tags_are_the_configuration_and_a_taint_by_hand_is_not(rig):
+    tags = {"kops.k8s.io/instancegroup": "gpu", f"{TEMPLATE}label/team": "vision"}
+    rig.group_from("gpu", user_data.encoded("#!/bin/bash\nnodeup"), size=1, tags=tags)
+    [name] = until(rig.node_names)
+    rig.kubectl("taint", "node", name, "debugging:NoSchedule")
+    rig.kubectl("wait", "node", name, "--for=condition=Ready")
+    rig.sweep()
+    rig.resize(DesiredCapacity=0)
+    until(lambda: not rig.node_names())
+    pending(rig, pod("trainer", nodeSelector={"team": "vision"}))
+    assert (row(rig)["fits"], "debugging" in str(row(rig)["missing_tags"])) == (True, False)
+
+
+def test_variable_in_one_of_the_autoscalers_flags_leaves_the_others_standing(rig):
+    empty_group(rig, taints=["example.com/warming:NoSchedule"])
+    flags = ["--node-group-auto-discovery=asg:tag=$(TAG)", "--startup-taint=example.com/warming"]
+    rig.apply(deployment("cluster-autoscaler", 0, "kube-system", container={"args": flags}))
+    pending(rig)
+    assert row(rig)["fits"]

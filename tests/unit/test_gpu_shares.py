@@ -11,6 +11,7 @@ SLICED = {"nvidia.com/gpu.count": "2", "nvidia.com/gpu.replicas": "4"}
 SINGLE_MIG = {"nvidia.com/gpu.product": "A100-SXM4-40GB-MIG-1g.5gb", "nvidia.com/gpu.count": "14"}
 RTX_PRO = {"nvidia.com/gpu.product": "NVIDIA-RTX-PRO-6000-Blackwell-Server-Edition-MIG-1g.24gb"}
 MIG = "nvidia.com/mig-1g.5gb"
+COMPUTE = "nvidia.com/mig-1c.3g.20gb"
 SHARES = {"aliyun.com/gpu-mem": "31", "aliyun.com/gpu-core.percentage": "100"}
 
 
@@ -29,10 +30,12 @@ SHARES = {"aliyun.com/gpu-mem": "31", "aliyun.com/gpu-core.percentage": "100"}
         (SINGLE_MIG | {f"{GPU}.replicas": "4"}, {GPU: "56"}, {GPU: "4"}, 2, 1 / 7, 1 / 14),
         (A100 | {f"{MIG}.replicas": "2"}, {MIG: "14"}, {MIG: "2"}, 1, 1 / 7, 1 / 8),
         (A100, {f"{MIG}.shared": "28"}, {f"{MIG}.shared": "28"}, 1, 1, 7 / 8),
+        (A100, {COMPUTE: "6"}, {COMPUTE: "3"}, 1, 3 / 7, 1 / 2),
     ],
     ids=[
         *("whole", "sliced", "renamed", "mig", "single mig", "memory", "compute", "none"),
         *("four slices", "time-sliced single mig", "time-sliced mig", "time-sliced, unlabelled"),
+        "compute instances",
     ],
 )
 def test_pod_holds_its_share_of_the_physical_gpus(labels, offers, limits, total, gpus, memory):

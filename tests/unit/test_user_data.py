@@ -1,4 +1,5 @@
 import gzip
+import json
 
 import pytest
 from hypothesis import given
@@ -37,3 +38,37 @@ def test_data_that_unpacks_past_the_limit_is_not_unpacked():
 @given(st.sampled_from(["#cloud-config\n", "#!", "node.eks.aws/\n", "[settings]\n"]), st.text())
 def test_nothing_in_it_raises(start, rest):
     assert registration_in(encoded((start + rest).encode(errors="ignore"))).labels is not None
+
+
+JOIN = "/etc/eks/bootstrap.sh c"
+TAINTED = f"--register-with-taints={user_data.TAINT}"
+OVERRIDE = f'{JOIN} --kubelet-extra-args "--node-labels=$NODE_LABELS,gpu=a10g {TAINTED}"'
+EKSCTL = {"write_files": [{"path": "/etc/eksctl/kubelet.env", "content": "NODE_LABELS=team=a"}]}
+PARTLY_KNOWN = {
+    "variable": (f'#!/bin/bash\nNODE_LABELS="team=a"\n{OVERRIDE}', "team gpu", 1),
+    "override": (
+        "#cloud-config\n" + json.dumps(EKSCTL | {"runcmd": [["/bin/bash", "-c", OVERRIDE]]}),
+        "team gpu",
+        1,
+    ),
+    "arguments": (f"#!/bin/bash\n{JOIN} --b64-cluster-ca $CA $MORE", "", 0),
+    "branches": (
+        f"#!/bin/bash\nif nvidia-smi; then\n{JOIN} --kubelet-extra-args '{TAINTED}'\nelse\n"
+        f"{JOIN} --kubelet-extra-args '--node-labels=kind=cpu'\nfi",
+        "",
+        0,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", PARTLY_KNOWN)
+def test_script_that_is_only_partly_understood_is_not_taken_as_complete(name):
+    script, labels, taints = PARTLY_KNOWN[name]
+    found = registration_in(encoded(script))
+    assert (list(found.labels), len(found.taints)) == (labels.split(), taints)
+    assert found.gap == "computed"
+
+
+def test_variables_and_branches_that_set_no_label_leave_no_gap():
+    script = f"#!/bin/bash\nif true; then\n  date\nfi\n{JOIN} --b64-cluster-ca $CA"
+    assert registration_in(encoded(script)).gap is None

@@ -16,7 +16,7 @@ from nodemedic.actions.memory_limits import (
 from nodemedic.model.base import Text
 from nodemedic.model.clock import seconds, since
 from nodemedic.model.cluster import Container, Pod, Workload
-from nodemedic.model.endings import Conclusion, NeedsPerson, SubjectGone
+from nodemedic.model.endings import Conclusion, NeedsPerson, Notified, SubjectGone
 from nodemedic.model.facts import Fact
 from nodemedic.model.gate import Write, is_ignored
 from nodemedic.model.holding import Intent
@@ -40,6 +40,13 @@ class StaysUp(Conclusion):
     original: int
     limit: int
     stable_for: timedelta
+
+
+class RaisedUntested(Notified):
+    """The workload has no replica that could show whether the new limit is enough."""
+
+    container: str
+    limit: int
 
 
 class LimitReverted(NeedsPerson):
@@ -166,6 +173,8 @@ class SetMemory(Action):
             if pod.unschedulable_since and since(pod.unschedulable_since) >= self.schedule_wait
         ]
         raised_at, patch = self.entered["watching"], patch_command(workload, container, self.wanted)
+        if not workload.replicas:
+            return RaisedUntested(container=self.container, limit=self.wanted, command=patch)
         late = since(raised_at) > self.start_wait
         lacks_pods = not new or len(pods) < workload.replicas
         refusal = lacks_pods and step.world.events.failed_creation(

@@ -12,7 +12,7 @@ from nodemedic.aws.instances import Instances
 from nodemedic.aws.user_data import registration_in
 from nodemedic.model.clock import now
 from nodemedic.model.cloud import Group, InstanceType
-from nodemedic.model.cluster import Taint
+from nodemedic.model.cluster import OPERATING_SYSTEM, Taint
 from nodemedic.model.errors import PermanentError
 from nodemedic.model.launching import Attempt, Launch, Registration, lasting_failure
 from nodemedic.model.units import GIB, MIB
@@ -27,6 +27,16 @@ _MARKETS: dict[str, Literal["spot", "capacity-block"]] = {
     "SPOT": "spot",
     "capacity-block": "capacity-block",
     "CAPACITY_BLOCK": "capacity-block",
+}
+_NOT_NVIDIAS = {
+    "radeon-pro-v520",
+    "vu9p",
+    "u30",
+    "inferentia",
+    "inferentia2",
+    "trainium",
+    "trainium2",
+    "gaudi-hl-205",
 }
 _OUTCOMES: dict[str, Literal["launched", "failed", "cancelled"]] = {
     "Successful": "launched",
@@ -46,9 +56,11 @@ class Launches:
         market = data.get("InstanceMarketOptions", {}).get("MarketType", "")
         is_spot = group.mixed_spot or data.get("SpotPrice")
         requirements = group.requirements or data.get("InstanceRequirements")
+        # The group's own choice of types overrules the template's.
+        names = group.mixed_types or ([] if group.requirements else [data.get("InstanceType")])
         disks = [one["Ebs"] for one in data.get("BlockDeviceMappings", []) if "Ebs" in one]
         launch = Launch(
-            types=self._types(group.mixed_types or [data.get("InstanceType")], requirements),
+            types=self._types(names, requirements),
             market="spot" if is_spot else _MARKETS.get(market, "on-demand"),
             user_data=registration_in(data.get("UserData") or ""),
             by_eks=Registration(),
@@ -87,6 +99,8 @@ class Launches:
             "eks.amazonaws.com/nodegroup": group.name,
             "eks.amazonaws.com/capacityType": capacity,
         }
+        if managed.get("amiType", "").startswith("WINDOWS"):
+            own[OPERATING_SYSTEM] = "windows"
         taints = (
             Taint(one["key"], one.get("value", ""), _EFFECTS[one["effect"]])
             for one in managed.get("taints", [])
@@ -126,6 +140,12 @@ def _least(requirements: Mapping[str, Any]) -> InstanceType:
     def least(name: str) -> int:
         return int(requirements.get(name, {}).get("Min", 0))
 
-    is_nvidia = "nvidia" in requirements.get("AcceleratorManufacturers", [])
-    gpus = least("AcceleratorCount") if is_nvidia else 0
+    makers, names, kinds = (
+        set(requirements.get(f"Accelerator{what}", ()))
+        for what in ("Manufacturers", "Names", "Types")
+    )
+    # Nearly every GPU that EC2 offers is NVIDIA's.
+    by_name = names.isdisjoint(_NOT_NVIDIAS) if names else kinds == {"gpu"}
+    is_nvidia = makers == {"nvidia"} if makers else by_name
+    gpus = max(least("AcceleratorCount"), 1) if is_nvidia else 0
     return InstanceType("", least("VCpuCount"), least("MemoryMiB") * MIB, "", gpus, 0)

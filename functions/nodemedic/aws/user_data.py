@@ -13,17 +13,21 @@ import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 
 import yaml
 
-from nodemedic.model.cluster import Taint
+from nodemedic.model.cluster import OPERATING_SYSTEM, Taint
 from nodemedic.model.launching import Registration
 
 # EC2 takes 16 KiB, which real user data unpacks to about four times.
 MOST_UNPACKED = 256 * 1024
 _GZIP = b"\x1f\x8b"
 _COMPUTED = re.compile(r"[$`]|\{\{")
+_REGISTERS = re.compile(r"/etc/eks/bootstrap\.sh|--node-labels|--register-with-taints")
+_BRANCH = re.compile(r"^\s*(?:if\s.*?\bfi|case\s.*?\besac)\b", re.M | re.S)
+_WORD = r"""(?:'[^']*'|"[^"]*"|\S)+"""
 
 
 class _TooLargeError(Exception):
@@ -69,19 +73,29 @@ def _texts(data: bytes) -> Iterator[str]:
 
 def _read(text: str) -> list[Registration]:
     if text.lstrip().startswith("#cloud-config"):
-        config = yaml.safe_load(text) or {}
-        files = [str(one.get("content", "")) for one in config.get("write_files") or []]
-        # eksctl also writes its own scripts, which only pass the environment file's values on.
-        of_eksctl = [found for file in files for found in _eksctl(file)]
-        commands = [one for one in config.get("runcmd") or [] if isinstance(one, str)]
-        return of_eksctl or [found for one in (*files, *commands) for found in _script(one)]
+        return _cloud_config(yaml.safe_load(text) or {})
     if text.lstrip().startswith("#!"):
-        return _eksctl(text) or _script(text)
+        return [*_eksctl(text), *_script(text)]
+    if "<powershell>" in text:
+        windows = Registration(labels={OPERATING_SYSTEM: "windows"}, gap="unknown_form")
+        return [windows, _flags(text)]
     if "node.eks.aws/" in text:
         return [_nodeadm(one) for one in yaml.safe_load_all(text) if one]
     if re.search(r"^\s*\[?settings[.\]]", text, re.M):
         return [_bottlerocket(tomllib.loads(text))]
     return _eksctl(text)
+
+
+def _cloud_config(config: Mapping[str, Any]) -> list[Registration]:
+    found = []
+    for file in config.get("write_files") or []:
+        content = str(file.get("content", ""))
+        # eksctl's own scripts only pass the environment file's values on.
+        is_eksctls = "/eksctl/" in file.get("path", "")
+        found += _eksctl(content) + ([] if is_eksctls else _script(content))
+    for command in config.get("runcmd") or []:
+        found += _script(" ".join(map(str, command)) if isinstance(command, list) else str(command))
+    return found
 
 
 def _eksctl(text: str) -> list[Registration]:
@@ -96,11 +110,25 @@ def _eksctl(text: str) -> list[Registration]:
 def _script(text: str) -> list[Registration]:
     lines = (line for line in text.replace("\\\n", " ").splitlines())
     code = "\n".join(line for line in lines if not line.lstrip().startswith("#"))
-    if not re.search(r"/etc/eks/bootstrap\.sh|--node-labels|--register-with-taints", code):
+    if not _REGISTERS.search(code):
         return []
-    found = _flags(code)
-    extra = re.findall(r"--kubelet-extra-args[= ]+('[^']*'|\"[^\"]*\"|\S+)", code)
-    return [replace(found, gap="computed") if _COMPUTED.search("".join(extra)) else found]
+    # Which way a branch goes is known only at boot.
+    found = _flags(_BRANCH.sub("", code))
+    is_computed = _REGISTERS.search("".join(_BRANCH.findall(code))) or _passes_variables(code)
+    return [replace(found, gap="computed") if is_computed else found]
+
+
+def _passes_variables(code: str) -> bool:
+    """To bootstrap.sh, in a place where they could hold flags for the kubelet."""
+    may_hold_flags = re.findall(rf"--kubelet-extra-args[= ]+({_WORD})", code)
+    for arguments in re.findall(r"/etc/eks/bootstrap\.sh(.*)", code):
+        # The first is the cluster's name, and one that follows a flag is that flag's value.
+        may_hold_flags += [
+            word
+            for before, word in pairwise(re.findall(_WORD, arguments))
+            if not (word.startswith("--") or re.fullmatch(r"--[\w-]+", before))
+        ]
+    return _COMPUTED.search("".join(may_hold_flags)) is not None
 
 
 def _flags(text: str) -> Registration:

@@ -50,13 +50,13 @@ def _from_flags(spec: Json) -> Autoscaler:
 
     groups, rules = values("nodes"), values("node-group-auto-discovery")
     # Flags that come from variables, or from a script, cannot be read here.
-    if not (groups or rules) or "$" in "".join([*groups, *rules]):
-        return Autoscaler()
+    if "$" in "".join([*groups, *rules]):
+        groups = rules = []
     cutoffs = [
         one for one in values("expendable-pods-priority-cutoff") if one.lstrip("-").isdigit()
     ]
     return Autoscaler(
-        was_found=True,
+        was_found=bool(groups or rules),
         named_groups=frozenset(one.split(":", 2)[-1] for one in groups),
         discovers_by=tuple(map(tags, rules)),
         startup_taints=frozenset(values("startup-taint", "ignore-taint", "status-taint")),

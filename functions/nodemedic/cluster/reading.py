@@ -257,5 +257,6 @@ def workload(kind: str, raw: Json) -> Workload:
         uid=meta["uid"],
         is_rolled_out=status.get("observedGeneration") == meta.get("generation")
         and updated >= existing,
+        priority_class=template.get("priorityClassName"),
         is_critical=template.get("priorityClassName") in _CRITICAL_CLASSES,
     )

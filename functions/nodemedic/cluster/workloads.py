@@ -1,12 +1,14 @@
 """Deployments, StatefulSets and DaemonSets, and what their namespaces allow them."""
 
 import math
+import re
 from typing import NamedTuple
 
 from nodemedic.cluster import reading
 from nodemedic.cluster.api import MERGE_PATCH, STRATEGIC_PATCH, Api, Json, path
 from nodemedic.cluster.quantities import amount
-from nodemedic.model.cluster import Container, Workload
+from nodemedic.model.cluster import Container, Requirement, Workload
+from nodemedic.model.fit import meets
 from nodemedic.model.gate import Gate, Write
 from nodemedic.model.text import redact
 from nodemedic.model.units import quantity
@@ -65,6 +67,21 @@ def _pod_of(workload: Json, memory: NewMemory | None) -> Json:
     return {"apiVersion": "v1", "kind": "Pod", "metadata": marks | own, "spec": spec}
 
 
+def _counts(quota: Json, workload: Workload) -> bool:
+    """Whether its pods are in every one of the quota's scopes."""
+    is_best_effort = workload.spec.demand.keys().isdisjoint({"cpu", "memory"})
+    scopes = dict.fromkeys(
+        ["NotTerminating", "BestEffort" if is_best_effort else "NotBestEffort"], ""
+    )
+    if workload.priority_class:
+        scopes["PriorityClass"] = workload.priority_class
+    needs = [Requirement(scope, "Exists", ()) for scope in quota.get("scopes", ())] + [
+        Requirement(one["scopeName"], one["operator"], tuple(one.get("values", ())))
+        for one in quota.get("scopeSelector", {}).get("matchExpressions", ())
+    ]
+    return all(meets(scopes, need) for need in needs)
+
+
 class Workloads:
     def __init__(self, api: Api, gate: Gate) -> None:
         self._api, self._gate = api, gate
@@ -79,10 +96,11 @@ class Workloads:
         found = self._api.items("/apis/apps/v1/daemonsets")
         return [reading.workload("DaemonSet", raw) for raw in found]
 
-    def quota_room(self, namespace: str) -> dict[str, float]:
-        """What the namespace's tightest quotas leave of each resource."""
+    def quota_room(self, workload: Workload) -> dict[str, float]:
+        """What the tightest quotas that count its pods leave of each resource."""
         room: dict[str, float] = {}
-        for raw in self._api.items("/api/v1/" + path("namespaces", namespace, "resourcequotas")):
+        url = "/api/v1/" + path("namespaces", workload.namespace, "resourcequotas")
+        for raw in (raw for raw in self._api.items(url) if _counts(raw["spec"], workload)):
             used = raw.get("status", {}).get("used", {})
             for name, hard in raw["spec"].get("hard", {}).items():
                 left = amount(hard) - amount(used.get(name, "0"))
@@ -110,12 +128,20 @@ class Workloads:
             return None
         url = "/api/v1/" + path("namespaces", workload.namespace, "pods")
         answer = self._api.send("POST", url, _pod_of(raw, memory), dryRun="All")
-        # The pod that it replaces still counts against the quota.
-        if answer.ok or b"exceeded quota" in answer.data:
+        # The pod that it replaces still counts against the quota, and will give its share back.
+        if answer.ok or (b"exceeded quota" in answer.data and not self._is_overdrawn(workload)):
             return None
         if not (answer.stopped_by or answer.status in (400, 403, 422)):
             answer.checked()
         return redact(answer.message)
+
+    def _is_overdrawn(self, workload: Workload) -> bool:
+        """A quota that was lowered below what is in use lets no pod follow one that goes."""
+        used = {"pods", "cpu", "memory", *workload.spec.demand}
+        return any(
+            left < 0 and re.sub(r"^(requests\.|limits\.|count/)", "", name) in used
+            for name, left in self.quota_room(workload).items()
+        )
 
     def autoscaler_of(self, workload: Workload) -> str | None:
         """The HorizontalPodAutoscaler that sets its replicas. KEDA works through one too."""

@@ -19,6 +19,7 @@ _LIFTED_SUFFIXES = ("/agent-not-ready", "cni.istio.io/not-ready")
 class Autoscaler:
     """What its flags say. These are its defaults, which also stand in where none was found."""
 
+    # Whether its flags were found to say which groups are its own.
     was_found: bool = False
     named_groups: frozenset[str] = frozenset()
     # Each is a set of tags that a group must have, where "" stands for any value.

@@ -13,6 +13,8 @@ NEURON = "aws.amazon.com/neuron"
 ZONE = "topology.kubernetes.io/zone"
 ZONE_LABELS = (ZONE, "failure-domain.beta.kubernetes.io/zone", "topology.ebs.csi.aws.com/zone")
 INSTANCE_TYPE = "node.kubernetes.io/instance-type"
+ZONE_ID = "topology.k8s.aws/zone-id"
+OPERATING_SYSTEM = "kubernetes.io/os"
 NODE_NAMES = ("kubernetes.io/hostname", "metadata.name")
 _CONTROL_PLANE = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
 CRITICAL_PRIORITY = 2_000_000_000
@@ -217,10 +219,11 @@ class PodSpec:
         """What the scheduler counts. A limit without a request is the request."""
         together: dict[str, float] = {"pods": 1}
         alone: dict[str, float] = {}
-        for container in self.containers:
+        # An init container runs beside the sidecars that come before it.
+        for container in sorted(self.containers, key=lambda one: not one.init):
             for name, amount in {**container.limits, **container.requests}.items():
                 if container.runs_first:
-                    alone[name] = max(alone.get(name, 0), amount)
+                    alone[name] = max(alone.get(name, 0), together.get(name, 0) + amount)
                 else:
                     together[name] = together.get(name, 0) + amount
         summed = {name: max(together.get(name, 0), alone.get(name, 0)) for name in together | alone}
@@ -367,6 +370,7 @@ class Workload:
     uid: str
     # Every pod that it has is of its present template.
     is_rolled_out: bool
+    priority_class: str | None
     # Its pods are admitted even by a kubelet that is short of disk.
     is_critical: bool
 

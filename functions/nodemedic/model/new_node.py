@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Literal
 
 from nodemedic.model.cluster import (
+    INSTANCE_TYPE,
     NODE_NAMES,
     ZONE_LABELS,
     Pod,
@@ -22,6 +23,7 @@ from nodemedic.model.fit import Misfit, less, meets, placement_misfit, size_misf
 
 Source = Literal["instance type", "node group", "user data", "launch template", "tag", "last node"]
 STORAGE = "ephemeral-storage"
+TYPE_LABELS = (INSTANCE_TYPE, "beta.kubernetes.io/instance-type")
 # Labels that the kubelet, AWS or an agent works out on the node. No configuration lists them.
 _DISCOVERED_LABELS = (
     "beta.kubernetes.io/",
@@ -59,7 +61,8 @@ class NewNode:
     gap: str | None = None
     # A real Node of this configuration has shown what agents add.
     was_seen: bool = False
-    # The labels that depend on which of the group's instance types comes.
+    # The instance types that it may be, and the labels that depend on its type or its zone.
+    types: Sequence[str] = ()
     varying_labels: tuple[str, ...] = ()
     # cluster-autoscaler takes what it does not know to be absent.
     is_imagined: bool = False
@@ -104,8 +107,9 @@ class NewNode:
         return min(misfits, key=lambda one: (one.kind != "unknown", one.kind == "zone"))
 
     def _misfit_in(self, zone: str, spec: PodSpec, volumes: Sequence[Terms]) -> Misfit | None:
-        labels, zones = self.labels_in(zone), ", ".join(self.zones)
-        doubts = {need.key: why for need in spec.wanted_labels if (why := self._doubt(need))}
+        labels, zones = self._of_any_type(spec) | self.labels_in(zone), ", ".join(self.zones)
+        undecided = (need for need in spec.wanted_labels if need.key not in labels)
+        doubts = {need.key: why for need in undecided if (why := self._doubt(need))}
         misfit = placement_misfit(spec.without_labels(doubts), labels, self.taints)
         if misfit and misfit.label in ZONE_LABELS:
             return Misfit("zone", f"{misfit.why}; the group is in {zones}", misfit.label)
@@ -117,11 +121,16 @@ class NewNode:
             return Misfit("zone", f"its volume is in {where}; the group is in {zones}")
         return next(self._unknowns(spec, labels, doubts), None)
 
+    def _of_any_type(self, spec: PodSpec) -> dict[str, str]:
+        """One type stands for all, if the pod takes each of them or none."""
+        needs = [need for need in spec.wanted_labels if need.key in TYPE_LABELS]
+        answers = {tuple(meets({need.key: name}, need) for need in needs) for name in self.types}
+        return dict.fromkeys(TYPE_LABELS, self.types[0]) if len(answers) == 1 else {}
+
     def _unknowns(
         self, spec: PodSpec, labels: Mapping[str, str], doubts: Mapping[str, str]
     ) -> Iterator[Misfit]:
-        if placement_misfit(spec, labels, ()):
-            key, why = next(iter(doubts.items()))
+        for key, why in doubts.items() if self._hangs_on(doubts, spec, labels) else ():
             yield Misfit("unknown", f"it is unknown whether the node has the label {key}: {why}")
         for name, amount in spec.demand.items():
             # Every node has some disk, and most pods ask for little of it.
@@ -132,14 +141,21 @@ class NewNode:
             why = "the pod claims devices through dynamic resource allocation"
             yield Misfit("unknown", f"it is unknown whether the node would do: {why}")
 
+    @staticmethod
+    def _hangs_on(doubts: Mapping[str, str], spec: PodSpec, labels: Mapping[str, str]) -> bool:
+        """Whether the pod fits only if the labels that are in doubt turn out well."""
+        sure = [term for term in spec.affinity if not any(need.key in doubts for need in term)]
+        by_affinity = spec.affinity and (not sure or unmet(labels, tuple(sure)))
+        return bool(by_affinity) or any(key in doubts for key in spec.node_selector)
+
     def _doubt(self, need: Requirement) -> str | None:
-        """Why the node may meet this although no source says that it does."""
+        """Why it is unknown whether the node meets this, where no source gives the label."""
         key = need.key
-        if self.is_imagined or key in (*self.labels, *ZONE_LABELS, *NODE_NAMES) or meets({}, need):
+        if self.is_imagined or key in (*ZONE_LABELS, *NODE_NAMES):
             return None
         if key.startswith(self.varying_labels):
-            return "that depends on which of the group's instance types is launched"
-        if self.was_seen:
+            return "that depends on the instance type or the zone that Auto Scaling picks"
+        if self.was_seen or meets({}, need):
             return None
         if is_discovered(key):
             return "it is set on the node, and no Node of this configuration was seen"

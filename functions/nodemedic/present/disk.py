@@ -95,6 +95,19 @@ def _pod_volume(fact: facts.PodVolumeFull, _: Incident) -> str:
     )
 
 
+@sentence_of(facts.SharedFilesystemFull)
+def _shared(fact: facts.SharedFilesystemFull, _: Incident) -> str:
+    return (
+        f"{fact.path} is a network filesystem ({fact.fstype}), and no disk of the node's own."
+        " Its owner has to clean it or make it larger"
+    )
+
+
+@sentence_of(facts.HoldsLocalVolume)
+def _holds_local_volume(fact: facts.HoldsLocalVolume, _: Incident) -> str:
+    return f"The node is not replaced, because that would destroy a local volume of {fact.pod}"
+
+
 @sentence_of(facts.NotADiskAlarm)
 def _no_disk(fact: facts.NotADiskAlarm, _: Incident) -> str:
     metrics = ", ".join(fact.metrics) or "no metric that it names"
@@ -137,6 +150,7 @@ titles(Alarm, _title)
 titles(DiskPressure, _title)
 keeps_silent(facts.Reading)
 is_evidence(facts.CleanerMissing, facts.CleanerLacksPermission, facts.CleanerSeen)
+is_evidence(facts.HoldsLocalVolume)
 is_evidence(facts.DidNotHelp, facts.AlarmCleared, HostNotCleaned, HostCleaned, RootInUse)
 details(facts.DiskStillFull, _what_is_left)
 titles(facts.PodVolumeFull, "A pod's volume is filling", weight=1)

@@ -58,6 +58,14 @@ def _stays_up(fact: set_memory.StaysUp, _: Incident) -> str:
     )
 
 
+@sentence_of(set_memory.RaisedUntested)
+def _untested(fact: set_memory.RaisedUntested, incident: Incident) -> str:
+    return (
+        f"Raised the memory limit of {fact.container} to {quantity(fact.limit)}. That is untested,"
+        f" since {incident.subject} has no replica. Make the same change where it is defined"
+    )
+
+
 @sentence_of(set_memory.LimitReverted)
 def _reverted(fact: set_memory.LimitReverted, incident: Incident) -> str:
     return (

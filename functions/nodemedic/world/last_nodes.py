@@ -11,7 +11,6 @@ from nodemedic.world.snapshot import Snapshot
 _OWN_LABELS = (
     *ZONE_LABELS,
     "kubernetes.io/hostname",
-    "topology.k8s.aws/zone-id",
     "alpha.eksctl.io/instance-id",
     "node.kubernetes.io/exclude-from-external-load-balancers",
 )

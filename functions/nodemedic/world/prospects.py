@@ -11,9 +11,18 @@ from functools import cached_property
 from nodemedic.cluster.quantities import amount
 from nodemedic.model.autoscaler import Autoscaler, template_tags
 from nodemedic.model.cloud import Group, InstanceType
-from nodemedic.model.cluster import GPU, INSTANCE_TYPE, NEURON, Taint, Workload, is_accelerator
+from nodemedic.model.cluster import (
+    GPU,
+    INSTANCE_TYPE,
+    NEURON,
+    OPERATING_SYSTEM,
+    ZONE_ID,
+    Taint,
+    Workload,
+    is_accelerator,
+)
 from nodemedic.model.launching import Launch
-from nodemedic.model.new_node import STORAGE, NewNode, is_discovered
+from nodemedic.model.new_node import STORAGE, TYPE_LABELS, NewNode, Source, is_discovered
 from nodemedic.world import last_nodes
 from nodemedic.world.last_nodes import Remembered
 from nodemedic.world.snapshot import Snapshot
@@ -21,7 +30,7 @@ from nodemedic.world.snapshot import Snapshot
 # The kubelet and the system keep some of a machine; a real Node says how much.
 _USABLE = {"cpu": 0.97, "memory": 0.88, STORAGE: 0.85}
 _ARCH = "kubernetes.io/arch"
-_OF_THE_TYPE = (INSTANCE_TYPE, "beta.kubernetes.io/instance-type")
+_REGION_LABELS = ("topology.kubernetes.io/region", "failure-domain.beta.kubernetes.io/region")
 _OF_THE_HARDWARE = ("feature.node.", "nvidia.com/", "aliyun.", _ARCH, "beta.kubernetes.io/arch")
 _GAPS = {
     "unknown_form": "its user data is in no form that nodemedic reads",
@@ -59,6 +68,7 @@ class Prospect:
             self.daemonsets,
             gap=_GAPS.get(user_data.gap or ""),
             was_seen=last is not None,
+            types=[one.name for one in launch.types if one.name],
             varying_labels=self._varying_labels,
         )
         node.add("instance type", self._labels_of(launch.types), resources=_smallest(launch.types))
@@ -68,16 +78,23 @@ class Prospect:
             node.add("user data", resources={"pods": user_data.max_pods})
         node.add("tag", resources=self.tagged_resources)
 
-        def not_configured(labels: Mapping[str, str]) -> dict[str, str]:
-            return {k: v for k, v in labels.items() if node.gap or is_discovered(k)}
+        # Where the user data does not say, a real Node does, or else the tags. kops writes every
+        # label and taint into the tags, so there a Node adds only what was done to it by hand.
+        by_tags = self.group.made_by_kops or last is None
+
+        def add(
+            source: Source, labels: Mapping[str, str], taints: Sequence[Taint], *, stands_in: bool
+        ) -> None:
+            if not (node.gap and stands_in):
+                labels, taints = {k: v for k, v in labels.items() if is_discovered(k)}, []
+            node.add(source, labels, self._lasting(taints))
 
         if last:
             labels = {k: v for k, v in last.labels.items() if not k.startswith(node.varying_labels)}
-            taints = self._lasting(last.taints if node.gap else [])
-            node.add("last node", not_configured(labels), taints, self._seen_resources(last))
-        else:
-            taints = self._lasting(self._tagged_taints if node.gap else [])
-            node.add("tag", not_configured(template_tags(self.group.tags, "label")), taints)
+            add("last node", labels, last.taints, stands_in=not by_tags)
+            node.add("last node", resources=self._seen_resources(last))
+        if by_tags:
+            add("tag", template_tags(self.group.tags, "label"), self._tagged_taints, stands_in=True)
         node.add("user data", user_data.labels, self._lasting(user_data.taints))
         node.add("node group", launch.by_eks.labels, self._lasting(launch.by_eks.taints))
         return node
@@ -122,14 +139,15 @@ class Prospect:
     def _varying_labels(self) -> tuple[str, ...]:
         names = {one.name for one in self.launch.types}
         families = {name.partition(".")[0] for name in names}
+        of_the_zone = (ZONE_ID,) if len(self.group.zones) > 1 else ()
         if len(families) > 1 or "" in names:
-            return _OF_THE_TYPE + _OF_THE_HARDWARE
-        return _OF_THE_TYPE if len(names) > 1 else ()
+            return (*TYPE_LABELS, *_OF_THE_HARDWARE, *of_the_zone)
+        return (*TYPE_LABELS, *of_the_zone) if len(names) > 1 else of_the_zone
 
     def _labels_of(self, types: Sequence[InstanceType]) -> dict[str, str]:
-        labels = {"kubernetes.io/os": "linux"}
+        labels = {OPERATING_SYSTEM: "linux"}
         if self.group.zones:
-            labels["topology.kubernetes.io/region"] = self.group.zones[0][:-1]
+            labels |= dict.fromkeys(_REGION_LABELS, self.group.zones[0][:-1])
         each = {INSTANCE_TYPE: {t.name for t in types}, _ARCH: {t.arch for t in types}}
         return labels | {key: min(of) for key, of in each.items() if len(of) == 1 and min(of)}
 

@@ -6,12 +6,20 @@ from typing import Literal
 from nodemedic.model.autoscaler import ENABLED, is_tagged
 from nodemedic.model.clock import minutes, now
 from nodemedic.model.cloud import Group
-from nodemedic.model.cluster import Pod
+from nodemedic.model.cluster import Pod, PodSpec, Requirement
 from nodemedic.remedies.capacity.policy import Capacity
 from nodemedic.world import Snapshot, World
 
 RECENT = minutes(15)
-_KARPENTER_LABELS = ("karpenter.sh/", "karpenter.k8s.aws/", "eks.amazonaws.com/compute-type")
+# Those that only it sets. People give `karpenter.sh/controller` to the group that it runs on.
+_KARPENTER_LABELS = (
+    "karpenter.sh/nodepool",
+    "karpenter.sh/capacity-type",
+    "karpenter.sh/registered",
+    "karpenter.sh/initialized",
+    "karpenter.k8s.aws/",
+)
+_AUTO_MODE = Requirement("eks.amazonaws.com/compute-type", "In", ("auto",))
 LeftAlone = Literal["karpenter", "priority", "preempting"]
 
 
@@ -36,12 +44,17 @@ def why_left_alone(pod: Pod, snapshot: Snapshot) -> LeftAlone | None:
         return "priority"
     if pod.is_preempting:
         return "preempting"
-    wants_its_node = any(
-        need.key.startswith(_KARPENTER_LABELS) and need.operator in ("In", "Exists")
-        for need in pod.spec.wanted_labels
-    )
     is_nominated = not snapshot.nominated.isdisjoint({(pod.key, pod.uid), (pod.key, "")})
-    return "karpenter" if wants_its_node or is_nominated else None
+    return "karpenter" if _wants_karpenters_node(pod.spec) or is_nominated else None
+
+
+def _wants_karpenters_node(spec: PodSpec) -> bool:
+    def is_its(need: Requirement) -> bool:
+        is_wanted = need.operator in ("In", "Exists")
+        return need == _AUTO_MODE or (is_wanted and need.key.startswith(_KARPENTER_LABELS))
+
+    selected = [Requirement(key, "In", (value,)) for key, value in spec.node_selector.items()]
+    return all(any(map(is_its, (*selected, *term))) for term in spec.affinity or [()])
 
 
 def waiting(pods: Iterable[Pod], snapshot: Snapshot) -> list[Pod]:

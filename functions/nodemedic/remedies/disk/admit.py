@@ -16,7 +16,7 @@ from nodemedic.model.metrics import CONTAINER_INSIGHTS, Query, Series
 from nodemedic.model.requests import Change, NodeName
 from nodemedic.model.signals import Alarm, AnySignal, Asked, Detected
 from nodemedic.remedies.disk import filesystems
-from nodemedic.remedies.disk.facts import NotADiskAlarm, PodVolumeFull
+from nodemedic.remedies.disk.facts import NotADiskAlarm, PodVolumeFull, SharedFilesystemFull
 from nodemedic.remedies.disk.policy import Disk
 from nodemedic.signals.alarms import with_definition
 from nodemedic.world import Snapshot, World
@@ -158,7 +158,7 @@ def standing(incident: Incident) -> list[Alarm]:
 
 def still_standing(incident: Incident) -> list[Alarm]:
     unmended = incident.state == "notified" or incident.calls_for_person
-    is_not_ours = incident.has(PodVolumeFull) or incident.has(NotADiskAlarm)
+    is_not_ours = isinstance(incident.verdict, PodVolumeFull | SharedFilesystemFull | NotADiskAlarm)
     return standing(incident) if unmended and not (incident.is_open or is_not_ours) else []
 
 

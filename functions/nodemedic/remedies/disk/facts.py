@@ -106,6 +106,17 @@ class PodVolumeFull(Notified):
     pod: Text | None
 
 
+class SharedFilesystemFull(Notified):
+    path: Text
+    fstype: Text
+
+
+class HoldsLocalVolume(Fact):
+    """Replacing the node would destroy this pod's data."""
+
+    pod: Text
+
+
 class NotADiskAlarm(Notified):
     alarm: Text
     metrics: list[Text]

@@ -6,7 +6,7 @@ clean-up's report, give each filesystem by its path.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import NamedTuple
 
@@ -20,6 +20,9 @@ AGENT_METRIC = "disk_used_percent"
 _POD_VOLUME = re.compile(r"/kubelet/(?:pods/(?P<uid>[^/]+)/|plugins/)")
 # Read-only and in-memory filesystems look full by nature.
 _NO_DISK = {"squashfs", "erofs", "overlay", "tmpfs", "devtmpfs"}
+# Many nodes mount these, and a new node would find them just as full.
+_SHARED = ("nfs", "lustre", "cifs", "smb", "fuse", "ceph", "gluster", "beegfs", "weka", "gpfs")
+_OF_THE_NODE = {"/", "/var", "/var/lib", "/var/lib/containerd", "/var/lib/kubelet"}
 _OF_A_DISK = {"disk", "filesystem", "fs", "inode", "inodes"}
 _NOT_OF_ITS_SPACE = {"io", "iops", "ops", "read", "reads", "write", "writes", "queue", "latency"}
 _IN_PERCENT = {"percent", "percentage", "pct", "%", "utilization", "utilisation"}
@@ -80,8 +83,28 @@ def agent_series(node: Node, world: World) -> list[Series]:
     return [series for series in found if series.dimensions.get("fstype") not in _NO_DISK]
 
 
+def shared_type(mount: Mapping[str, str]) -> str | None:
+    """Its type, if the mount with these dimensions is of a network filesystem."""
+    fstype = mount.get("fstype", "")
+    return fstype if fstype.startswith(_SHARED) else None
+
+
+def mounts_of(path: str, node: Node, world: World) -> list[Mapping[str, str]]:
+    """The dimensions of every mount of the filesystem at this path, as the agent reports them."""
+    mounts = [one.dimensions for one in agent_series(node, world)]
+    devices = {one.get("device") for one in mounts if one["path"] == path} - {None}
+    return [one for one in mounts if one["path"] == path or one.get("device") in devices]
+
+
+def local_volume_among(mounts: Iterable[Mapping[str, str]]) -> str | None:
+    """The pod's mount, where a whole disk is given to a local persistent volume."""
+    paths = {one["path"] for one in mounts}
+    in_pods = (path for path in paths if "/kubernetes.io~local-volume/" in path)
+    return min(in_pods, default=None) if paths.isdisjoint(_OF_THE_NODE) else None
+
+
 def reported_by_agent(node: Node, since: datetime, world: World) -> list[Filesystem]:
-    series = agent_series(node, world)
+    series = [one for one in agent_series(node, world) if not shared_type(one.dimensions)]
     read = zip(series, world.metrics.read(series, since), strict=True)
     return [Filesystem(one.dimensions["path"], got[-1].value, one) for one, got in read if got]
 

@@ -10,7 +10,7 @@ from nodemedic.actions.replace import ReplaceNode, replace_command
 from nodemedic.actions.restart_pod import NotRestarted, RestartPod, ailment, current_pod
 from nodemedic.kit.ladder import Ladder, Offer, Rung
 from nodemedic.model.clock import minutes, now, seconds, since
-from nodemedic.model.cluster import Workload
+from nodemedic.model.cluster import Workload, one_node_in
 from nodemedic.model.endings import Conclusion
 from nodemedic.model.holding import Suggested
 from nodemedic.model.text import shell
@@ -21,6 +21,7 @@ from nodemedic.remedies.disk.facts import (
     CleanerSeen,
     DidNotHelp,
     DiskStillFull,
+    HoldsLocalVolume,
     Watching,
 )
 from nodemedic.remedies.disk.policy import Cleaner
@@ -123,7 +124,11 @@ def _full_at(disk: FullDisk) -> float:
 def replace_node(disk: FullDisk) -> Iterator[Offer]:
     # Missing metrics are no reason to destroy a node, and nor is what may be a pod's volume.
     if (disk.reading and disk.path) or disk.node.disk_pressure:
-        node = disk.node
+        node, pods = disk.node, disk.step.world.pods
+        for pod in pods.on_node(node.name):
+            if pod.is_work and any(map(one_node_in, pods.volume_terms(pod))):
+                disk.step.record(HoldsLocalVolume(pod=pod.key))
+                return
         yield ReplaceNode(
             id="replace",
             node=node.name,
@@ -136,7 +141,7 @@ def call_a_person(disk: FullDisk) -> Conclusion:
     name = disk.node.name
     commands = [one.command for one in disk.step.incident.facts.of(Suggested)]
     is_located = bool(disk.path) or disk.node.disk_pressure
-    if disk.policy.replace != "off" and is_located:
+    if disk.policy.replace != "off" and is_located and not disk.step.incident.has(HoldsLocalVolume):
         commands.append(replace_command(disk.node))
     first, *rest = [*dict.fromkeys(filter(None, commands))] or [
         shell("kubectl", "describe", "node", name)

@@ -23,6 +23,7 @@ from nodemedic.remedies.disk.facts import (
     NotADiskAlarm,
     PodVolumeFull,
     Reading,
+    SharedFilesystemFull,
 )
 from nodemedic.remedies.disk.filesystems import Filesystem
 from nodemedic.remedies.disk.gauge import Gauge, gauge_of
@@ -82,6 +83,12 @@ def disk_is_full(step: Step) -> FullDisk | Again | Conclusion:
     is_clear = reading is not None and not gauge.is_full(reading.value)
     full = None if is_clear or not measures else _locate(gauge, alarm, node, counts_from, step)
     path = gauge.path if gauge.is_located else full and full.path
+    if path and path != "/" and not (incident.request or filesystems.is_pod_volume(path)):
+        mounts = filesystems.mounts_of(path, node, world)
+        described = [*mounts, *([alarm.dimensions] if alarm else [])]
+        if fstype := next(filter(None, map(filesystems.shared_type, described)), None):
+            return SharedFilesystemFull(path=path, fstype=fstype)
+        path = filesystems.local_volume_among(mounts) or path
     if path and filesystems.is_pod_volume(path):
         if not (node.disk_pressure and full):
             return _pod_volume(path, full.used if full else next(iter(values), None), node, world)

@@ -13,7 +13,8 @@ from nodemedic.model.units import GIB, MIB
 SHARED = "nvidia.com/gpu.shared"
 MEMORY_SHARE = "aliyun.com/gpu-mem"
 COMPUTE_SHARE = "aliyun.com/gpu-core.percentage"
-_MIG = re.compile(r"(?:nvidia\.com/mig-|MIG-)(\d+)g\.(\d+)gb")
+# In `1c.3g.20gb`, one of a slice's three compute units is sold by itself.
+_MIG = re.compile(r"(?:nvidia\.com/mig-|MIG-)(?:(?P<c>\d+)c\.)?(?P<g>\d+)g\.(?P<gb>\d+)gb")
 _OF_FOUR_SLICES = re.compile(r"\bA30\b|RTX.PRO.(Server.)?6000")
 _SYSTEM = (
     "nvidia",
@@ -37,6 +38,10 @@ _SYSTEM = (
     "istio-cni",
     "efa",
 )
+
+
+def _units(profile: re.Match[str]) -> int:
+    return int(profile["c"] or profile["g"])
 
 
 class Share(NamedTuple):
@@ -85,7 +90,7 @@ class GpuNode:
     def _part(self, resource: str) -> float:
         """How much of a GPU one of this resource is, as far as the node's labels tell."""
         profile = self._profile(resource)
-        whole = int(profile[1]) / self._slices_per_gpu if profile else resource in (GPU, SHARED)
+        whole = _units(profile) / self._slices_per_gpu if profile else resource in (GPU, SHARED)
         return whole / self._replicas(resource)
 
     @property
@@ -135,7 +140,8 @@ class GpuNode:
             gpus += part
             if profile and self.memory:
                 slices = amount / self._replicas(name) / oversold
-                memory += min(slices * int(profile[2]) * GIB / self.memory, 1)
+                each = int(profile["gb"]) * GIB * _units(profile) / int(profile["g"])
+                memory += min(slices * each / self.memory, 1)
             else:
                 memory += part / self.count
         # Of what the node advertises: 10 of 31 is 10.2 of a real 31.7 GiB.

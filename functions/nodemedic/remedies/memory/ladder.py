@@ -108,7 +108,7 @@ def raise_the_limit(starved: Starved) -> Iterator[Offer]:
     """Each step up to the tightest bound. Only the first runs before the symptom is checked."""
     workload, container, world = starved.workload, starved.container, starved.step.world
     policy, nodes = world.policy.section(Memory), list(world.nodes.all())
-    room = world.workloads.quota_room(workload.namespace)
+    room = world.workloads.quota_room(workload)
     allowed = world.workloads.memory_range(workload.namespace)
     while True:
         limit = int(container.limits["memory"])

@@ -37,12 +37,14 @@ def _duty_by_name(name: str) -> Duty:
 
 # Helm puts its release's name in front, in any namespace.
 _USUAL_MONITORS = [
-    {"namespace": "*", "name": "*nvidia-device-plugin"},
-    {"namespace": "*", "name": "*nvidia-device-plugin-daemonset"},
+    # The plugin's helper for MPS advertises no GPU itself.
+    {"namespace": "*", "name": "*nvidia-device-plugin*-mps-control-*", "provides": "nothing"},
+    {"namespace": "*", "name": "*nvidia-device-plugin*"},
     {"namespace": "amazon-cloudwatch", "name": "dcgm-exporter"},
     # The metrics of any other exporter do not go to CloudWatch.
-    {"namespace": "*", "name": "*dcgm-exporter", "provides": "nothing"},
+    {"namespace": "*", "name": "*dcgm-exporter*", "provides": "nothing"},
     {"namespace": "*", "name": "cloudwatch-agent"},
+    {"namespace": "*", "name": "*aws-cloudwatch-metrics", "provides": "node_metrics"},
 ]
 
 
