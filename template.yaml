@@ -545,6 +545,8 @@ Resources:
                   - ec2:DescribeInstanceTypes
                   - ec2:DescribeLaunchTemplateVersions
                   - elasticloadbalancing:DescribeTargetHealth
+                  - events:DescribeRule
+                  - events:ListRuleNamesByTarget
                   - lambda:GetAccountSettings
                   - servicequotas:GetServiceQuota
                   - ssm:DescribeInstanceInformation

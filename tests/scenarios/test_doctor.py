@@ -45,6 +45,10 @@ BREAKAGES = {
         "delete daemonset",
     ),
     "dead letters": (lambda rig, _: rig.invoke("EventsFunction", {"nonsense": 1}), "redrive"),
+    "rule for events": (
+        lambda rig, _: rig.aws("events").disable_rule(Name="nodemedic-EventsFunctionRule"),
+        "enable-rule --name nodemedic-EventsFunctionRule",
+    ),
     "Lambda limit": (lambda rig, _: rig.set_account(concurrency=10), "L-B99A9384"),
     "mount alarm's metric": (send_metric_by_host, "docs/repairs.md#alarms"),
     "Slack": (lambda rig, _: rig.fault("slack", "fail", 600), "put-secret-value"),

@@ -64,6 +64,7 @@ def reader_token(rig, *resources, roles=("reader",)):
 def troubled_cluster(rig):
     [node] = rig.group("gpu-spot", spot=True, type="g5.12xlarge")
     rig.group("gpu", size=0, type="g5.12xlarge", labels={"team": "vision"})
+    rig.group("reserved", size=0, type="g5.12xlarge", taints=["team=speech:NoSchedule"])
     scratch = [{"name": "scratch", "emptyDir": {}}]
     rig.run(
         deployment("server", 2),
@@ -145,6 +146,8 @@ def test_preview_agrees_with_what_a_real_drain_then_finds(rig):
     foreseen = {row["node"]: row["chosen_drain"] for row in report(rig)["nodes"]}
     assert [foreseen[node.name]["outcome"] for node in nodes] == ["drains", "waits", "refused"]
     assert foreseen[nodes[0].name]["losing"] == []
+    [second] = foreseen[nodes[0].name]["in_turn"]
+    assert "budget free keeps it until another has a successor" in second["why"]
     for node in nodes:
         fates = rig.do("drain", node=node.name, dry_run=True)["pods"]
         stopped = {one["pod"] for one in fates if one["fate"] != "would be evicted"}
@@ -165,7 +168,8 @@ def test_what_may_not_be_read_is_unknown_and_the_rest_is_shown(rig, tmp_path):
     config = kubeconfig_with(rig, tmp_path / "config", {"token": reader_token(rig, "pods")})
     found = report(rig, "--context", "other", KUBECONFIG=config)
     assert (found["monitors"], found["gpus"], found["stuck_pods_total"]) == (None, None, 1)
-    assert [group["new_node"] for group in found["groups"]] == [None, None]
+    assert found["findings"] is None
+    assert [group["new_node"] for group in found["groups"]] == [None] * 3
     [row] = found["nodes"]
     assert (row["node"], row["chosen_drain"]["outcome"]) == (node.name, "refused")
     assert "budgets are unknown" in row["spot_warning"]["reason"]
@@ -197,11 +201,12 @@ EXPIRED = "import sys; sys.exit('The SSO session has expired')"
         (None, ["--context", "sandbx"], {}, 'did you mean "sandbox"'),
         (exec_plugin(EXPIRED), ["--context", "other"], {}, "The SSO session has expired"),
         ({"token": "stale"}, ["--context", "other"], {}, "may have expired"),
+        ({"token": "hunter\n2"}, ["--context", "other"], {}, "is not one line"),
         (None, ["--profile", "nobody"], {}, "(nobody) could not be found"),
         (None, [], {"AWS_ACCESS_KEY_ID": "", "AWS_SECRET_ACCESS_KEY": ""}, "no AWS credentials"),
         (None, ["--policy", "/nowhere/policy.yaml"], {}, "No such file"),
     ],
-    ids=["kubeconfig", "context", "plugin", "token", "profile", "credentials", "policy"],
+    ids=["kubeconfig", "context", "plugin", "token", "lines", "profile", "credentials", "policy"],
 )
 def test_what_is_missing_or_expired_gets_one_clear_line(rig, tmp_path, user, arguments, env, says):
     config = {"KUBECONFIG": kubeconfig_with(rig, tmp_path / "config", user)} if user else {}
@@ -215,3 +220,39 @@ def test_damaged_kubeconfig_is_refused_without_quoting_it(rig, tmp_path):
     result = preview(rig, KUBECONFIG=str(tmp_path / "config"))
     assert (result.returncode, len(result.stderr.splitlines())) == (2, 1)
     assert "hunter2" not in result.stderr
+
+
+def test_kubeconfig_is_read_as_kubectl_reads_it(rig, tmp_path):
+    rig.group()
+    (tmp_path / "token").write_text(reader_token(rig, "pods") + "\n")
+    first = Path(kubeconfig_with(rig, tmp_path / "first", {"tokenFile": "token"}))
+    first.write_text(json.dumps(json.loads(first.read_text()) | {"current-context": "other"}))
+    (tmp_path / "empty").touch()
+    files = f"{tmp_path / 'empty'}:{first}:{rig.env()['KUBECONFIG']}"
+    found = report(rig, KUBECONFIG=files)
+    assert (found["context"], found["gpus"]) == ("other", None)
+
+
+def test_user_whom_the_kubeconfig_impersonates_has_only_that_users_rights(rig, tmp_path):
+    admin = json.loads(Path(rig.env()["KUBECONFIG"]).read_text())["users"][0]["user"]
+    config = kubeconfig_with(rig, tmp_path / "config", admin | {"as": "nobody"})
+    found = report(rig, "--context", "other", KUBECONFIG=config)
+    assert (found["nodes"], "nobody" in str(found["unreadable"])) == (None, True)
+
+
+@pytest.mark.parametrize("command", ["preview", "status"])
+@pytest.mark.parametrize(
+    ("profile", "says"),
+    [
+        ("aws_access_key_id = OTHER\naws_secret_access_key = x", "InvalidClientTokenId"),
+        ("credential_process = /no/such/program", "No such file"),
+        ("credential_process = echo nonsense", "Expecting value"),
+    ],
+    ids=["other keys", "no program", "no JSON"],
+)
+def test_profile_wins_over_keys_in_the_environment(rig, tmp_path, command, profile, says):
+    (tmp_path / "config").write_text(f"[profile mine]\n{profile}\n")
+    environment = rig.env() | {"AWS_CONFIG_FILE": str(tmp_path / "config")}
+    result = nodemedic(command, "--profile", "mine", env=environment)
+    [line] = result.stderr.splitlines()
+    assert (result.returncode > 0, says in line) == (True, True), line

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests import manual, user_data
 from tests.manifests import budget, deployment
 from tests.rig import until
@@ -28,9 +30,13 @@ def test_apply_that_puts_the_min_back_ends_a_hold(rig):
     assert rig.sizes(group)[0] == 0
 
 
-def test_documented_instance_refresh_rolls_a_new_ami_and_keeps_the_service_up(rig):
+@pytest.mark.parametrize("made_by", ["the API", "add-group"])
+def test_documented_instance_refresh_rolls_a_new_ami_and_keeps_the_service_up(rig, made_by):
     [request] = [json.loads(text) for page, text in manual.blocks("json") if "recipes" in page]
-    rig.group_from("gpu", user_data.encoded("#!/bin/bash\n/etc/eks/bootstrap.sh sandbox"), size=2)
+    if made_by == "the API":
+        rig.group_from("gpu", user_data.nodeadm(taints=""), size=2)
+    else:
+        rig.group(size=2, hook=False)
     old = until(lambda: len(rig.node_names()) == 2 and rig.node_names())
     rig.run(deployment("server", 2), budget("server", maxUnavailable=1))
     rig.do("install-hooks")

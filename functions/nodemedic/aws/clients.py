@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterable, Mapping
+from json import JSONDecodeError
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import boto3
@@ -38,6 +39,8 @@ _CONFIG = Config(
     max_pool_connections=40,
 )
 # For calls that must not be repeated blindly, or that wait for another function.
+# botocore passes these on when a profile's credential_process is missing, or prints no JSON.
+CREDENTIAL_PROCESS_ERRORS = (OSError, JSONDecodeError)
 _ONCE = Config(connect_timeout=2, read_timeout=20, retries={"total_max_attempts": 1})
 _BUSY = (
     "Throttl",
@@ -115,7 +118,9 @@ def callers_own(region: str | None) -> Aws:
         else:
             raise BadInput("found no AWS credentials; name a profile with --profile or AWS_PROFILE")
         aws.sts.get_caller_identity()
-    except (BotoCoreError, PermanentError) as error:
+    except TemporaryError as error:
+        raise TemporaryError(f"AWS does not answer in {region}: {error}") from None
+    except (BotoCoreError, PermanentError, *CREDENTIAL_PROCESS_ERRORS) as error:
         raise BadInput(f"the AWS profile cannot be used: {' '.join(str(error).split())}") from None
     return aws
 

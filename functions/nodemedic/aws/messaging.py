@@ -69,6 +69,13 @@ def put_event(aws: Aws, source: str, detail_type: str, detail: dict[str, str]) -
         raise TemporaryError(f"events:PutEvents failed: {answer['Entries'][0].get('ErrorMessage')}")
 
 
+def rules_to(aws: Aws, target: str) -> dict[str, bool]:
+    """The EventBridge rules that send to this ARN, and whether each is switched on."""
+    pages = aws.events.get_paginator("list_rule_names_by_target").paginate(TargetArn=target)
+    names = (name for page in pages for name in page["RuleNames"])
+    return {name: aws.events.describe_rule(Name=name)["State"] != "DISABLED" for name in names}
+
+
 def invoke(aws: Aws, function: str, payload: dict[str, Any]) -> Any:
     answer = aws.lambda_once.invoke(FunctionName=function, Payload=json.dumps(payload))
     if answer.get("FunctionError"):

@@ -13,6 +13,7 @@ _READS = """
     cloudwatch:DescribeAlarms cloudwatch:GetMetricData cloudwatch:ListMetrics
     ec2:DescribeInstances ec2:DescribeInstanceTypes ec2:DescribeLaunchTemplateVersions
     elasticloadbalancing:DescribeTargetHealth lambda:GetAccountSettings
+    events:DescribeRule events:ListRuleNamesByTarget
     servicequotas:GetServiceQuota ssm:DescribeInstanceInformation ssm:GetCommandInvocation
 """
 _ON_GROUPS = """
@@ -44,10 +45,7 @@ class Denial(NamedTuple):
 
 
 def needs(settings: Settings) -> Iterator[Need]:
-    account, cluster = settings.role.split(":")[4], settings.cluster
-
-    def arn(service: str, resource: str) -> str:
-        return f"arn:{settings.partition}:{service}:{settings.region}:{account}:{resource}"
+    arn, cluster = settings.arn, settings.cluster
 
     def queue(url: str) -> str:
         return arn("sqs", url.rpartition("/")[2])

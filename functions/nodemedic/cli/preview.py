@@ -34,4 +34,4 @@ def preview(
     if as_json:
         output.as_json(report)
     else:
-        show(report)
+        show(report, has_policy=policy is not None)

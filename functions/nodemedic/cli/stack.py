@@ -11,6 +11,7 @@ import typer
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoRegionError
 
+from nodemedic.aws.clients import CREDENTIAL_PROCESS_ERRORS
 from nodemedic.commands.paging import Page, joined
 from nodemedic.commands.registry import parse_request
 from nodemedic.model.errors import BadInput, PermanentError, TemporaryError
@@ -23,18 +24,26 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 _THROTTLED_FOR = 30
 
 
-def _exported_as(variable: str, flag: str, help: str) -> Any:
+def _use_profile(profile: str | None) -> None:
     """The AWS SDK and a kubeconfig's exec plugin both read it from the environment."""
+    if profile:
+        os.environ["AWS_PROFILE"] = profile
+        # Keys in the environment would win, and they may be another account's.
+        for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"):
+            os.environ.pop(name, None)
 
-    def export(value: str | None) -> None:
-        if value:
-            os.environ[variable] = value
 
-    return typer.Option(flag, help=help, callback=export, show_default=False)
+def _use_region(region: str | None) -> None:
+    if region:
+        os.environ["AWS_REGION"] = region
 
 
-Profile = Annotated[str | None, _exported_as("AWS_PROFILE", "--profile", "The AWS profile.")]
-Region = Annotated[str | None, _exported_as("AWS_REGION", "--region", "The AWS region.")]
+Profile = Annotated[
+    str | None, typer.Option(help="The AWS profile.", callback=_use_profile, show_default=False)
+]
+Region = Annotated[
+    str | None, typer.Option(help="The AWS region.", callback=_use_region, show_default=False)
+]
 
 
 def _caller() -> str:
@@ -95,7 +104,7 @@ class Stack:
                     f'no stack "{self._name}" in {region}: there is no function {function}'
                 ) from None
             raise PermanentError(str(error)) from None
-        except BotoCoreError as error:
+        except (BotoCoreError, *CREDENTIAL_PROCESS_ERRORS) as error:
             raise TemporaryError(f"{function} could not be invoked: {error}") from None
         if reply.get("FunctionError"):
             cause = " ".join(str(answer.get("errorMessage", "")).split())[:200]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from nodemedic.aws import rights
+from nodemedic.aws import messaging, rights
 from nodemedic.commands.drill import ask_notifier
 from nodemedic.commands.stack import dead_letter_queues
 from nodemedic.kit.checks import APPLY_RBAC, Check, Examination, judged
@@ -12,6 +12,7 @@ from nodemedic.world import Services, Snapshot
 
 # nodemedic itself may take ten. A new account has no more than that.
 _FEWEST_SLOTS = 50
+_REDEPLOY = "sam build && sam deploy  # if that changes nothing: docs/deploy.md#missing-iam-rights"
 # As in infra/rbac.yaml; a test holds the two together.
 VERBS = {
     ("", "nodes"): ("get", "list", "patch"),
@@ -59,9 +60,6 @@ def rbac(snapshot: Snapshot) -> Iterator[Check]:
 
 
 def iam(services: Services) -> Iterator[Check]:
-    redeploy = (
-        "sam build && sam deploy  # if that changes nothing: docs/deploy.md#missing-iam-rights"
-    )
     try:
         denied = list(rights.denials(services.aws, services.settings))
     except TemporaryError as error:
@@ -69,14 +67,32 @@ def iam(services: Services) -> Iterator[Check]:
         yield Check("IAM", "skipped", f"IAM cannot be asked: {error}")
         return
     except PermanentError as error:
-        yield Check("IAM", "failed", f"could not be checked: {error}", redeploy)
+        yield Check("IAM", "failed", f"could not be checked: {error}", _REDEPLOY)
         return
     if doubtful := [one.action for one in denied if one.by_organization]:
         maybe = f"the organization's policies may deny {some(doubtful, 30)}"
         yield Check("IAM and the organization", "skipped", f"{maybe}; `drill` tries the real calls")
     missing = [one.action for one in denied if not one.by_organization]
     problem = f"may not {some(missing, 60)}" if missing else None
-    yield judged("IAM", "the role has every right that it needs", problem, redeploy)
+    yield judged("IAM", "the role has every right that it needs", problem, _REDEPLOY)
+
+
+def rules(services: Services) -> Iterator[Check]:
+    settings = services.settings
+    targets = {
+        "events": settings.arn("lambda", f"function:{settings.stack}-events"),
+        "waves": settings.arn("sqs", settings.urgent_queue.rpartition("/")[2]),
+        "the sweep": settings.arn("lambda", f"function:{settings.stack}-sweep"),
+    }
+    for what, target in targets.items():
+        name, found = f"rule for {what}", messaging.rules_to(services.aws, target)
+        if any(found.values()):
+            yield Check(name, "ok", "it is on")
+        elif found:
+            enable = shell("aws", "events", "enable-rule", "--name", min(found))
+            yield Check(name, "failed", f"{min(found)} is disabled", enable)
+        else:
+            yield Check(name, "failed", "there is none", _REDEPLOY)
 
 
 def lambda_limit(services: Services) -> Iterator[Check]:
@@ -120,6 +136,7 @@ RBAC = Examination("RBAC", rbac)
 def of_the_stack(services: Services) -> list[Examination]:
     return [
         Examination("IAM", lambda _: iam(services), needs_cluster=False),
+        Examination("rules", lambda _: rules(services), needs_cluster=False),
         Examination("Lambda limit", lambda _: lambda_limit(services), needs_cluster=False),
         Examination("dead letters", lambda _: dead_letters(services), needs_cluster=False),
         Examination("Slack", lambda _: slack(services), needs_cluster=False),

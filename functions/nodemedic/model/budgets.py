@@ -19,6 +19,17 @@ class Budget(NamedTuple):
         return pod.namespace == self.namespace and all(meets(pod.labels, r) for r in self.selector)
 
 
+def in_turn(pods: Iterable[Pod], budgets: Iterable[Budget]) -> dict[str, str]:
+    """The pods that a budget lets go only once others have successors, with that budget's name."""
+    ready = [pod for pod in pods if pod.ready]
+    return {
+        pod.key: budget.name
+        for budget in budgets
+        if budget.allows
+        for pod in list(filter(budget.covers, ready))[budget.allows :]
+    }
+
+
 def refusal(pod: Pod, budgets: Iterable[Budget]) -> Cause | None:
     covering = [] if pod.phase == "Pending" else [one for one in budgets if one.covers(pod)]
     if len(covering) > 1:

@@ -37,6 +37,8 @@ class Rehearsal(Stored):
     reason: str
     # The pods that something keeps from being evicted.
     blocking: list[PodNote] = []
+    # The pods that a budget lets go only once others of them run again elsewhere.
+    in_turn: list[PodNote] = []
     # The pods whose service, data or time to stop would be lost.
     losing: list[PodNote] = []
 
@@ -99,7 +101,7 @@ class Preview(Stored):
     monitors: list[MonitorRow] | None
     gpus: Idle | None
     # The incidents that the first sweep would open.
-    findings: list[FindingRow]
+    findings: list[FindingRow] | None
     checks: list[CheckRow]
     unreadable: list[Unread]
     starting_policy: str

@@ -13,7 +13,7 @@ from nodemedic.cluster.api import Api
 from nodemedic.cluster.kubeconfig import KubeconfigConnection
 from nodemedic.cluster.nodes import Nodes
 from nodemedic.model.cloud import clusters_in
-from nodemedic.model.errors import BadInput, ServiceError
+from nodemedic.model.errors import BadInput, ServiceError, TemporaryError
 from nodemedic.model.gate import READ_ONLY
 from nodemedic.policy import SharedPolicy
 from nodemedic.preview.stackless import StacklessServices
@@ -47,7 +47,8 @@ def connect(policy: SharedPolicy, context: str | None, cluster: str | None) -> T
             )
             raise BadInput(f"{refused}; they may have expired") from None
         if error.code != "403":
-            raise
+            where = f'context "{connection.context}" ({connection.host})'
+            raise TemporaryError(f"the cluster of {where} is out of reach: {error}") from None
         version = "unknown"
     named = next(filter(None, (form.fullmatch(connection.cluster) for form in _EKS_NAMES)), None)
     placed = named or _EKS_HOST.search(connection.host)

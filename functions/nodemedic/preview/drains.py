@@ -53,12 +53,24 @@ class Drains:
             if (cause := budgets.refusal(pod, self._budgets.get(pod.namespace, ())))
         }
         outages = list(self._outages(pods))
+        its_budgets = (b for ns in {p.namespace for p in pods} for b in self._budgets.get(ns, ()))
+        in_turn = budgets.in_turn((pod for pod in pods if pod.key not in refused), its_budgets)
+        on_spot = self._spot_warning(pods, refused, outages)
+        chosen = self._chosen_drain(node, group, pods, refused, outages)
+        _note_turns(on_spot, in_turn, f"it is {self._last_resort}")
+        _note_turns(chosen, in_turn, "the drain is undone")
         return NodeRow(
             node=name,
             group=group.name if group else None,
             pods=len(pods),
-            spot_warning=self._spot_warning(pods, refused, outages),
-            chosen_drain=self._chosen_drain(node, group, pods, refused, outages),
+            spot_warning=on_spot,
+            chosen_drain=chosen,
+        )
+
+    @property
+    def _last_resort(self) -> str:
+        return (
+            "deleted at its last chance" if self._policy.override_budgets else "never told to stop"
         )
 
     def _evicts(self, pods: list[Pod]) -> str:
@@ -89,12 +101,10 @@ class Drains:
                 losing.append(PodNote(pod=pod.key, why=why))
         if not refused:
             return Rehearsal(outcome="drains", reason=self._evicts(pods), losing=losing)
-        overrides = self._policy.override_budgets
-        fate = "deleted at its last chance" if overrides else "never told to stop"
         return Rehearsal(
-            outcome="overrides" if overrides else "misses",
+            outcome="overrides" if self._policy.override_budgets else "misses",
             reason=f"{self._evicts(pods)}; a budget refuses {len(refused)}",
-            blocking=_refusals(refused, f", and unless that changes it is {fate}"),
+            blocking=_refusals(refused, f", and unless that changes it is {self._last_resort}"),
             losing=losing,
         )
 
@@ -154,6 +164,16 @@ class Drains:
 
 def _serves(pod: Pod) -> bool:
     return pod.ready and not pod.stops_at and pod.owner is not None and pod.owner.kind in _SERVICES
+
+
+def _note_turns(rehearsal: Rehearsal, in_turn: dict[str, str], otherwise: str) -> None:
+    if in_turn and rehearsal.outcome not in ("refused", "held", "nothing"):
+        rehearsal.reason += f"; {count(len(in_turn), 'pod')} can go only in turn"
+        late = f"if none is Ready in time, {otherwise}"
+        rehearsal.in_turn = [
+            PodNote(pod=pod, why=f"budget {budget} keeps it until another has a successor; {late}")
+            for pod, budget in sorted(in_turn.items())
+        ]
 
 
 def _refusals(refused: dict[str, Cause], then: str) -> list[PodNote]:

@@ -55,7 +55,11 @@ def monitor_rows(snapshot: Snapshot) -> list[MonitorRow]:
     """Also with the pods that have not been broken for long enough to be restarted."""
     rows = []
     for workload, duty in watched(snapshot):
-        found = condition_of(workload, duty, snapshot)
+        found = None
+        with snapshot.unknown.about("metrics of", workload.key):
+            found = condition_of(workload, duty, snapshot)
+        # Without AWS, the pods' own state still shows something.
+        found = found or condition_of(workload, "nothing", snapshot)
         ailments = (found.ailing | found.unscheduled).items()
         broken = {node: ailment_words(what) for node, (what, _) in ailments}
         pods = found.pods + len(found.unscheduled)

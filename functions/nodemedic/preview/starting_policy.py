@@ -77,12 +77,20 @@ def _capacity(groups: list[GroupRow]) -> Iterator[Setting]:
         spot.group: names
         for spot in groups
         if spot.market == "spot"
-        if (names := [one.group for one in on_demand if set(one.types) & set(spot.types)])
+        if (names := [one.group for one in on_demand if _stands_in(one, spot)])
         if spot.group not in names
     }
     if fallbacks:
         why = "Where launches fail, these on-demand groups have the same instance types."
         yield Setting("capacity", "fallbacks", fallbacks, why)
+
+
+def _stands_in(group: GroupRow, other: GroupRow) -> bool:
+    """It has one of the other's instance types, and no taint besides the other's."""
+    taints, tolerated = (
+        {*row.new_node.taints} if row.new_node else set() for row in (group, other)
+    )
+    return taints <= tolerated and not set(group.types).isdisjoint(other.types)
 
 
 def _disk(pods: list[Pod]) -> Iterator[Setting]:

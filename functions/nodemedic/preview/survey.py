@@ -10,7 +10,7 @@ from nodemedic.model.cloud import Group
 from nodemedic.model.errors import ServiceError
 from nodemedic.model.text import redact, some
 from nodemedic.preview import sections, starting_policy
-from nodemedic.preview.answer import CheckRow, GroupRow, NodeRow, Preview, Unread
+from nodemedic.preview.answer import CheckRow, FindingRow, GroupRow, NodeRow, Preview, Unread
 from nodemedic.preview.connecting import Target
 from nodemedic.preview.drains import Drains
 from nodemedic.preview.stackless import OneLook
@@ -54,15 +54,7 @@ class _Survey:
         if gpus := self._attempt("the GPUs", partial(sections.gpus, snapshot)):
             gpus.idle = self._attempt("the GPUs' use", partial(sections.idle_gpus, snapshot))
         progress("Running the detectors, and checking the metrics")
-        findings = [
-            row
-            for name, remedy in REMEDIES.items()
-            if name not in _SHOWN_ELSEWHERE
-            for row in self._attempt(
-                f"the {name} detector", partial(sections.findings_of, remedy, snapshot)
-            )
-            or []
-        ]
+        findings = self._findings()
         checks = self._checks()
         pods = list(self._world.pods.unfinished()) if drains else []
         return Preview(
@@ -119,6 +111,17 @@ class _Survey:
                     drains.on(name, node, group_of.get(node.instance_id or "") if node else None)
                 )
         return rows
+
+    def _findings(self) -> list[FindingRow] | None:
+        """That there are none is known only if every detector has run."""
+        each = [
+            self._attempt(
+                f"the {name} detector", partial(sections.findings_of, one, self._snapshot)
+            )
+            for name, one in REMEDIES.items()
+            if name not in _SHOWN_ELSEWHERE
+        ]
+        return [row for rows in each for row in rows or []] or (None if None in each else [])
 
     def _checks(self) -> list[CheckRow]:
         examinations = (one for r in REMEDIES.values() for one in r.checks if not one.needs_stack)

@@ -41,6 +41,11 @@ class Settings(Stored):
         other = {"cn-": "aws-cn", "us-gov-": "aws-us-gov"}.items()
         return next((name for start, name in other if self.region.startswith(start)), "aws")
 
+    def arn(self, service: str, resource: str) -> str:
+        """In the stack's own account, which only the manual function knows."""
+        account = self.role.split(":")[4]
+        return f"arn:{self.partition}:{service}:{self.region}:{account}:{resource}"
+
     @property
     def is_eks(self) -> bool:
         return not self.cluster_endpoint

@@ -14,7 +14,7 @@ _MOST_NOTES = 6
 _STYLES = {"drains": "green", "refused": "red", "misses": "red"}
 
 
-def show(report: Report) -> None:
+def show(report: Report, *, has_policy: bool) -> None:
     where = f"Kubernetes {report['kubernetes']}, {report['region']}, context {report['context']}"
     say(f"Preview of {report['cluster']} ({where})", "bold")
     say("It only reads. Nothing was changed.", "dim")
@@ -35,7 +35,8 @@ def show(report: Report) -> None:
     if report["unreadable"]:
         _section("Could not be read, so it is unknown", report["unreadable"], _unread, "")
     say()
-    say("A starting policy; save it as infra/policy.yaml", "bold")
+    use = "copy what you want into your own" if has_policy else "save it as infra/policy.yaml"
+    say(f"A starting policy; {use}", "bold")
     say(report["starting_policy"].rstrip())
 
 
@@ -91,7 +92,7 @@ def _nodes(nodes: list[Report]) -> None:
     def trouble(node: Report) -> tuple[int, int]:
         both = (node["spot_warning"], node["chosen_drain"])
         return sum(one["outcome"] != "drains" for one in both), sum(
-            len(one["losing"]) for one in both
+            len(one["losing"]) + len(one["in_turn"]) for one in both
         )
 
     ordered = sorted(nodes, key=trouble, reverse=True)
@@ -108,7 +109,7 @@ def _nodes(nodes: list[Report]) -> None:
 
 def _rehearsal(title: str, rehearsal: Report) -> None:
     _line(f"{title}: {rehearsal['reason']}", _STYLES.get(rehearsal["outcome"], "yellow"), 2)
-    notes = [*rehearsal["blocking"], *rehearsal["losing"]]
+    notes = [*rehearsal["blocking"], *rehearsal["losing"], *rehearsal["in_turn"]]
     for note in notes[:_MOST_NOTES]:
         _line(f"{note['pod']}: {note['why']}", depth=3)
     if len(notes) > _MOST_NOTES:
@@ -123,6 +124,8 @@ def _stuck(pods: list[Report]) -> None:
             _line(f"{row['group']}: {row['reason']}", "yellow" if row["cause"] else "green", 2)
             if row["fix"] and row["fits"]:
                 say(f"      fix: {row['fix']}")
+        if not pod["left_alone"] and (rest := pod["groups"][3:]):
+            _line(f"and {count(len(rest), 'more group')}", "dim", 2)
 
 
 def _monitors(monitors: list[Report]) -> None:

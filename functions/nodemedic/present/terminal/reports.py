@@ -123,11 +123,14 @@ def show_why_pending(report: Report) -> None:
 
 
 def show_doctor(report: Report) -> None:
+    first_with: dict[str, str] = {}
     for check in report["checks"]:
         mark = plain(f"{check['status']:<8}", STYLES[check["status"]])
         output.console.print(mark + plain(f"{check['name']}: {check['detail']}"), soft_wrap=True)
         if check["fix"]:
-            say(f"        fix: {check['fix']}")
+            first = first_with.setdefault(check["fix"], check["name"])
+            is_repeat = first != check["name"] and len(check["fix"]) > 80
+            say(f"        fix: {f'the same as for {first}' if is_repeat else check['fix']}")
 
 
 def show_drill(report: Report) -> None:

@@ -21,6 +21,11 @@ class GroupSources(Service):
 
     @operation
     async def create_launch_template_version(self, request: Json) -> Json:
+        group = self._templates.group_of(request)
+        if group and group.version and request["LaunchTemplateData"].keys() == {"ImageId"}:
+            group.version += 1
+            _, version = await self._templates.resolve(request)
+            return {"LaunchTemplateVersion": version}
         return await self._change_template("CreateLaunchTemplateVersion", request)
 
     @operation
@@ -30,6 +35,10 @@ class GroupSources(Service):
     async def adopt(self, group: Group, request: Json) -> None:
         """Later launches follow the source that the request names. Members stay as they are."""
         source, version = await self._resolve(request)
+        if self._templates.group_of(reference := source.get("LaunchTemplate", {})) is group:
+            if reference["Version"] not in ("$Latest", "$Default", str(group.version)):
+                raise AwsError("ValidationError", "The launch template has no such version.")
+            return
         data = version["LaunchTemplateData"]
         kind = data.get("InstanceType", "m5.large")
         details = instance_types.describe(kind)
@@ -55,6 +64,9 @@ class GroupSources(Service):
 
     async def _change_template(self, name: str, request: Json) -> Json:
         """A group may name `$Latest` or `$Default`."""
+        if self._templates.group_of(request):
+            message = "the sandbox does not simulate this change to a template of `add-group`"
+            raise AwsError("InvalidAction", f"{message}; only a version with a new ImageId")
         answer = await self._moto.call("ec2", name, request)
         named = {request.get("LaunchTemplateId"), request.get("LaunchTemplateName")}
         for group in list(self._fleet.groups.values()):

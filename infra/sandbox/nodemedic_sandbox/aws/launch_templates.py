@@ -42,9 +42,8 @@ class LaunchTemplates(Service):
     @operation
     async def describe_launch_template_versions(self, request: Json) -> Json:
         wanted = request.get("LaunchTemplateId") or request.get("LaunchTemplateName", "")
-        for group in self._groups():
-            if wanted in (group.launch_template, group.name):
-                return {"LaunchTemplateVersions": [_version(group)]}
+        if group := self.group_of(request):
+            return {"LaunchTemplateVersions": [_version(group)]}
         if "ec2" not in self._moto.used:
             raise _not_found(wanted)
         return await self._moto.call("ec2", "DescribeLaunchTemplateVersions", request)
@@ -52,11 +51,9 @@ class LaunchTemplates(Service):
     @operation
     async def delete_launch_template(self, request: Json) -> Json:
         """AWS allows this while a group still names the template."""
-        wanted = request.get("LaunchTemplateId") or request.get("LaunchTemplateName")
-        for group in self._groups():
-            if wanted in (group.launch_template, group.name):
-                group.version = None
-                return {"LaunchTemplate": {"LaunchTemplateId": group.launch_template}}
+        if group := self.group_of(request):
+            group.version = None
+            return {"LaunchTemplate": {"LaunchTemplateId": group.launch_template}}
         return await self._moto.call("ec2", "DeleteLaunchTemplate", request)
 
     async def resolve(self, reference: Json) -> tuple[Json, Json]:
@@ -67,6 +64,11 @@ class LaunchTemplates(Service):
         (found,) = (await self.describe_launch_template_versions(request))["LaunchTemplateVersions"]
         names = {key: found[key] for key in ("LaunchTemplateId", "LaunchTemplateName")}
         return names | {"Version": version}, found
+
+    def group_of(self, reference: Json) -> Group | None:
+        """The group, if the template is one that `add-group` made."""
+        wanted = reference.get("LaunchTemplateId") or reference.get("LaunchTemplateName")
+        return next((g for g in self._groups() if wanted in (g.launch_template, g.name)), None)
 
     def _groups(self) -> list[Group]:
         return [

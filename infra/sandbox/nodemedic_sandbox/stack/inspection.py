@@ -118,11 +118,12 @@ class FunctionSettings(Service):
 
 
 class Rules(Service):
-    """moto shows copies of the stack's rules. Only switching one off or on reaches the original."""
+    """moto shows copies of the stack's rules. Only their state and targets are the originals'."""
 
     def __init__(self, bus: Bus, moto: Moto) -> None:
         self._bus, self._moto = bus, moto
-        self._names: set[str] = set()
+        self._rules: dict[str, Json] = {}
+        self._targets: dict[str, str] = {}
 
     def show(self, function: Function) -> None:
         rules = {name: {"EventPattern": json.dumps(one)} for name, one in function.rules.items()}
@@ -131,17 +132,35 @@ class Rules(Service):
             self.show_rule(name, rule, function.arn)
 
     def show_rule(self, name: str, rule: Json, target: str) -> None:
-        if name not in self._names:
-            self._names.add(name)
+        if name not in self._rules:
+            self._rules[name], self._targets[name] = rule, target
             self._moto.copy("events", "PutRule", {"Name": name, **rule})
             targets = [{"Id": "target", "Arn": target}]
             self._moto.copy("events", "PutTargets", {"Rule": name, "Targets": targets})
 
     def names(self) -> set[str]:
-        return self._names
+        return set(self._rules)
 
     def shares(self, name: str, request: Json) -> bool:
         return not is_read(name) and super().shares(name, request)
+
+    @operation
+    def list_rule_names_by_target(self, request: Json) -> Json:
+        wanted = request["TargetArn"]
+        return {"RuleNames": [name for name, target in self._targets.items() if target == wanted]}
+
+    @operation
+    def describe_rule(self, request: Json) -> Json:
+        name = request["Name"]
+        if name not in self._rules:
+            raise NotHereError("ResourceNotFoundException", f"Rule {name} does not exist.")
+        state = "DISABLED" if name in self._bus.disabled else "ENABLED"
+        return {
+            "Name": name,
+            "Arn": arn("events", f"rule/{name}"),
+            "State": state,
+            **self._rules[name],
+        }
 
     @operation
     async def disable_rule(self, request: Json) -> None:
