@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from nodemedic_sandbox import KubeError
 from tests import manifests
@@ -247,11 +247,17 @@ class Rig:
             item = {"kind": kind, "name": key, "version": "put by a test", "doc": text}
             table.put_item(TableName=name, Item={field: {"S": item[field]} for field in item})
 
-    def put_metric(self, name, dimensions, values, namespace="ContainerInsights"):
-        """`values` maps seconds ago to a value."""
+    def put_metric(self, name, dimensions, values, namespace="ContainerInsights", now=None):
+        """`values` maps seconds before `now` to a value."""
+        now = now or ago()
         named = [{"Name": key, "Value": value} for key, value in dimensions.items()]
         data = [
-            {"MetricName": name, "Dimensions": named, "Value": value, "Timestamp": ago(age)}
+            {
+                "MetricName": name,
+                "Dimensions": named,
+                "Value": value,
+                "Timestamp": now - timedelta(seconds=age),
+            }
             for age, value in values.items()
         ]
         self.aws("cloudwatch").put_metric_data(Namespace=namespace, MetricData=data)

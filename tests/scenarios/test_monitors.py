@@ -2,6 +2,7 @@ import pytest
 
 from tests.manifests import GPU, daemonset, sandboxed
 from tests.rig import moment, story, until
+from tests.samples import ago
 
 POLICY = "monitors: {unhealthy_for: 2s}"
 PLUGIN = "nvidia-device-plugin-daemonset"
@@ -22,9 +23,11 @@ def evicted(rig):
 
 
 def send_gpu_metrics(rig, nodes):
+    """All with one time: a node whose point is 2 s older than another's would count as silent."""
+    at = ago()
     for node in nodes:
         names = {"ClusterName": "sandbox", "InstanceId": node.instance_id, "NodeName": node.name}
-        rig.put_metric("node_gpu_utilization", names, {0: 50})
+        rig.put_metric("node_gpu_utilization", names, {0: 50}, now=at)
 
 
 def test_only_the_silent_exporter_is_restarted_and_data_is_seen_again(rig):
