@@ -38,7 +38,8 @@ demo: install
 # Scenarios mostly wait, so more sandboxes than cores pay off.
 PYTEST := $(BIN)/python -m nodemedic_sandbox.binaries && $(BIN)/pytest -n 6 --dist worksteal
 # With these, `make test` would take more than ten minutes on two cores.
-SLOW := $(patsubst %,tests/scenarios/test_%.py,demo documented faults kills records upgrade waves)
+SLOW_NAMES := demo documented faults hooks kills records upgrade waves webhooks
+SLOW := $(SLOW_NAMES:%=tests/scenarios/test_%.py)
 
 test: install
 	$(PYTEST) tests/unit tests/engine tests/sandbox tests/scenarios $(addprefix --ignore=,$(SLOW))
