@@ -114,6 +114,7 @@ def test_going_back_as_the_manual_says_keeps_holds_and_drains_again(rig, release
     rig.ended("evacuate")
     rig.ask("pause")
     rig.settle()
+    rig.aws("sqs").purge_queue(QueueUrl=rig.resources()["FollowUpQueue"])
     rig.redeploy(code=release)
     for name in ("hold/held", f"evacuate/{node.instance_id}"):
         key = {"kind": {"S": "incident"}, "name": {"S": name}}
