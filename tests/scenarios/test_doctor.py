@@ -4,9 +4,9 @@ import shlex
 import pytest
 
 from tests.manifests import daemonset, deployment
+from tests.pending import ENABLED
 from tests.rig import until
 
-ENABLED = {"k8s.io/cluster-autoscaler/enabled": "true"}
 GPU_TAG = {"k8s.io/cluster-autoscaler/node-template/resources/nvidia.com/gpu": "1"}
 
 

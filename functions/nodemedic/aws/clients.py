@@ -38,9 +38,9 @@ _CONFIG = Config(
     # A batch runs ten incidents side by side, each with several threads.
     max_pool_connections=40,
 )
-# For calls that must not be repeated blindly, or that wait for another function.
 # botocore passes these on when a profile's credential_process is missing, or prints no JSON.
 CREDENTIAL_PROCESS_ERRORS = (OSError, JSONDecodeError)
+# For calls that must not be repeated blindly, or that wait for another function.
 _ONCE = Config(connect_timeout=2, read_timeout=20, retries={"total_max_attempts": 1})
 _BUSY = (
     "Throttl",

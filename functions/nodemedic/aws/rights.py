@@ -45,11 +45,7 @@ class Denial(NamedTuple):
 
 
 def needs(settings: Settings) -> Iterator[Need]:
-    arn, cluster = settings.arn, settings.cluster
-
-    def queue(url: str) -> str:
-        return arn("sqs", url.rpartition("/")[2])
-
+    arn, queue, cluster = settings.arn, settings.queue_arn, settings.cluster
     yield Need(_READS, "*")
     yield Need(_ON_GROUPS, arn("autoscaling", "autoScalingGroup:any:autoScalingGroupName/any"))
     yield Need("ssm:SendCommand", arn("ec2", "instance/any"))

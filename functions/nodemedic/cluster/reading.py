@@ -31,7 +31,6 @@ _KEPT_ANNOTATIONS = (
     "vpaUpdates",
     "kubernetes.io/limit-ranger",
 )
-_CRITICAL_CLASSES = ("system-node-critical", "system-cluster-critical")
 _REPLICATING = ("Deployment", "StatefulSet", "ReplicaSet")
 _GITOPS = {
     "argocd.argoproj.io/tracking-id": "Argo CD application",
@@ -258,5 +257,4 @@ def workload(kind: str, raw: Json) -> Workload:
         is_rolled_out=status.get("observedGeneration") == meta.get("generation")
         and updated >= existing,
         priority_class=template.get("priorityClassName"),
-        is_critical=template.get("priorityClassName") in _CRITICAL_CLASSES,
     )

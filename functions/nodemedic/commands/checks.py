@@ -81,7 +81,7 @@ def rules(services: Services) -> Iterator[Check]:
     settings = services.settings
     targets = {
         "events": settings.arn("lambda", f"function:{settings.stack}-events"),
-        "waves": settings.arn("sqs", settings.urgent_queue.rpartition("/")[2]),
+        "waves": settings.queue_arn(settings.urgent_queue),
         "the sweep": settings.arn("lambda", f"function:{settings.stack}-sweep"),
     }
     for what, target in targets.items():

@@ -18,6 +18,7 @@ OPERATING_SYSTEM = "kubernetes.io/os"
 NODE_NAMES = ("kubernetes.io/hostname", "metadata.name")
 _CONTROL_PLANE = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
 CRITICAL_PRIORITY = 2_000_000_000
+_CRITICAL_CLASSES = ("system-node-critical", "system-cluster-critical")
 
 Amounts = Mapping[str, float]
 
@@ -199,9 +200,13 @@ class PodSpec:
         return by_selector or one_node_in(self.affinity) is not None
 
     @property
+    def selected_labels(self) -> list[Requirement]:
+        """Its node selector, in the form that affinity has."""
+        return [Requirement(key, "In", (value,)) for key, value in self.node_selector.items()]
+
+    @property
     def wanted_labels(self) -> list[Requirement]:
-        selected = (Requirement(key, "In", (value,)) for key, value in self.node_selector.items())
-        return [*selected, *(rule for term in self.affinity for rule in term)]
+        return [*self.selected_labels, *(rule for term in self.affinity for rule in term)]
 
     def without_labels(self, keys: Among[str]) -> "PodSpec":
         """As if it did not care about these labels."""
@@ -371,8 +376,11 @@ class Workload:
     # Every pod that it has is of its present template.
     is_rolled_out: bool
     priority_class: str | None
-    # Its pods are admitted even by a kubelet that is short of disk.
-    is_critical: bool
+
+    @property
+    def is_critical(self) -> bool:
+        """Its pods are admitted even by a kubelet that is short of disk."""
+        return self.priority_class in _CRITICAL_CLASSES
 
     @property
     def key(self) -> str:

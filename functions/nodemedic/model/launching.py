@@ -43,6 +43,10 @@ class Launch:
         return next((one for one in self.types if one.name), None)
 
     @property
+    def type_names(self) -> list[str]:
+        return [one.name for one in self.types if one.name]
+
+    @property
     def spot(self) -> bool:
         return self.market == "spot"
 

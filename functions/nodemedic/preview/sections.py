@@ -29,7 +29,7 @@ def group_row(group: Group, prospect: Prospect | None, snapshot: Snapshot) -> Gr
         group=group.name, asg=group.asg, managed=group.managed, zones=list(group.zones), **sizes
     )
     if prospect:
-        row.types = [one.name for one in prospect.launch.types if one.name]
+        row.types = prospect.launch.type_names
         row.market, row.new_node = prospect.launch.market, picture_of(prospect.real)
         row.may_be_raised = raising.may_raise(group, snapshot)
         row.missing_tags = advice.missing_tags(prospect) if group.min == 0 else {}

@@ -46,6 +46,9 @@ class Settings(Stored):
         account = self.role.split(":")[4]
         return f"arn:{self.partition}:{service}:{self.region}:{account}:{resource}"
 
+    def queue_arn(self, url: str) -> str:
+        return self.arn("sqs", url.rpartition("/")[2])
+
     @property
     def is_eks(self) -> bool:
         return not self.cluster_endpoint

@@ -50,7 +50,7 @@ class Prospect:
     @property
     def last_node(self) -> Remembered | None:
         """The last real Node, unless the group launches something else now."""
-        last, names = self.remembered, [one.name for one in self.launch.types if one.name]
+        last, names = self.remembered, self.launch.type_names
         if last is None or last.launched_from not in ("", self.launch.source):
             return None
         return last if not names or last.labels.get(INSTANCE_TYPE, names[0]) in names else None
@@ -68,7 +68,7 @@ class Prospect:
             self.daemonsets,
             gap=_GAPS.get(user_data.gap or ""),
             was_seen=last is not None,
-            types=[one.name for one in launch.types if one.name],
+            types=launch.type_names,
             varying_labels=self._varying_labels,
         )
         node.add("instance type", self._labels_of(launch.types), resources=_smallest(launch.types))

@@ -53,8 +53,7 @@ def _wants_karpenters_node(spec: PodSpec) -> bool:
         is_wanted = need.operator in ("In", "Exists")
         return need == _AUTO_MODE or (is_wanted and need.key.startswith(_KARPENTER_LABELS))
 
-    selected = [Requirement(key, "In", (value,)) for key, value in spec.node_selector.items()]
-    return all(any(map(is_its, (*selected, *term))) for term in spec.affinity or [()])
+    return all(any(map(is_its, (*spec.selected_labels, *term))) for term in spec.affinity or [()])
 
 
 def waiting(pods: Iterable[Pod], snapshot: Snapshot) -> list[Pod]:
