@@ -31,6 +31,17 @@ def test_calls_behind_those_that_hang_are_made_and_a_late_answer_reaches_the_nex
     assert fanout.run({}, pace, within=60) == [True, True]
 
 
+@pytest.mark.parametrize(("within", "started"), [(5, 5), (-1, 1)])
+def test_run_keeps_to_its_time_though_threads_are_slow_to_start(
+    release, monkeypatch, within, started
+):
+    fanout, pace = Fanout(), Pace(at_once=100, hang_after=1, most=200)
+    a_second_for_each = SimpleNamespace(monotonic=lambda: len(fanout.under_way))
+    monkeypatch.setattr("nodemedic.runtime.fanout.time", a_second_for_each)
+    fanout.run({str(n): release.wait for n in range(100)}, pace, within)
+    assert len(fanout.under_way) == started
+
+
 def test_batch_of_full_nodes_is_deleted_within_lambdas_threads_though_all_else_hangs(release):
     deleted, threads = [], []
 

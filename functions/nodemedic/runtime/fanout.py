@@ -8,6 +8,8 @@ from concurrent.futures import Future
 from typing import Generic, NamedTuple, TypeVar
 
 T = TypeVar("T")
+# In seconds. A run that has no time left may still spend this long on starting its calls.
+_TIME_TO_START = 0.25
 
 
 class Pace(NamedTuple):
@@ -52,17 +54,18 @@ class Fanout(Generic[T]):
         Unless it is `patient`, it does not wait for calls that hang.
         """
         give_up = time.monotonic() + within
+        start_by = time.monotonic() + max(within, _TIME_TO_START)
         with self._changed:
             waiting = deque(item for item in calls.items() if item[0] not in self._under_way)
             unanswered = {name for name, _ in waiting}
-            self._add_threads(pace.at_once, pace, waiting, unanswered)
+            self._add_threads(pace.at_once, pace, start_by, waiting, unanswered)
             while unanswered and (left := give_up - time.monotonic()) > 0:
                 hangs_in = self._moved_at + pace.hang_after - time.monotonic()
                 if hangs_in > 0:
                     self._changed.wait(min(hangs_in, left))
                     continue
-                more = 2 * len(self._under_way)
-                if not self._add_threads(more or 1, pace, waiting, unanswered) and not patient:
+                more = 2 * len(self._under_way) or 1
+                if not self._add_threads(more, pace, start_by, waiting, unanswered) and not patient:
                     break
             waiting.clear()
             answers, error, self._answers, self._error = self._answers, self._error, [], None
@@ -86,6 +89,7 @@ class Fanout(Generic[T]):
         self,
         count: int,
         pace: Pace,
+        start_by: float,
         waiting: deque[tuple[str, Callable[[], T]]],
         unanswered: set[str],
     ) -> bool:
@@ -96,6 +100,9 @@ class Fanout(Generic[T]):
             self._under_way.add(name)
             arguments = name, call, waiting, unanswered
             threading.Thread(target=self._work, args=arguments, daemon=True).start()
+            # Where the CPU is short, starting a hundred threads can take many seconds.
+            if time.monotonic() >= start_by:
+                break
         self._moved_at = time.monotonic()
         return count > 0
 
