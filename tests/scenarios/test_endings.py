@@ -240,3 +240,18 @@ def test_close_while_sqs_fails_says_what_happened_and_is_completed_later(rig, st
     assert rig.ended("drain")["state"] == "done"
     assert rig.posted("Closed by a person")
     assert "Nothing to do" not in str(rig.posted("Closed by a person"))
+
+
+def test_incident_that_ends_again_as_its_instance_goes_is_counted_once(rig):
+    [node] = rig.group()
+    rig.fill([node], 1)
+    rig.drop_events()
+    warning = samples.spot(node.instance_id)
+    rig.send(warning)
+    rig.ended()
+    rig.aws("ec2").terminate_instances(InstanceIds=[node.instance_id])
+    until(lambda: rig.instance_state(node) == "terminated")
+    rig.send(samples.state(node.instance_id, "terminated"))
+    rig.settle()
+    assert rig.logs().count("the incident has ended") > 1
+    assert rig.logs().count('"Incidents":[1.0]') == 1

@@ -181,10 +181,12 @@ class Worker:
         closed = self._reporter.announce_ending(incident, archive=paged)
         if not paged:
             return self._park(incident, LONG_WAIT)
+        closed.counted_as = closed.state
         if not self._lease.save(closed, release=True):
             return False
         logger.info("the incident has ended", extra={"outcome": closed.state})
-        measure("Incidents", remedy=incident.remedy, outcome=closed.state)
+        if incident.counted_as != closed.state:
+            measure("Incidents", remedy=incident.remedy, outcome=closed.state)
         return True
 
 

@@ -67,6 +67,8 @@ class Incident(Stored):
     # What Slack was last sent, and whether it still lacks a change made after the end.
     shown: str = ""
     notice_owed: bool = False
+    # The outcome that the metric `Incidents` has counted, since an incident can end several times.
+    counted_as: str = ""
 
     def snapshot(self) -> Self:
         """A copy that shares nothing which can change. Facts cannot, so they are not copied."""
