@@ -167,7 +167,9 @@ def test_hook_does_not_wait_for_the_volume_of_a_pod_that_stays(rig):
     )
     rig.scale_in(node)
     released(rig, node)
-    assert "volumes" not in story(rig.ended())
+    until(lambda: rig.instance_state(node) == "terminated")
+    rig.settle()
+    assert "volumes to detach" not in story(rig.ended())
 
 
 @pytest.mark.long

@@ -66,8 +66,13 @@ def test_each_of_110_pods_is_deleted_at_its_last_chance_past_a_webhook_that_hang
     [node] = rig.group()
     rig.fill([node], 110)
     webhooks.add(GUARD, "pods/eviction", "CREATE", HANG)
+    # Only a worker that has heard of free slots stays for the answer that names the webhook.
+    # An earlier event has it ask, so that a slow answer from Lambda cannot send it away.
+    rig.send(samples.rebalance(rig.group("other")[0].instance_id))
+    until(lambda: rig.called("GetAccountSettings"))
+    rig.settle()
     warned_at = warn(rig, node, age=LAST_CHANCE - 6)
-    incident = rig.ended()
+    incident = rig.ended(node=node.name)
     told = rig.told_at()
     assert len(told) == 110
     assert all(LAST_CHANCE <= at - warned_at < 120 for at in told.values())
