@@ -48,6 +48,7 @@ class ControlPlane:
         self.authority = base64.b64encode((home / "ca.crt").read_bytes()).decode()
         self.api = Api(self.url, home / "ca.crt", self._own_token)
         self.storage = Storage(self._etcd)
+        self._rbac = list(filter(None, yaml.safe_load_all(shipped("infra/rbac.yaml").read_text())))
 
     def launch(self, token_webhook: str) -> None:
         home, cluster = self._home, {"server": self.url}
@@ -132,9 +133,8 @@ class ControlPlane:
         (self._home / "audit.log").write_bytes(b"")
 
     async def apply_rbac(self) -> None:
-        for manifest in yaml.load_all(shipped("infra/rbac.yaml").read_text(), yaml.SafeLoader):
-            if manifest:
-                await self.api.apply(manifest)
+        for manifest in self._rbac:
+            await self.api.apply(manifest)
 
     async def _wait_for_controllers(self) -> None:
         """Both work once a Deployment has a pod that the scheduler has found no node for."""

@@ -27,6 +27,10 @@ _IMPORTED_LATE = (
     "kubernetes.utils.quantity.parse_quantity",
     "aws_lambda_powertools.utilities.parameters.SecretsProvider",
 )
+_USUAL_SERVICES = (
+    *("autoscaling", "cloudwatch", "dynamodb", "ec2", "eks", "lambda"),
+    *("secretsmanager", "sns", "sqs", "ssm", "sts"),
+)
 
 
 class Context:
@@ -141,15 +145,19 @@ def _preload_validators() -> None:
 
 
 def _preload_service_models() -> None:
-    """Finding and parsing these is most of what a forked worker would spend on its clients."""
+    """Most of what a forked worker would spend on its clients is the same for every worker."""
     if "botocore.session" not in sys.modules:
         return
-    loaders = sys.modules["botocore.loaders"]
+    loaders, hooks = sys.modules["botocore.loaders"], sys.modules["botocore.hooks"]
     _share_results(loaders.JSONFileLoader, "load_file")
     _share_results(loaders.Loader, "list_available_services")
+    _share_results(hooks.EventAliaser, "_alias_event_name")
     session = sys.modules["botocore.session"].Session()
-    for service in ("ec2", "autoscaling", "dynamodb", "sqs", "eks", "lambda"):
-        session.create_client(service, aws_access_key_id="unused", aws_secret_access_key="unused")
+    for service in _USUAL_SERVICES:
+        unused = {"aws_access_key_id": "unused", "aws_secret_access_key": "unused"}
+        client = session.create_client(service, **unused)
+        # This loads the service's paginators, whichever operation it is asked about.
+        client.can_paginate(next(iter(client.meta.method_to_api_mapping)))
 
 
 def _fork_on_demand(channel: socket.socket, handlers: list[str]) -> None:
