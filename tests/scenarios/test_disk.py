@@ -1,4 +1,6 @@
 import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -21,6 +23,26 @@ def cluster(rig, policy=QUICK, size=1, more="", **cleaner):
 def report(rig, node, **values):
     for name, value in values.items():
         rig.put_metric(name, {"InstanceId": node.instance_id, **AGENT}, {0: value}, "CWAgent")
+
+
+@pytest.fixture
+def keep_reporting(rig):
+    """Like an agent, it reports whatever else the test is waiting for."""
+    over, agents = threading.Event(), []
+
+    def repeat(node, values):
+        while not over.wait(0.5):
+            report(rig, node, **values)
+
+    def start(node, **values):
+        report(rig, node, **values)
+        agents.append(pool.submit(repeat, node, values))
+
+    with ThreadPoolExecutor() as pool:
+        yield start
+        over.set()
+    for agent in agents:
+        agent.result()
 
 
 @pytest.mark.parametrize("path", ["/", "/mnt"])
@@ -147,31 +169,20 @@ def test_disk_about_to_fill_skips_the_waits(rig):
     assert rig.ended("disk")["reason"] == "98% to 43% after cleaning the host"
 
 
-def test_inode_alarm_is_measured_by_its_own_math(rig):
+def test_inode_alarm_is_measured_by_its_own_math(rig, keep_reporting):
     node = cluster(rig, "settle: 0s, " + CLEANER % "1m")
     rig.send(samples.disk_alarm(node.instance_id, number=24))
     rig.told("Restarted")
-
-    def reported_and_ended():
-        report(rig, node, disk_inodes_used=300, disk_inodes_total=1000)
-        return rig.incidents("disk", state="done")
-
-    assert (
-        until(reported_and_ended, every=0.5)[0]["reason"]
-        == "91% to 30% after restarting volume-monitor"
-    )
+    keep_reporting(node, disk_inodes_used=300, disk_inodes_total=1000)
+    assert rig.ended("disk", state="done")["reason"] == "91% to 30% after restarting volume-monitor"
 
 
-def test_math_on_a_series_that_has_stopped_is_no_success(rig):
+def test_math_on_a_series_that_has_stopped_is_no_success(rig, keep_reporting):
     node = cluster(rig, "settle: 0s, " + CLEANER % "1s")
+    # CloudWatch makes 0% of this.
+    keep_reporting(node, disk_inodes_total=1000)
     rig.send(samples.disk_alarm(node.instance_id, number=24))
-
-    def reported_and_ended():
-        # CloudWatch makes 0% of this.
-        report(rig, node, disk_inodes_total=1000)
-        return [one for one in rig.incidents("disk") if one["closed_at"]]
-
-    [incident] = until(reported_and_ended, every=0.5)
+    incident = rig.ended("disk")
     assert incident["state"] == "needs_person"
     assert "No reading" in incident["reason"]
 
@@ -221,38 +232,32 @@ def test_disk_pressure_starts_the_ladder_and_gets_time_to_clear(rig, policy, act
     assert rig.ended("disk")["reason"] == f"DiskPressure cleared after {action}"
 
 
-def test_replacement_that_was_held_is_dropped_if_the_disk_clears_meanwhile(rig):
+def test_replacement_that_was_held_is_dropped_if_the_disk_clears_meanwhile(rig, keep_reporting):
     node = cluster(rig, "settle: 0s, replace: auto")
     rig.ask("pause")
     report(rig, node, disk_used_percent=92)
     rig.send(samples.disk_alarm(node.instance_id, age=5))
     rig.incident("disk", held_by="pause")
-
-    def reported_and_ended():
-        report(rig, node, disk_used_percent=40)
-        return rig.incidents("disk", state="done")
-
-    assert until(reported_and_ended, every=0.5)[0]["reason"] == "91% to 40% by itself"
+    keep_reporting(node, disk_used_percent=40)
+    assert rig.ended("disk", state="done")["reason"] == "91% to 40% by itself"
     assert rig.called("UpdateAutoScalingGroup") == []
 
 
-def test_bytes_that_clear_do_not_hide_inodes_that_do_not(rig):
-    node = cluster(rig, "settle: 5s, remind_after: 1s", more="guards: {cooldown: 0s}")
-    rig.send(samples.disk_alarm(node.instance_id, age=9))
+@pytest.mark.long
+def test_bytes_that_clear_do_not_hide_inodes_that_do_not(rig, keep_reporting):
+    # Both alarms have to come before the first reading, which is awaited only for `settle`.
+    node = cluster(rig, "settle: 20s, remind_after: 1s", more="guards: {cooldown: 0s}")
+    rig.send(samples.disk_alarm(node.instance_id, age=1))
     rig.incident("disk")
-    rig.send(samples.disk_alarm(node.instance_id, age=8, number=24))
+    rig.send(samples.disk_alarm(node.instance_id, number=24))
     until(lambda: story(rig.incident("disk")).count("went to ALARM") == 2)
-
-    def reported_and_ended(**fields):
-        report(rig, node, disk_used_percent=40, disk_inodes_used=930, disk_inodes_total=1000)
-        return rig.incidents("disk", state="needs_person", **fields)
-
-    assert until(reported_and_ended, every=0.5)[0]["reason"].startswith("Still at 93%")
+    keep_reporting(node, disk_used_percent=40, disk_inodes_used=930, disk_inodes_total=1000)
+    assert rig.incident("disk", state="needs_person")["reason"].startswith("Still at 93%")
     rig.send(samples.disk_alarm(node.instance_id, "OK"))
     rig.settle()
     # The command measures what alarmed, and the reminder outlives it.
     asked = rig.ask("clean-disk", node=node.name)
-    [by_hand] = until(lambda: reported_and_ended(id=asked["id"]), every=0.5)
+    by_hand = rig.incident("disk", state="needs_person", id=asked["id"])
     assert by_hand["reason"] == "Still at 93% after cleaning the host"
     rig.sweep_until(lambda: len(rig.incidents("disk")) >= 3)
 
