@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
 
 from nodemedic_sandbox import KubeError
-from tests import manifests
+from tests import forked_cli, manifests
 from tests.samples import ago
 
 PATIENCE = 90
@@ -285,7 +285,7 @@ class Rig:
         )
 
     def cli(self, *arguments):
-        return nodemedic(*arguments, env=self.env())
+        return forked_cli.run(*arguments, env=self.env())
 
     def incidents(self, remedy=None, **fields):
         return [
