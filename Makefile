@@ -35,17 +35,18 @@ $(SAM): requirements-sam.txt
 demo: install
 	@$(BIN)/nodemedic demo $(SCENE)
 
-# Scenarios mostly wait, so more sandboxes than cores pay off.
-PYTEST := $(BIN)/python -m nodemedic_sandbox.binaries && $(BIN)/pytest -n 6 --dist worksteal
+PYTEST := $(BIN)/python -m nodemedic_sandbox.binaries && $(BIN)/pytest --dist worksteal
 # With these, `make test` would take more than ten minutes on two cores.
 SLOW_NAMES := demo documented faults hooks kills records upgrade waves webhooks
 SLOW := $(SLOW_NAMES:%=tests/scenarios/test_%.py)
 
+# Scenarios mostly wait, so more sandboxes than cores pay off.
 test: install
-	$(PYTEST) tests/unit tests/engine tests/sandbox tests/scenarios $(addprefix --ignore=,$(SLOW))
+	$(PYTEST) -n 6 tests/unit tests/engine tests/sandbox tests/scenarios $(addprefix --ignore=,$(SLOW))
 
+# Fewer at once, since waves and full nodes need the CPU to meet their deadlines.
 test-slow: install
-	$(PYTEST) $(SLOW)
+	$(PYTEST) -n 4 $(SLOW)
 
 # Against real programs, which must be installed. docs/contributing.md lists them.
 test-peers: install

@@ -222,6 +222,9 @@ def test_twenty_hooks_at_once_move_no_pod_twice_but_the_first_nodes(rig):
     rig.scale_in(doomed[0])
     until(lambda: rig.writes(f"/nodes/{doomed[0].name}"), every=0.02)
     rig.resize(DesiredCapacity=0)
+    # They are released in any order, and the wave may take long as long as it moves.
+    for count in range(len(doomed)):
+        until(lambda count=count: sum(bool(r.get("time")) for r in rig.hook_results()) > count)
     for node in doomed:
         released(rig, node)
     assert len(rig.writes("/eviction")) <= 40 + 2
