@@ -37,7 +37,7 @@ demo: install
 
 PYTEST := $(BIN)/python -m nodemedic_sandbox.binaries && $(BIN)/pytest --dist worksteal
 # With these, `make test` would take more than ten minutes on two cores.
-SLOW_NAMES := demo documented faults hooks kills preview records upgrade waves webhooks
+SLOW_NAMES := demo documented faults health hooks kills preview records upgrade waves webhooks
 SLOW := $(SLOW_NAMES:%=tests/scenarios/test_%.py)
 
 # Scenarios mostly wait, so more sandboxes than cores pay off.

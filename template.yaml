@@ -542,6 +542,7 @@ Resources:
                   - cloudwatch:GetMetricData
                   - cloudwatch:ListMetrics
                   - ec2:DescribeInstances
+                  - ec2:DescribeInstanceStatus
                   - ec2:DescribeInstanceTypes
                   - ec2:DescribeLaunchTemplateVersions
                   - elasticloadbalancing:DescribeTargetHealth
@@ -580,6 +581,8 @@ Resources:
                     "autoscaling:DeleteLifecycleHook",
                     "autoscaling:UpdateAutoScalingGroup",
                     "autoscaling:DetachInstances",
+                    "autoscaling:SuspendProcesses",
+                    "autoscaling:ResumeProcesses",
                     "autoscaling:TerminateInstanceInAutoScalingGroup"
                   ],
                   "Resource": "arn:${AWS::Partition}:autoscaling:${AWS::Region}:${AWS::AccountId}:autoScalingGroup:*",
@@ -587,7 +590,11 @@ Resources:
                 },
                 {
                   "Effect": "Allow",
-                  "Action": "autoscaling:TerminateInstanceInAutoScalingGroup",
+                  "Action": [
+                    "autoscaling:SuspendProcesses",
+                    "autoscaling:ResumeProcesses",
+                    "autoscaling:TerminateInstanceInAutoScalingGroup"
+                  ],
                   "Resource": "arn:${AWS::Partition}:autoscaling:${AWS::Region}:${AWS::AccountId}:autoScalingGroup:*",
                   "Condition": {"StringEquals": {"aws:ResourceTag/eks:cluster-name": "${ClusterName}"}}
                 },
@@ -596,6 +603,12 @@ Resources:
                   "Action": ["autoscaling:CompleteLifecycleAction", "autoscaling:RecordLifecycleActionHeartbeat"],
                   "Resource": "arn:${AWS::Partition}:autoscaling:${AWS::Region}:${AWS::AccountId}:autoScalingGroup:*",
                   "Condition": {"Null": {"aws:ResourceTag/aws-node-termination-handler/managed": "false"}}
+                },
+                {
+                  "Effect": "Allow",
+                  "Action": "ec2:RebootInstances",
+                  "Resource": "arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:instance/*",
+                  "Condition": {"Null": {"aws:ResourceTag/kubernetes.io/cluster/${ClusterName}": "false"}}
                 },
                 {
                   "Effect": "Allow",

@@ -28,7 +28,10 @@ SERVICES = {
     *("lambda", "secretsmanager", "service-quotas", "sns", "sqs", "ssm", "sts"),
 }
 # Reading the model of EC2's other operations would be a fifth of a cold start.
-EC2_OPERATIONS = {"DescribeInstances", "DescribeInstanceTypes", "DescribeLaunchTemplateVersions"}
+EC2_OPERATIONS = {
+    *("DescribeInstances", "DescribeInstanceStatus", "DescribeInstanceTypes"),
+    *("DescribeLaunchTemplateVersions", "RebootInstances"),
+}
 
 
 def runtime_python() -> str:

@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 
 from nodemedic_sandbox import KubeError
 from tests import forked_cli, manifests
-from tests.samples import ago
+from tests.samples import ago, stamp
 
 PATIENCE = 90
 
@@ -78,6 +78,13 @@ class Rig:
 
     def patch_node(self, node, body, part=""):
         return self.kube("PATCH", f"/api/v1/nodes/{node.name}{part}", body)
+
+    def set_condition(self, node, kind, status, reason="", message="", age=0, heard=0):
+        """As an agent that set it `age` seconds ago, and last wrote it `heard` seconds ago."""
+        condition = {"type": kind, "status": str(status), "reason": reason, "message": message}
+        times = {"lastTransitionTime": stamp(ago(age)), "lastHeartbeatTime": stamp(ago(heard))}
+        conditions = [c for c in self.node(node)["status"]["conditions"] if c["type"] != kind]
+        self.patch_node(node, {"status": {"conditions": [*conditions, condition | times]}}, "/status")
 
     def cordoned(self, node):
         return self.node(node)["spec"].get("unschedulable", False)

@@ -23,6 +23,7 @@ POLICY = """
 disk: {settle: 0s, clean_host: auto, cleaners: [{namespace: ml, daemonset: agent, period: 1s}]}
 monitors: {unhealthy_for: 0s, daemonsets: [{namespace: ml, name: agent, provides: gpus}]}
 memory: {mode: auto, stable_for: 0s, workloads: [{namespace: ml, name: server, ceiling: 2Gi}]}
+health: {reboot: auto, gpu_fault_for: 0s, verify_for: 0s, reboot_wait: 12s}
 capacity: {mode: auto, pending_for: 0s, fallbacks: {gpu: [fallback]}}
 """
 
@@ -112,6 +113,17 @@ def monitors(rig):
     assert len(rig.writes("/eviction")) == 1
 
 
+def health(rig):
+    node = serving(rig, reboot_time=1)
+    rig.group("spare")
+    rig.break_node(node, "xid-119")
+    yield rig.sweep
+    assert len(rig.called("RebootInstances")) == 1
+    assert moved_within_the_budget(rig, node)
+    assert rig.untouched(node)
+    assert rig.asg()["SuspendedProcesses"] == []
+
+
 def memory(rig):
     rig.group()
     hungry = {"limits": {"memory": "128Mi"}, "annotations": sandboxed(needs_memory="200Mi")}
@@ -139,7 +151,7 @@ def hold(rig):
 
 
 SCENES = [evacuate, evacuate_for_a_hook, evacuate_for_a_retirement, drain, uncordon, replace]
-SCENES += [disk, monitors, memory, capacity, hold, drain_with_a_surge]
+SCENES += [disk, monitors, health, memory, capacity, hold, drain_with_a_surge]
 
 
 def hasten_the_watchdog(rig):

@@ -131,6 +131,6 @@ def test_build_keeps_the_model_of_every_service_that_is_called():
     source = "".join(path.read_text() for path in (ROOT / "functions/nodemedic/aws").glob("*.py"))
     called = set(re.findall(r'= _Client\("([\w-]+)"', source))
     assert called == build_lambda.SERVICES
-    operations = re.findall(r'aws\.ec2\.(?:get_paginator\(")?(\w+)', source)
+    operations = re.findall(r'aws\.ec2(?:_once)?\.(?:get_paginator\(")?(\w+)', source)
     assert {name.title().replace("_", "") for name in operations} == build_lambda.EC2_OPERATIONS
     assert TEMPLATE["Globals"]["Function"]["Runtime"] == f"python{build_lambda.RUNTIME}"

@@ -4,7 +4,7 @@ The engine stores an action before it starts and after each step, so a field tha
 step is safely in the table before the next one acts on it.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from enum import Enum, auto
@@ -98,6 +98,10 @@ class Share(NamedTuple):
     pool: str
     amount: int
     room: int
+    # Where what is taken outlasts the claim, as a cordon does: when the world was asked for
+    # `room`, and the incidents whose amounts are already out of it.
+    counted_at: datetime | None = None
+    counted: Collection[str] = ()
 
 
 @dataclass(frozen=True)
@@ -109,6 +113,8 @@ class Targets:
     # By name, the annotations or tags of other objects, which may ask nodemedic to keep off.
     marks: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     share: Share | None = None
+    # The share is its only cap. It claims no node, and is no start for `max_per_hour`.
+    is_capped_apart: bool = False
 
 
 class Action(StoredAction):
@@ -120,6 +126,13 @@ class Action(StoredAction):
     is_undo: ClassVar[bool] = False
     # It concludes its incident, so no other rung follows it.
     final: ClassVar[bool] = False
+    # As in `Targets`.
+    is_capped_apart: ClassVar[bool] = False
+
+    @property
+    def may_give_way(self) -> bool:
+        """Whether a ladder that interrupts may stop it now that it has begun."""
+        return True
 
     def refusal(self, step: Step) -> Conclusion | None:
         """Before anything is claimed or touched: a reason not to begin at all."""

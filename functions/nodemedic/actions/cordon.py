@@ -47,6 +47,12 @@ class StaysCordoned(Fact):
     incident: str | None = None
 
 
+class StaysQuarantined(Fact):
+    """A drain's cordon is off, and the quarantine that it covered is back."""
+
+    node: str
+
+
 class CordonPlaced(Conclusion):
     until: datetime
 
@@ -93,7 +99,8 @@ def describe(node: Node, terms: Terms, step: Step) -> Cordon:
 
 
 def is_ours(node: Node, step: Step) -> bool:
-    return bool(node.unschedulable and node.cordon and node.cordon.incident == step.incident.id)
+    cordon = node.cordon if node.unschedulable else None
+    return bool(cordon and cordon.incident == step.incident.id and not cordon.quarantine)
 
 
 def require_ours(node: Node, terms: Terms, step: Step) -> None:
@@ -169,7 +176,8 @@ def lift(node_name: str, step: Step) -> None:
     if not (node and node.cordon and node.cordon.incident == incident_id) or node.cordon.forced:
         return
     if world.nodes.uncordon(node, incident_id):
-        outcome = step.record(stays_cordoned(node) or Uncordoned(node=node.name))
+        stays = StaysQuarantined(node=node.name) if node.quarantine else stays_cordoned(node)
+        outcome = step.record(stays or Uncordoned(node=node.name))
         if isinstance(outcome, Uncordoned):
             message = f"Incident {incident_id}"
             world.events.record("Node", node.name, node.uid, "NodemedicUncordon", message)

@@ -3,11 +3,25 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from nodemedic.model.base import Text
 from nodemedic.model.cloud import Group
 from nodemedic.model.cluster import Node, Pod, Terms, one_node_in
+from nodemedic.model.facts import Fact
 from nodemedic.model.fit import Misfit, free_room, misfit_on, placement_misfit, size_misfit
-from nodemedic.world import Snapshot
+from nodemedic.world import Snapshot, World
 from nodemedic.world.prospects import prospects_of
+
+
+class HoldsLocalVolume(Fact):
+    """Replacing the node would destroy this pod's data."""
+
+    pod: Text
+
+
+def local_volume_on(node: Node, world: World) -> HoldsLocalVolume | None:
+    working = (pod for pod in world.pods.on_node(node.name) if pod.is_work)
+    holders = (pod for pod in working if any(map(one_node_in, world.pods.volume_terms(pod))))
+    return next((HoldsLocalVolume(pod=pod.key) for pod in holders), None)
 
 
 class Stranded(NamedTuple):

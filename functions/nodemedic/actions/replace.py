@@ -89,6 +89,10 @@ def _no_home(stranded: new_home.Stranded, node: Node, group: Group) -> NoReplace
     )
 
 
+def _had_accelerators(node: Node) -> bool:
+    return bool(node.quarantine and node.quarantine.accelerators)
+
+
 def _group_of(node: Node, world: World) -> Group | None:
     asg = world.instances.get(node.instance_id).asg if node.instance_id else None
     group = world.groups.sizes(asg) if asg else None
@@ -208,7 +212,8 @@ class ReplaceNode(Drain):
         assert held
         step.record(hold.Holding(group=group.name, min=held.min, for_new_node=True))
         snapshot, is_late = Snapshot(world, []), since(began_at) > node_wait
-        gpus = old is not None and old.advertises_accelerators
+        # A sick node may have lost its own.
+        gpus = old is not None and (old.advertises_accelerators or _had_accelerators(old))
         newcomers = [member for member in group.members if member not in self.members_before]
         nodes = filter(None, (world.node_of(world.instances.get(one)) for one in newcomers))
         ready = [

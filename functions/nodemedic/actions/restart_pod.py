@@ -88,6 +88,10 @@ class RestartPod(Action):
     old_uid: str = ""
     grace: int = 0
 
+    @property
+    def may_give_way(self) -> bool:
+        return False
+
     def targets(self, step: Step) -> Targets:
         workload, pod = self._look(step.world)
         node = step.world.nodes.get(self.node)

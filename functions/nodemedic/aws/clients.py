@@ -72,6 +72,7 @@ class Aws:
     cloudwatch: _Client[CloudWatchClient] = _Client("cloudwatch")
     dynamodb: _Client[DynamoDBClient] = _Client("dynamodb")
     ec2: _Client[EC2Client] = _Client("ec2")
+    ec2_once: _Client[EC2Client] = _Client("ec2", once=True)
     eks: _Client[EKSClient] = _Client("eks")
     elbv2: _Client[ElasticLoadBalancingv2Client] = _Client("elbv2")
     events: _Client[EventBridgeClient] = _Client("events")

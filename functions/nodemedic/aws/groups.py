@@ -125,6 +125,25 @@ class Groups:
                 ShouldDecrementDesiredCapacity=shrink,
             )
 
+    def suspend(self, asg: str, processes: Sequence[str]) -> None:
+        """Ungated, as `resume` is: the suspension asks the gate before it stores its undo."""
+        # Without any names, Auto Scaling would suspend or resume all of its processes.
+        if processes:
+            self._aws.autoscaling.suspend_processes(
+                AutoScalingGroupName=asg, ScalingProcesses=processes
+            )
+
+    def resume(self, asg: str, processes: Sequence[str]) -> None:
+        if processes:
+            self._aws.autoscaling.resume_processes(
+                AutoScalingGroupName=asg, ScalingProcesses=processes
+            )
+
+    def repairs_its_nodes(self, name: str) -> bool:
+        """Whether EKS's node repair is on for the managed group with this name."""
+        answer = self._aws.eks.describe_nodegroup(clusterName=self._cluster, nodegroupName=name)
+        return answer["nodegroup"].get("nodeRepairConfig", {}).get("enabled", False)
+
     def still_registered(self, group: Group, instance_id: str) -> list[str]:
         """The group's target groups that are still draining this instance's connections."""
 
@@ -169,6 +188,7 @@ def _group(found: AutoScalingGroupTypeDef) -> Group:
         mixed_spot=shares.get("OnDemandPercentageAboveBaseCapacity", 100) < 100,
         requirements=next((one.get("InstanceRequirements") for one in overrides), None),
         origins={one["InstanceId"]: _origin(one) for one in members},
+        suspended=frozenset(one["ProcessName"] for one in found.get("SuspendedProcesses", [])),
         unit=found.get("DesiredCapacityType", "units"),
         weights=frozenset([int(one.get("WeightedCapacity", 1)) for one in overrides] or [1]),
     )

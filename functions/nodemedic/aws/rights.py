@@ -12,6 +12,7 @@ _READS = """
     autoscaling:DescribeLifecycleHooks autoscaling:DescribeScalingActivities
     cloudwatch:DescribeAlarms cloudwatch:GetMetricData cloudwatch:ListMetrics
     ec2:DescribeInstances ec2:DescribeInstanceTypes ec2:DescribeLaunchTemplateVersions
+    ec2:DescribeInstanceStatus
     elasticloadbalancing:DescribeTargetHealth lambda:GetAccountSettings
     events:DescribeRule events:ListRuleNamesByTarget
     servicequotas:GetServiceQuota ssm:DescribeInstanceInformation ssm:GetCommandInvocation
@@ -20,6 +21,7 @@ _ON_GROUPS = """
     autoscaling:CompleteLifecycleAction autoscaling:RecordLifecycleActionHeartbeat
     autoscaling:PutLifecycleHook autoscaling:DeleteLifecycleHook autoscaling:DetachInstances
     autoscaling:UpdateAutoScalingGroup autoscaling:TerminateInstanceInAutoScalingGroup
+    autoscaling:SuspendProcesses autoscaling:ResumeProcesses
 """
 _ON_NODE_GROUPS = "eks:DescribeNodegroup eks:DescribeUpdate eks:UpdateNodegroupConfig"
 _ON_THE_TABLE = """
@@ -48,7 +50,7 @@ def needs(settings: Settings) -> Iterator[Need]:
     arn, queue, cluster = settings.arn, settings.queue_arn, settings.cluster
     yield Need(_READS, "*")
     yield Need(_ON_GROUPS, arn("autoscaling", "autoScalingGroup:any:autoScalingGroupName/any"))
-    yield Need("ssm:SendCommand", arn("ec2", "instance/any"))
+    yield Need("ssm:SendCommand ec2:RebootInstances", arn("ec2", "instance/any"))
     yield Need("ssm:SendCommand", arn("ssm", f"document/{settings.clean_document}"))
     if settings.is_eks:
         yield Need("eks:DescribeCluster", arn("eks", f"cluster/{cluster}"))

@@ -10,6 +10,7 @@ from nodemedic.model.clock import since
 # As kops and the project's own manifests name it, and as its Helm chart labels it.
 _DEPLOYMENT = "/apis/apps/v1/namespaces/kube-system/deployments/cluster-autoscaler"
 _LABELLED = "app.kubernetes.io/name in (aws-cluster-autoscaler,cluster-autoscaler)"
+_KARPENTER = "app.kubernetes.io/name=karpenter"
 # Karpenter repeats the Event while the pod waits, and gives a node this long to register.
 _NOMINATION_LASTS = timedelta(minutes=15)
 
@@ -31,6 +32,18 @@ class Autoscalers:
         events = self._api.items("/api/v1/events", fieldSelector="reason=Nominated")
         pods = (e["involvedObject"] for e in events if since(time_of(e)) < _NOMINATION_LASTS)
         return {(f"{pod.get('namespace')}/{pod.get('name')}", pod.get("uid", "")) for pod in pods}
+
+    def karpenter_repairs(self) -> bool | None:
+        """Whether its feature gate NodeRepair is on. None where its pod cannot be found."""
+        pod = next(self._api.items("/api/v1/pods", cached=True, labelSelector=_KARPENTER), None)
+        if pod is None:
+            return None
+        settings = [
+            word
+            for one in pod["spec"]["containers"]
+            for word in (*one.get("args", ()), *(e.get("value", "") for e in one.get("env", ())))
+        ]
+        return "noderepair=true" in "".join(settings).lower()
 
 
 def _from_flags(spec: Json) -> Autoscaler:

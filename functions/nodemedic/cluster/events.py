@@ -5,7 +5,7 @@ from datetime import datetime
 
 from nodemedic.cluster.api import Api, Json, path
 from nodemedic.model.clock import now
-from nodemedic.model.cluster import Cause, Pod, Workload
+from nodemedic.model.cluster import Cause, NodeEvent, Pod, Workload
 from nodemedic.model.errors import ServiceError
 from nodemedic.model.gate import Gate, Write
 from nodemedic.model.text import clip, redact
@@ -61,6 +61,17 @@ class Events:
         )
         return max(found, key=time_of, default={}).get("message")
 
+    def of_nodes(self, reason: str, name: str | None = None) -> list[NodeEvent]:
+        """Of all nodes, or of the one with this name. The API server keeps them for an hour."""
+        selector = f"involvedObject.kind=Node,reason={reason}"
+        selector += f",involvedObject.name={name}" if name else ""
+        return [
+            NodeEvent(
+                e["involvedObject"].get("name", ""), e.get("message", ""), _first(e), time_of(e)
+            )
+            for e in self._api.items("/api/v1/namespaces/default/events", fieldSelector=selector)
+        ]
+
     def failed_creation(self, workload: Workload, after: datetime) -> str | None:
         """What its controller was told, if it has been refused a pod since then."""
         found = self._api.items(
@@ -75,6 +86,11 @@ class Events:
 
         recent = (e for e in found if time_of(e) >= after.replace(microsecond=0))
         return next((redact(e["message"]) for e in recent if is_its(e["involvedObject"])), None)
+
+
+def _first(event: Json) -> datetime:
+    first = event.get("firstTimestamp") or event.get("eventTime")
+    return datetime.fromisoformat(first) if first else time_of(event)
 
 
 def time_of(event: Json) -> datetime:

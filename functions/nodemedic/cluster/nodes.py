@@ -71,11 +71,22 @@ class Nodes:
             if raw["spec"]["nodeName"] == name
         ]
 
-    def cordon(self, node: Node, cordon: Cordon, *, out_of_service: bool = False) -> bool:
+    def cordon(
+        self,
+        node: Node,
+        cordon: Cordon,
+        kind: Write = Write.CHANGE,
+        *,
+        out_of_service: bool = False,
+    ) -> bool:
         """One patch holds the change and its undo, so a crash cannot part them. True if made."""
 
         def patch(current: Node, taints: list[Json]) -> Json:
             before = current.cordon
+            if cordon.quarantine and (above := _above_a_quarantine(current)):
+                # The other cordon's work goes on, and gives the quarantine back when it ends.
+                marks = above.model_dump(include={"set_unschedulable", "set_exclusion"})
+                return _annotated(above, covers=cordon.model_copy(update=marks))
             if before and before.forced and not cordon.forced and before.until > now():
                 taken = Superseded(by="forced_work", subject=node.name, detail=before.reason)
                 raise Displaced(taken)
@@ -97,7 +108,7 @@ class Nodes:
             meta = {"labels": labels, "annotations": {reading.CORDON: annotation}}
             return {"metadata": meta, "spec": spec}
 
-        real = self._gate.allows()
+        real = self._gate.allows(kind)
         # The patch holds only if the node is still as it was read, so that saves reading it again.
         if not out_of_service and self._send(node, patch(node, []), real=real):
             return real
@@ -106,26 +117,36 @@ class Nodes:
         )
 
     def uncordon(self, node: Node, incident: str | None) -> bool:
-        """Undo what `incident` set, if it is still as we left it. None lifts anybody's cordon."""
+        """Undo what `incident` set, if it is still as we left it, but never a quarantine.
+
+        None lifts anybody's cordon, and a quarantine too.
+        """
 
         def patch(raw: Json) -> Json | None:
-            cordon = reading.cordon_of(raw["metadata"])
-            if incident and (cordon is None or cordon.incident != incident):
+            cordon, is_cordoned = (
+                reading.cordon_of(raw["metadata"]),
+                raw["spec"].get("unschedulable"),
+            )
+            if incident is None:
+                return _taken_off(raw, cordon, whoever_made_it=True)
+            if cordon is None or cordon.incident != incident or (cordon.quarantine and is_cordoned):
                 return None
-            earlier = cordon.outlived_by(now()) if cordon and incident else None
-            if earlier and raw["spec"].get("unschedulable"):
-                return {"metadata": {"annotations": {reading.CORDON: earlier.model_dump_json()}}}
-            meta: Json = {"annotations": {reading.CORDON: None}}
-            spec: Json = {}
-            if not incident or (cordon and cordon.set_unschedulable):
-                spec["unschedulable"] = None
-            if cordon and cordon.set_exclusion:
-                ours = raw["metadata"].get("labels", {}).get(EXCLUSION) == "nodemedic"
-                meta["labels"] = {EXCLUSION: None} if ours else {}
-            if cordon and cordon.set_taint:
-                taints = raw["spec"].get("taints", [])
-                spec["taints"] = [taint for taint in taints if taint["key"] != OUT_OF_SERVICE]
-            return {"metadata": meta, "spec": spec}
+            if (earlier := cordon.outlived_by(now())) and is_cordoned:
+                return _annotated(earlier) | {"spec": _untainted(raw, cordon)}
+            return _taken_off(raw, cordon)
+
+        return self._patch(node, patch, real=self._gate.allows(Write.UNDO))
+
+    def end_quarantine(self, node: Node) -> bool:
+        """If it is still the one that `node` was read with. A cordon that covers it stays."""
+
+        def patch(raw: Json) -> Json | None:
+            current = reading.node(raw)
+            if not (current.cordon and node.quarantine and current.quarantine == node.quarantine):
+                return None
+            if current.cordon.quarantine:
+                return _taken_off(raw, current.cordon)
+            return _annotated(current.cordon, covers=None)
 
         return self._patch(node, patch, real=self._gate.allows(Write.UNDO))
 
@@ -149,10 +170,40 @@ class Nodes:
         return not overtaken and answer.checked().ok
 
 
+def _annotated(cordon: Cordon, **changes: object) -> Json:
+    written = cordon.model_copy(update=changes).model_dump_json()
+    return {"metadata": {"annotations": {reading.CORDON: written}}}
+
+
+def _taken_off(raw: Json, cordon: Cordon | None, *, whoever_made_it: bool = False) -> Json:
+    meta: Json = {"annotations": {reading.CORDON: None}}
+    spec = _untainted(raw, cordon)
+    if whoever_made_it or (cordon and cordon.set_unschedulable):
+        spec["unschedulable"] = None
+    if cordon and cordon.set_exclusion:
+        ours = raw["metadata"].get("labels", {}).get(EXCLUSION) == "nodemedic"
+        meta["labels"] = {EXCLUSION: None} if ours else {}
+    return {"metadata": meta, "spec": spec}
+
+
+def _untainted(raw: Json, cordon: Cordon | None) -> Json:
+    others = [taint for taint in raw["spec"].get("taints", []) if taint["key"] != OUT_OF_SERVICE]
+    return {"taints": others} if cordon and cordon.set_taint else {}
+
+
+def _above_a_quarantine(node: Node) -> Cordon | None:
+    """The node's cordon, if it is in force and is no quarantine itself."""
+    cordon = node.cordon if node.unschedulable else None
+    is_in_force = cordon and (cordon.until > now() or cordon.set_taint)
+    return cordon if cordon and is_in_force and not cordon.quarantine else None
+
+
 def _covered(before: Cordon | None, new: Cordon) -> Cordon | None:
-    """Of the other chosen cordons on the node, the one that lasts longest."""
-    if before is None or before.forced or new.forced:
+    """The node's quarantine. Or else, of its other chosen cordons, the one that lasts longest."""
+    if before is None or new.quarantine:
         return None
+    if before.quarantine_layer or before.forced or new.forced:
+        return before.quarantine_layer
     others = [one for one in (before, before.covers) if one and one.incident != new.incident]
     longest = max(others, key=lambda one: one.until, default=None)
     return longest and longest.model_copy(update={"covers": None})

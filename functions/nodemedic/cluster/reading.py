@@ -9,6 +9,7 @@ from nodemedic.cluster.api import Json
 from nodemedic.cluster.quantities import Quantities
 from nodemedic.model.cluster import (
     CRITICAL_PRIORITY,
+    Condition,
     Container,
     Cordon,
     Exit,
@@ -31,6 +32,7 @@ _KEPT_ANNOTATIONS = (
     "vpaUpdates",
     "kubernetes.io/limit-ranger",
 )
+_OF_THE_KUBELET = ("Ready", "MemoryPressure", "DiskPressure", "PIDPressure")
 _REPLICATING = ("Deployment", "StatefulSet", "ReplicaSet")
 _GITOPS = {
     "argocd.argoproj.io/tracking-id": "Argo CD application",
@@ -65,6 +67,21 @@ def cordon_of(meta: Json) -> Cordon | None:
         return None
 
 
+def _agents_conditions(status: Json) -> tuple[Condition, ...]:
+    return tuple(
+        Condition(
+            type=one["type"],
+            status=one["status"],
+            reason=one.get("reason", ""),
+            message=one.get("message", "")[:4000],
+            since=moment(one.get("lastTransitionTime")),
+            heard_at=moment(one.get("lastHeartbeatTime")),
+        )
+        for one in status.get("conditions") or []
+        if one["type"] not in _OF_THE_KUBELET
+    )
+
+
 def node(raw: Json) -> Node:
     meta, spec, status = raw["metadata"], raw.get("spec", {}), raw.get("status", {})
     created = datetime.fromisoformat(meta["creationTimestamp"])
@@ -80,12 +97,14 @@ def node(raw: Json) -> Node:
         taints=tuple(
             Taint(t["key"], t.get("value", ""), t["effect"]) for t in spec.get("taints", [])
         ),
+        capacity=Quantities(status.get("capacity")),
         allocatable=Quantities(status.get("allocatable")),
         unschedulable=spec.get("unschedulable", False),
         ready=ready.get("status") == "True",
         ready_since=moment(ready.get("lastTransitionTime")) or created,
         disk_pressure=_condition(status, "DiskPressure").get("status") == "True",
         pid_pressure=_condition(status, "PIDPressure").get("status") == "True",
+        conditions=_agents_conditions(status),
         os_image=status.get("nodeInfo", {}).get("osImage", ""),
         boot_id=status.get("nodeInfo", {}).get("bootID", ""),
         created_at=created,

@@ -159,6 +159,9 @@ def _release_holds(world: World) -> Iterator[Undone]:
 
 def _uncordon(world: World) -> Iterator[Undone]:
     for node, cordon in [(node, node.cordon) for node in world.nodes.all() if node.cordon]:
+        quarantine = cordon.quarantine_layer
+        if quarantine:
+            world.nodes.end_quarantine(node)
         for layer in filter(None, (cordon, cordon.covers)):
             world.nodes.uncordon(node, layer.incident)
-        yield Undone(what="cordon", name=node.name)
+        yield Undone(what="cordon", name=node.name, detail=quarantine.reason if quarantine else "")

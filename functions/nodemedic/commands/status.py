@@ -1,5 +1,6 @@
-"""`status`: what is paused, open, held and cordoned, and which records cannot be read."""
+"""`status`: what is paused, open, held, cordoned and sick, and which records cannot be read."""
 
+import contextlib
 from datetime import datetime
 from typing import Literal
 
@@ -10,14 +11,16 @@ from nodemedic.engine.guards import EVERYTHING
 from nodemedic.engine.parts import Engine
 from nodemedic.model.answers import IncidentView
 from nodemedic.model.base import Stored
+from nodemedic.model.cluster import Cordon
 from nodemedic.model.errors import ServiceError
 from nodemedic.model.requests import Paged
 from nodemedic.present import view_of
-from nodemedic.world import World
+from nodemedic.remedies.health import overview
+from nodemedic.world import Snapshot, World
 
 
 class StatusRequest(Paged):
-    """Show the version, the policy, and what is paused, open, held and cordoned."""
+    """Show the version, the policy, and what is paused, open, held, cordoned and sick."""
 
     command: Literal["status"] = "status"
 
@@ -43,6 +46,7 @@ class CordonRow(Stored):
     incident: str
     reason: str
     until: datetime
+    quarantine: bool
 
 
 class Status(Stored):
@@ -59,8 +63,14 @@ class Status(Stored):
     holds: list[HoldRow]
     cordons: list[CordonRow]
     other_cordons: list[str]
+    # None where it could not be read.
+    health: overview.Overview | None
     incidents: list[IncidentView]
     needs_person: list[IncidentView]
+
+
+def _cordon_row(node: str, cordon: Cordon) -> CordonRow:
+    return CordonRow(node=node, **dict(cordon) | {"quarantine": cordon.quarantine is not None})
 
 
 def status(_: StatusRequest, engine: Engine) -> Status:
@@ -70,6 +80,9 @@ def status(_: StatusRequest, engine: Engine) -> Status:
         cordons, unreachable = world.nodes.cordoned(), None
     except ServiceError as error:
         cordons, unreachable = {}, str(error)
+    health = None
+    with contextlib.suppress(ServiceError):
+        health = None if unreachable else overview.of_cluster(Snapshot(world, []))
     latest, holds = engine.store.latest(), list(hold.records(world).all())
     # Last, since the reads above are what finds a damaged record.
     damaged = damaged_records(engine.services.aws, settings.table).all()
@@ -89,10 +102,9 @@ def status(_: StatusRequest, engine: Engine) -> Status:
             for record in holds
             for held in record.holds
         ],
-        cordons=[
-            CordonRow(node=name, **dict(cordon)) for name, cordon in cordons.items() if cordon
-        ],
+        cordons=[_cordon_row(name, cordon) for name, cordon in cordons.items() if cordon],
         other_cordons=[name for name, cordon in cordons.items() if not cordon],
+        health=health,
         incidents=[view_of(one) for one in latest if one.is_open],
         needs_person=[view_of(one) for one in latest if not one.is_open and one.calls_for_person],
     )

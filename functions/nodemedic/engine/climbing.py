@@ -16,7 +16,8 @@ from nodemedic.policy import Mode
 def climb(turn: Turn) -> Again | Conclusion:
     """One step up. Raises Held, Displaced, and whatever the remedy raises."""
     ladder, current = turn.remedy.ladder, turn.incident.unfinished(Action)
-    if current and current.began_at and not (ladder.interrupts or turn.rehearses(current)):
+    may_give_way = ladder.interrupts and current is not None and current.may_give_way
+    if current and current.began_at and not (may_give_way or turn.rehearses(current)):
         return acting.advance(current, turn)
     trouble = ladder.symptom(turn.reading())
     if isinstance(trouble, Conclusion):

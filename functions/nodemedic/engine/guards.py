@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from nodemedic.actions import protection
-from nodemedic.actions.base import Share, Targets
+from nodemedic.actions.base import Action, Share, Targets
 from nodemedic.aws.table import Row
 from nodemedic.model.base import Sample, Stored
 from nodemedic.model.clock import now, since
@@ -22,6 +22,8 @@ _HOUR = timedelta(hours=1)
 # For this many seconds, a worker's checks share one read of the ledger.
 _READ_LASTS = 0.5
 _LEDGER = "ledger"
+# No step takes longer from counting what a pool has left to claiming its share.
+_RELEASED_KEPT = timedelta(minutes=3)
 
 
 class Pause(Stored):
@@ -53,6 +55,8 @@ class Ledger(Stored):
     # By incident id.
     starts: dict[str, Start] = {}
     claims: list[Claim] = []
+    # The shares of pools that were lately let go, each with the time when it was.
+    released: list[Claim] = []
 
     def in_force(self) -> dict[str, Pause]:
         return {k: p for k, p in self.pauses.items() if p.until is None or p.until > now()}
@@ -108,8 +112,10 @@ class Guards:
 
         def claim(ledger: Ledger) -> None:
             _hold_if(ledger.pause_of(incident.remedy))
-            caps = [self._start(ledger, incident)] if starting else []
-            caps += [self._claim_nodes(ledger, incident, targets, world)]
+            caps = []
+            if not targets.is_capped_apart:
+                caps += [self._start(ledger, incident)] if starting else []
+                caps += [self._claim_nodes(ledger, incident, targets, world)]
             caps += [_claim_share(ledger, incident, targets.share)] if targets.share else []
             if not approved:
                 _hold_if(next(filter(None, caps), None))
@@ -125,6 +131,9 @@ class Guards:
 
     def release(self, gone: Callable[[Claim], bool], calls: BackgroundCalls | None = None) -> None:
         def drop(ledger: Ledger) -> None:
+            shares = [claim for claim in ledger.claims if claim.pool and gone(claim)]
+            ledger.released = [one for one in ledger.released if since(one.at) < _RELEASED_KEPT]
+            ledger.released += [claim.model_copy(update={"at": now()}) for claim in shares]
             ledger.claims = [claim for claim in ledger.claims if not gone(claim)]
 
         self.amend(drop)
@@ -139,7 +148,9 @@ class Guards:
 
     def _start(self, ledger: Ledger, incident: Incident) -> HeldBy | None:
         """Count the incident as started. Returns the cap that this goes past, if any."""
-        if incident.id in ledger.starts or has_passed_guards(incident):
+        if incident.id in ledger.starts or any(
+            not one.is_capped_apart for one in _past_guards(incident)
+        ):
             return None
         limits = self._services.policy.guards
         kept = max(_HOUR, limits.cooldown)
@@ -169,7 +180,9 @@ class Guards:
             # has changed the ledger, and this is run again.
             claimed = (claim.node for claim in ledger.claims if claim.out_of_service and claim.node)
             counting = in_background(world.nodes.count)
-            out = {*world.nodes.cordoned(), *claimed}
+            cordons = world.nodes.cordoned().items()
+            # Quarantines have a cap of their own.
+            out = {name for name, one in cordons if not (one and one.quarantine)}.union(claimed)
             most = self._services.policy.guards.node_cap(counting.result())
             if new - out and len(out | new) > most:
                 nodes = Sample.of(sorted(out))
@@ -188,7 +201,11 @@ def _changed(change: Callable[[Ledger], object], stored: Ledger | None) -> Ledge
 
 
 def has_passed_guards(incident: Incident) -> bool:
-    return any(action.began_at and action.reached("approved") for action in incident.actions)
+    return bool(_past_guards(incident))
+
+
+def _past_guards(incident: Incident) -> list[Action]:
+    return [one for one in incident.actions_of(Action) if one.began_at and one.reached("approved")]
 
 
 def _check_marks(incident: Incident, targets: Targets, world: World, *, starting: bool) -> None:
@@ -206,7 +223,12 @@ def _claim_share(ledger: Ledger, incident: Incident, share: Share) -> HeldBy | N
     pooled = [claim for claim in ledger.claims if claim.pool == share.pool]
     if not share.amount or any(claim.incident == incident.id for claim in pooled):
         return None
-    left = max(share.room - sum(claim.amount for claim in pooled), 0)
+    if counted_at := share.counted_at:
+        # A rival may have taken its share and let its claim go since the room was counted.
+        pooled += [
+            one for one in ledger.released if one.pool == share.pool and one.at >= counted_at
+        ]
+    left = max(share.room - sum(c.amount for c in pooled if c.incident not in share.counted), 0)
     ledger.claims.append(
         Claim(incident=incident.id, at=now(), pool=share.pool, amount=share.amount)
     )

@@ -101,6 +101,16 @@ class Instance:
         return self.started_at is not None and moment < self.started_at
 
 
+class StatusCheck(NamedTuple):
+    """One of EC2's checks of a running instance."""
+
+    instance_id: str
+    name: Literal["instance", "system", "attached-ebs", "performance"]
+    # ok, impaired, initializing, insufficient-data or not-applicable.
+    status: str
+    impaired_since: datetime | None = None
+
+
 @dataclass(frozen=True, slots=True)
 class InstanceType:
     name: str
@@ -157,6 +167,8 @@ class Group:
     weights: frozenset[int] = frozenset({1})
     # EKS's own idea of desired, which can lag the group's.
     desired_in_eks: int | None = None
+    # The processes of Auto Scaling that are suspended.
+    suspended: frozenset[str] = frozenset()
 
     @property
     def node_weight(self) -> int | None:

@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Literal, NamedTuple
 
 from nodemedic.model.base import Stored, Text
+from nodemedic.model.faults import Quarantine
 
 GPU = "nvidia.com/gpu"
 NEURON = "aws.amazon.com/neuron"
@@ -89,11 +90,38 @@ class Cordon(Stored):
     set_unschedulable: bool = False
     set_exclusion: bool = False
     set_taint: bool = False
-    # A chosen cordon of another incident that this one covers, and gives back when it ends.
+    # A quarantine, or a chosen cordon of another incident. This one gives it back when it ends.
     covers: "Cordon | None" = None
+    # Set where this cordon is a quarantine, which never expires.
+    quarantine: Quarantine | None = None
 
     def outlived_by(self, now: datetime) -> "Cordon | None":
         return self.covers if self.covers and self.covers.until > now else None
+
+    @property
+    def quarantine_layer(self) -> "Cordon | None":
+        """This cordon or the one that it covers, whichever is a quarantine."""
+        return next((one for one in (self, self.covers) if one and one.quarantine), None)
+
+
+class Condition(NamedTuple):
+    """One that an agent has put on a node."""
+
+    type: str
+    status: str
+    reason: str
+    message: str
+    since: datetime | None
+    # When the agent last wrote it.
+    heard_at: datetime | None
+
+
+class NodeEvent(NamedTuple):
+    node: str
+    message: str
+    # When it first happened, and when it last did.
+    since: datetime
+    heard_at: datetime
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,12 +133,15 @@ class Node:
     labels: Mapping[str, str]
     annotations: Mapping[str, str]
     taints: tuple[Taint, ...]
+    capacity: Amounts
     allocatable: Amounts
     unschedulable: bool
     ready: bool
     ready_since: datetime
     disk_pressure: bool
     pid_pressure: bool
+    # Without the kubelet's own.
+    conditions: tuple[Condition, ...]
     os_image: str
     boot_id: str
     created_at: datetime
@@ -119,6 +150,23 @@ class Node:
     @property
     def control_plane(self) -> bool:
         return any(label in self.labels for label in _CONTROL_PLANE)
+
+    @property
+    def quarantine(self) -> Quarantine | None:
+        layer = self.cordon.quarantine_layer if self.cordon and self.unschedulable else None
+        return layer.quarantine if layer else None
+
+    @property
+    def offered_accelerators(self) -> float:
+        return sum(self.allocatable[name] for name in self.allocatable if is_accelerator(name))
+
+    @property
+    def withheld_accelerators(self) -> float:
+        """How many the kubelet knows of and takes for unhealthy."""
+        names = [name for name in self.capacity if is_accelerator(name)]
+        # After a change to MIG or time-slicing, the old name keeps its capacity for five minutes.
+        in_use = [name for name in names if self.allocatable.get(name)] or names
+        return sum(max(self.capacity[name] - self.allocatable.get(name, 0), 0) for name in in_use)
 
     @property
     def advertises_gpus(self) -> bool:

@@ -252,8 +252,8 @@ class Incident(Stored):
         named = {workload.partition("/")[0] for workload in self.about.workloads}
         return named.union(*(fact.namespaces for fact in self.facts.kept)) - {""}
 
-    def has(self, kind: type[Fact]) -> bool:
-        return any(isinstance(fact, kind) for fact in self.facts.kept)
+    def has(self, *kinds: type[Fact]) -> bool:
+        return any(isinstance(fact, kinds) for fact in self.facts.kept)
 
 
 def _attempt(round_id: str, action_id: str) -> str:

@@ -24,7 +24,7 @@ from nodemedic.model.documents import NAME_PATTERN, OBJECT_NAME
 from nodemedic.model.units import Duration, parse_percent
 
 
-def _word(value: object) -> object:
+def lower_case(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
 
@@ -37,15 +37,22 @@ def _node_limit(value: object) -> str:
     return str(int(text))
 
 
+def nodes_within(limit: str, nodes: int) -> int:
+    """What a `NodeLimit` allows of so many nodes: always at least one."""
+    if limit.endswith("%"):
+        return max(1, math.floor(nodes * float(limit[:-1]) / 100))
+    return int(limit)
+
+
 def key(default: object, description: str, **limits: Any) -> Any:
     """Defaults are written as a policy would write them, so that the docs can show them."""
     return Field(default, description=description, validate_default=True, **limits)
 
 
-Mode = Annotated[Literal["off", "notify", "approve", "auto"], BeforeValidator(_word)]
+Mode = Annotated[Literal["off", "notify", "approve", "auto"], BeforeValidator(lower_case)]
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=255)]
-ObjectName = Annotated[str, BeforeValidator(_word), StringConstraints(pattern=OBJECT_NAME)]
-NamePattern = Annotated[str, BeforeValidator(_word), StringConstraints(pattern=NAME_PATTERN)]
+ObjectName = Annotated[str, BeforeValidator(lower_case), StringConstraints(pattern=OBJECT_NAME)]
+NamePattern = Annotated[str, BeforeValidator(lower_case), StringConstraints(pattern=NAME_PATTERN)]
 NodeLimit = Annotated[
     str, BeforeValidator(_node_limit), WithJsonSchema({"type": ["string", "integer"]})
 ]
@@ -91,8 +98,8 @@ class Evacuate(Section):
     expendable_volumes: list[ObjectName] = key(
         [], "The names of emptyDir volumes whose data a chosen drain may destroy."
     )
-    on_rebalance: Annotated[Literal["notify", "cordon", "replace"], BeforeValidator(_word)] = key(
-        "notify", "What a rebalance recommendation leads to."
+    on_rebalance: Annotated[Literal["notify", "cordon", "replace"], BeforeValidator(lower_case)] = (
+        key("notify", "What a rebalance recommendation leads to.")
     )
     rebalance_for: Duration = key("30m", "How long a recommendation, and its cordon, lasts.")
     cordon_outlives: Duration = key("5m", "How long a cordon outlives its drain's deadline.")
@@ -115,9 +122,7 @@ class Guards(Strict):
     approve_within: Duration = key("4h", "How long a proposal waits for approval.")
 
     def node_cap(self, nodes: int) -> int:
-        if self.max_nodes.endswith("%"):
-            return max(1, math.floor(nodes * float(self.max_nodes[:-1]) / 100))
-        return int(self.max_nodes)
+        return nodes_within(self.max_nodes, nodes)
 
 
 class SharedPolicy(Strict):

@@ -78,7 +78,8 @@ def _undone(fact: facts.Undone, _: Incident) -> str:
         "incident": f"incident {fact.name} ({fact.detail}): closed",
         "hook": f"group {fact.name}: hook removed",
         "holds": f"group {fact.name}: holds released (min before: {fact.detail})",
-        "cordon": f"node {fact.name}: uncordoned",
+        "cordon": f"node {fact.name}: uncordoned"
+        + (f", which ends its quarantine ({fact.detail})" if fact.detail else ""),
     }[fact.what]
 
 

@@ -1,6 +1,7 @@
 """The words for full disks."""
 
 from nodemedic.actions.clean_host import CleanHost, HostCleaned, HostNotCleaned, RootInUse
+from nodemedic.actions.new_home import HoldsLocalVolume
 from nodemedic.actions.restart_pod import RestartPod
 from nodemedic.model.clock import clock_time, span
 from nodemedic.model.incident import Incident
@@ -103,8 +104,8 @@ def _shared(fact: facts.SharedFilesystemFull, _: Incident) -> str:
     )
 
 
-@sentence_of(facts.HoldsLocalVolume)
-def _holds_local_volume(fact: facts.HoldsLocalVolume, _: Incident) -> str:
+@sentence_of(HoldsLocalVolume)
+def _holds_local_volume(fact: HoldsLocalVolume, _: Incident) -> str:
     return f"The node is not replaced, because that would destroy a local volume of {fact.pod}"
 
 
@@ -150,7 +151,7 @@ titles(Alarm, _title)
 titles(DiskPressure, _title)
 keeps_silent(facts.Reading)
 is_evidence(facts.CleanerMissing, facts.CleanerLacksPermission, facts.CleanerSeen)
-is_evidence(facts.HoldsLocalVolume)
+is_evidence(HoldsLocalVolume)
 is_evidence(facts.DidNotHelp, facts.AlarmCleared, HostNotCleaned, HostCleaned, RootInUse)
 details(facts.DiskStillFull, _what_is_left)
 titles(facts.PodVolumeFull, "A pod's volume is filling", weight=1)

@@ -1,7 +1,14 @@
 """The words for cordons, drains and replacements."""
 
 from nodemedic.actions.aftermath import DrainEvent
-from nodemedic.actions.cordon import Cordoned, CordonFailed, CordonPlaced, StaysCordoned, Uncordoned
+from nodemedic.actions.cordon import (
+    Cordoned,
+    CordonFailed,
+    CordonPlaced,
+    StaysCordoned,
+    StaysQuarantined,
+    Uncordoned,
+)
 from nodemedic.actions.drain import Drain
 from nodemedic.actions.drain_facts import (
     DrainRefused,
@@ -239,10 +246,11 @@ def _refused(fact: DrainRefused, incident: Incident) -> str:
 
 
 @sentence_of(DrainTimedOut)
-def _timed_out(fact: DrainTimedOut, _: Incident) -> str:
+def _timed_out(fact: DrainTimedOut, incident: Incident) -> str:
     left = left_words(fact.left, fact.total) if fact.total else "pods are still stopping"
     late = f"{fact.node} was not empty after {span(fact.timeout)}"
-    return f"{late}, so the drain's cordon was undone: {left}"
+    stays = "; it stays in quarantine" if incident.has(StaysQuarantined) else ""
+    return f"{late}, so the drain's cordon was undone: {left}{stays}"
 
 
 @sentence_of(StaysCordoned)
@@ -295,6 +303,8 @@ def _cordon_ended(fact: CordonEnded, incident: Incident) -> str:
     why = _LAPSES[fact.lapse] if fact.lapse else f"asked by {asker}"
     if fact.doomed_by:
         why += f", though it may still be taken away ({fact.doomed_by})"
+    if fact.quarantined_for:
+        why += f", which ends its quarantine ({fact.quarantined_for})"
     if fact.stays:
         return f"Took our marks off {fact.node}, as {why}; it was cordoned before, and stays so"
     return f"Uncordoned {fact.node}: {why}"
@@ -305,6 +315,7 @@ trails(StaysCordoned, SurplusStays)
 details(DrainRefused, _blockers)
 says(DrainNode, drain_phase)
 says(Cordoned, lambda fact, _: f"Cordoned {fact.node}")
+says(StaysQuarantined, lambda fact, _: f"{fact.node} stays in quarantine")
 says(Uncordoned, lambda fact, _: f"Uncordoned {fact.node}")
 says(CordonPlaced, lambda fact, _: f"Cordoned until {clock_time(fact.until)}; nothing was evicted")
 says(EvictionsBegan, lambda fact, _: f"Evicting {listed(fact.workloads, 8)}")

@@ -35,6 +35,8 @@ def _change(intent: Intent) -> str:
         "drain_and_terminate": f"then drain {target} and terminate {detail}",
         "restart": f"restart the {target} pod on {detail}",
         "repeat": f"then do the same on {count(present, 'more node')} in turn",
+        "drain": f"drain {target} ({count(present, 'pod')})",
+        "reboot": f"reboot {target}, and uncordon the node once it has proved well",
         "clean": f"clean {target} on {detail} through SSM (unused images, old journals)",
         "delete_old": f"delete the unused folders in {target} older than {span(seconds(amount))}",
         "set_memory": f"set the memory limit of {target} ({detail}) to {quantity(amount)}",
@@ -67,6 +69,11 @@ def _why(hold: HeldBy) -> str:
             return f"{out}; the cap is {hold.limit}"
         case "max_held_gpus":
             return f"it needs {count(hold.amount, 'GPU')}; the cap leaves {hold.limit}"
+        case "max_sick":
+            return "as many nodes are in quarantine as the policy's health.max_sick allows"
+        case "breaker":
+            sick = f"{hold.subjects.total} of {count(hold.limit, 'node')} are sick at once"
+            return f"{sick} ({listed(hold.subjects)}), so the cause is probably shared"
         case "ignore":
             return f"{hold.subject} is marked {IGNORE}"
         case "control-plane":

@@ -29,6 +29,8 @@ from nodemedic.present.phrasebook import (
 from nodemedic.remedies.monitors import facts
 from nodemedic.remedies.monitors.admit import MonitorBroken, RolloutBroken
 
+_HIDES = "where a restart would put a faulty GPU back in service"
+
 
 def ailment_words(ailment: Ailment | None) -> str:
     if ailment is None:
@@ -99,6 +101,8 @@ def _round_over(_: facts.RoundOver, incident: Incident) -> str:
     left = f"; left alone on the protected {listed(protected)}" if protected else ""
     if refusing := incident.facts.of(facts.NodeWouldRefuse):
         left += f"; left alone on {some(one.node for one in refusing)}, where no new pod could run"
+    if faulty := incident.facts.of(facts.GpuIsFaulty):
+        left += f"; left alone on {some(one.node for one in faulty)}, {_HIDES}"
     mended = incident.facts.of(facts.MonitorMended)
     if not mended:
         return f"Nothing was restarted{left}"
@@ -141,6 +145,7 @@ is_evidence(NotRestarted)
 says(NotRestarted, lambda fact, _: f"{fact.daemonset} was not restarted: {_obstacle(fact.why)}")
 says(facts.AwaitingRelief, lambda fact, _: f"not restarting it yet: {_obstacle(fact.why)}")
 says(facts.NodeWouldRefuse, lambda fact, _: f"Skipped {fact.node}: {_obstacle(fact.why)}")
+says(facts.GpuIsFaulty, lambda fact, _: f"Skipped {fact.node}, {_HIDES}")
 titles(facts.NodeUnwatched, "Node is unwatched", weight=1)
 titles(MonitorBroken, "Monitor pod broken")
 titles(RolloutBroken, "Monitor broken on most nodes")

@@ -4,6 +4,7 @@ from typing import Literal
 
 from nodemedic.model.base import Stored
 from nodemedic.remedies.capacity.explain import NodePicture, WhyPending
+from nodemedic.remedies.health.overview import Overview
 
 
 class GroupRow(Stored):
@@ -98,6 +99,7 @@ class Preview(Stored):
     # One for each of the first few workloads that have such pods, and how many pods wait in all.
     stuck_pods: list[WhyPending] | None
     stuck_pods_total: int | None
+    health: Overview | None
     monitors: list[MonitorRow] | None
     gpus: Idle | None
     # The incidents that the first sweep would open.

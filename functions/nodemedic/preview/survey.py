@@ -14,6 +14,7 @@ from nodemedic.preview.answer import CheckRow, FindingRow, GroupRow, NodeRow, Pr
 from nodemedic.preview.connecting import Target
 from nodemedic.preview.drains import Drains
 from nodemedic.preview.stackless import OneLook
+from nodemedic.remedies.health import overview
 from nodemedic.remedies.registry import REMEDIES
 from nodemedic.world import last_nodes
 from nodemedic.world.prospects import Prospect, prospects_of
@@ -44,12 +45,13 @@ class _Survey:
         budgets = self._attempt("the disruption budgets", partial(budgets_in, snapshot.api))
         drains = self._attempt("the pods", partial(Drains, snapshot, budgets))
         nodes = self._node_rows(drains, groups or []) if drains else None
-        progress("Looking at stuck pods, monitors and GPUs")
+        progress("Looking at stuck pods, sick nodes, monitors and GPUs")
         stuck = self._attempt("the stuck pods", partial(sections.stuck_pods, snapshot))
         explained = self._attempt(
             "the stuck pods",
             lambda: list(sections.explained(sections.stuck_pods(snapshot), known, snapshot)),
         )
+        health = self._attempt("the nodes' health", partial(overview.of_cluster, snapshot))
         monitors = self._attempt("the monitors", partial(sections.monitor_rows, snapshot))
         if gpus := self._attempt("the GPUs", partial(sections.gpus, snapshot)):
             gpus.idle = self._attempt("the GPUs' use", partial(sections.idle_gpus, snapshot))
@@ -67,6 +69,7 @@ class _Survey:
             nodes=nodes,
             stuck_pods=explained,
             stuck_pods_total=None if stuck is None else len(stuck),
+            health=health,
             monitors=monitors,
             gpus=gpus,
             findings=findings,

@@ -44,6 +44,8 @@ class CordonEnded(Conclusion):
     stays: bool
     # The reason of a forced cordon that still held.
     doomed_by: Text | None
+    # The reason of a quarantine that a person has ended.
+    quarantined_for: Text | None = None
 
 
 class NotCordoned(Conclusion):
@@ -70,11 +72,13 @@ class UncordonNode(Action):
         cordon, lapse = node.cordon, lapse_of(node, _instance(node, world))
         if not (asked or lapse):
             return CordonStands()
+        quarantine = cordon.quarantine_layer if cordon and asked else None
         ending = CordonEnded(
             node=node.name,
             lapse=None if asked else lapse,
             stays=not asked and stays_cordoned(node) is not None,
             doomed_by=cordon.reason if cordon and cordon.forced and not lapse else None,
+            quarantined_for=quarantine.reason if quarantine else None,
         )
         world.nodes.uncordon(node, cordon.incident if cordon and not asked else None)
         message = f"{step.say(ending)} (incident {step.incident.id})"

@@ -18,6 +18,7 @@ from nodemedic.aws.hosts import Hosts
 from nodemedic.aws.identity import Identity
 from nodemedic.aws.instances import Instances
 from nodemedic.aws.launches import Launches
+from nodemedic.aws.machines import Machines
 from nodemedic.aws.metrics import Metrics
 from nodemedic.aws.table import Records
 from nodemedic.cluster.access import Access
@@ -103,6 +104,7 @@ class World:
         self.admission = Admission(api)
         self.autoscalers = Autoscalers(api)
         self.instances = Instances(aws)
+        self.machines = Machines(aws, gate)
         self.groups = Groups(aws, settings.cluster, gate)
         self.launches = Launches(aws, self.groups, self.instances)
         self.hooks = Hooks(aws, gate)

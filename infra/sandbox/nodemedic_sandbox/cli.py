@@ -128,6 +128,10 @@ def add_group(
     weight: Annotated[int, typer.Option(help="What an instance counts for in its sizes.")] = 1,
     startup_taint: Annotated[list[str] | None, typer.Option(metavar="K=V:EFFECT")] = None,
     startup_time: Annotated[str, typer.Option(help="Until start-up taints are lifted.")] = "5s",
+    reboot_time: Annotated[str, typer.Option(help="How long a reboot takes.")] = "2s",
+    node_repair: Annotated[
+        bool, typer.Option("--node-repair", help="EKS says that it repairs this managed group.")
+    ] = False,
     directory: Directory = _HOME,
     as_json: AsJson = False,
 ) -> None:
@@ -151,6 +155,8 @@ def add_group(
         weight=weight,
         startup_taints=startup_taint,
         startup_time=arguments.duration(startup_time),
+        reboot_time=arguments.duration(reboot_time),
+        node_repair=node_repair,
     )
     text = "\n".join(f"{node.name}  {node.instance_id}" for node in nodes)
     _say(as_json, [node._asdict() for node in nodes], text or f"Added {name}, with no instance.")
@@ -197,6 +203,31 @@ def disk(
     )
     filled = {"node": node, "path": path, "used": percent}
     _say(as_json, filled, f"{path} on {node} is {percent:g}% full.")
+
+
+@app.command()
+@_refusals()
+def break_node(
+    node: Node,
+    fault: Annotated[
+        str, typer.Argument(help="xid-N, gpu-lost, dcgm-error, not-ready or status-check.")
+    ],
+    cleared_by: Annotated[str, typer.Option(help="restart, reboot or never.")] = "reboot",
+    directory: Directory = _HOME,
+    as_json: AsJson = False,
+) -> None:
+    """Give a node a fault, which its agents report as real ones would."""
+    nodemedic_sandbox.Sandbox(directory).break_node(node, fault, cleared_by)
+    broken = {"node": node, "fault": fault, "cleared_by": cleared_by}
+    _say(as_json, broken, f"{node} has the fault {fault}. A sweep acts once it has lasted.")
+
+
+@app.command()
+@_refusals()
+def mend_node(node: Node, directory: Directory = _HOME, as_json: AsJson = False) -> None:
+    """Let a node's faults go away by themselves."""
+    nodemedic_sandbox.Sandbox(directory).mend_node(node)
+    _say(as_json, {"node": node}, f"{node} shows no fault.")
 
 
 @app.command()

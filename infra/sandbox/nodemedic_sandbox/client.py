@@ -134,7 +134,19 @@ class Sandbox(Connection):
         self._call("interrupt", node=_name(node), action=action, age=age)
 
     def reboot(self, node: Node) -> None:
+        """A whole reboot in one moment. EC2's `reboot-instances` takes the group's time."""
         self._call("reboot", node=_name(node))
+
+    def break_node(self, node: Node, fault: str, cleared_by: str = "reboot") -> None:
+        """`fault` is xid-N, gpu-lost, dcgm-error, not-ready or status-check.
+
+        `cleared_by` is restart, reboot or never.
+        """
+        self._call("break_node", node=_name(node), fault=fault, cleared_by=cleared_by)
+
+    def mend_node(self, node: Node) -> None:
+        """Every fault of the node goes away by itself."""
+        self._call("mend_node", node=_name(node))
 
     def disk(
         self,

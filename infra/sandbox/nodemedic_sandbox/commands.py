@@ -11,6 +11,7 @@ from nodemedic_sandbox.aws.groups import Group
 from nodemedic_sandbox.cluster import bulk
 from nodemedic_sandbox.disks import Disk
 from nodemedic_sandbox.errors import FunctionError, SandboxError
+from nodemedic_sandbox.sickness import AGENT_STARTS
 from nodemedic_sandbox.simulation import Fixtures, Simulation
 from nodemedic_sandbox.specs import Deployment, GroupSpec
 from nodemedic_sandbox.stack.triggers import envelope, scheduled_event
@@ -25,6 +26,9 @@ _OF_LATER_LAUNCHES = (
     "failing_zones",
     "join",
     "updates_fail",
+    "reboot_time",
+    "unhealthy_after",
+    "node_repair",
 )
 
 
@@ -84,7 +88,16 @@ class Commands:
         self.simulation.fleet.interrupt(self.simulation.machines.find(node), action, age)
 
     async def reboot(self, node: str) -> None:
-        await self.simulation.nodes.reboot(self._node_name(node))
+        name = self._node_name(node)
+        await self._plane.api.call("GET", f"/api/v1/nodes/{name}")
+        await self.simulation.nodes.boot_again(name)
+        await asyncio.sleep(AGENT_STARTS)
+
+    async def break_node(self, node: str, fault: str, cleared_by: str) -> None:
+        await self.simulation.sickness.begin(self.simulation.machines.find(node), fault, cleared_by)
+
+    async def mend_node(self, node: str) -> None:
+        await self.simulation.sickness.end(self.simulation.machines.find(node))
 
     async def set_gpus(self, node: str, advertised: int | None) -> None:
         await self.simulation.nodes.set_gpus(self._node_name(node), advertised)

@@ -39,6 +39,7 @@ from nodemedic_sandbox.disks import Disks
 from nodemedic_sandbox.errors import SandboxError
 from nodemedic_sandbox.faults import Faults
 from nodemedic_sandbox.home import Home, shipped
+from nodemedic_sandbox.sickness import Sickness
 from nodemedic_sandbox.specs import Deployment
 from nodemedic_sandbox.stack.functions import Functions
 from nodemedic_sandbox.stack.inspection import FunctionSettings, Rules, Stacks
@@ -88,6 +89,7 @@ class Simulation:
         self._stacks, self._rules = Stacks(moto), Rules(self.bus, moto)
         self.disks = Disks(tasks, self.bus, self.cloudwatch, self.nodes)
         self.kubelets.on_replaced.append(self.disks.daemon_replaced)
+        self.sickness = Sickness(plane.api, tasks, self.kubelets, self.nodes, self.machines)
         self.ssm = Ssm(tasks, self.machines, self.disks.clean_host)
         self.iam = Iam(self.functions)
         self.eks = Eks(tasks, self.fleet, moto, plane.url, plane.authority)

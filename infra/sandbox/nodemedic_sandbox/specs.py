@@ -53,6 +53,12 @@ class GroupSpec:
     os_image: str = "Amazon Linux 2023"
     # EKS accepts each update of this managed group, and then fails it.
     updates_fail: bool = False
+    # From a request to reboot until the kubelet is back.
+    reboot_time: float = 2
+    # How long an instance may fail its status checks, also in a reboot, before the group ends it.
+    unhealthy_after: float = 180
+    # EKS's node repair is on for this managed group. The sandbox only says so, and repairs nothing.
+    node_repair: bool = False
 
 
 @dataclass

@@ -80,6 +80,21 @@ def monitors(stage: Stage) -> None:
     stage.show_slack()
 
 
+def health(stage: Stage) -> None:
+    nodes = stage.sandbox.add_group("gpu", type="g5.12xlarge", size=1)
+    limits = {"resources": {"limits": {GPU: "4"}}}
+    stage.sandbox.apply(*_workload("StatefulSet", "ml/trainer", limits))
+    stage.await_running("ml", 1)
+    stage.sandbox.add_group("spare", type="g5.12xlarge", size=1)
+    stage.tell(f"A job trains on the four GPUs of {nodes[0].name}, and one of them hangs.")
+    stage.tell("This policy reboots without asking; the default would wait for approval:")
+    stage.sandbox.break_node(nodes[0], "xid-119", "reboot")
+    stage.follow("health", sweeping=True)
+    stage.tell("The job runs elsewhere, and the scarce machine is still ours:")
+    stage.show_pods("ml")
+    stage.show_slack()
+
+
 def memory(stage: Stage) -> None:
     stage.sandbox.add_group("system", type="m5.xlarge", size=1)
     limits = {"resources": {"limits": {"memory": "128Mi"}}}
@@ -157,6 +172,7 @@ SCENES = {
         disk, "disk: {settle: 3s, cleaners: [{namespace: default, daemonset: volume-monitor}]}"
     ),
     "monitors": Scene(monitors, "monitors: {unhealthy_for: 2s}"),
+    "health": Scene(health, "health: {reboot: auto, gpu_fault_for: 1s, verify_for: 3s}"),
     "memory": Scene(
         memory,
         "memory: {mode: auto, stable_for: 3s,"

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from nodemedic.model.text import count, some
+from nodemedic.present.terminal import health
 from nodemedic.present.terminal.output import console, say
 from nodemedic.present.terminal.reports import resources_words, show_doctor
 
@@ -27,6 +28,7 @@ def show(report: Report, *, has_policy: bool) -> None:
     )
     if total and total > len(report["stuck_pods"] or []):
         _line(f"{count(total, 'pod')} wait in all; see nodemedic why-pending once it is deployed.")
+    _section("Health", report["health"], _health, "")
     _section("Monitors", report["monitors"], _monitors, "No DaemonSet matches monitors.daemonsets.")
     _section("GPUs", report["gpus"], _gpus, "")
     nothing = "None, in what could be read." if report["unreadable"] else "None."
@@ -126,6 +128,13 @@ def _stuck(pods: list[Report]) -> None:
                 say(f"      fix: {row['fix']}")
         if not pod["left_alone"] and (rest := pod["groups"][3:]):
             _line(f"and {count(len(rest), 'more group')}", "dim", 2)
+
+
+def _health(overview: Report) -> None:
+    if not overview["sick_nodes"]:
+        _line("No node is known to be sick.", "green")
+    for line, style in health.lines(overview):
+        _line(line, style)
 
 
 def _monitors(monitors: list[Report]) -> None:

@@ -4,7 +4,7 @@ from typing import Any
 
 from nodemedic.model.cluster import is_accelerator
 from nodemedic.model.units import rough_size
-from nodemedic.present.terminal import incidents, output
+from nodemedic.present.terminal import health, incidents, output
 from nodemedic.present.terminal.output import STYLES, plain, say, when
 
 Report = dict[str, Any]
@@ -31,9 +31,17 @@ def show_status(status: Report) -> None:
         size = f"min {hold['min']} (was {hold['original_min']}) until {when(hold['until'])}"
         say(f"Hold: {hold['group']} at {size}, by {hold['owner']}. {hold['reason']}".strip())
     for cordon in status["cordons"]:
-        say(f"Cordon: {cordon['node']} until {when(cordon['until'])}. {cordon['reason']}")
+        if cordon.get("quarantine"):
+            say(f"Quarantine: {cordon['node']}. {cordon['reason']}")
+        else:
+            say(f"Cordon: {cordon['node']} until {when(cordon['until'])}. {cordon['reason']}")
     for node in status["other_cordons"]:
         say(f"Cordon: {node}, by somebody else")
+    if status.get("health"):
+        for line, style in health.lines(status["health"]):
+            say(line, style)
+    elif "health" in status and not status["cluster_error"]:
+        say("Which nodes are sick could not be read; run nodemedic doctor.", "yellow")
     for key, heading in {"incidents": "Open incidents", "needs_person": "Left to a person"}.items():
         if status[key]:
             say(heading, "bold")

@@ -111,12 +111,6 @@ class SharedFilesystemFull(Notified):
     fstype: Text
 
 
-class HoldsLocalVolume(Fact):
-    """Replacing the node would destroy this pod's data."""
-
-    pod: Text
-
-
 class NotADiskAlarm(Notified):
     alarm: Text
     metrics: list[Text]

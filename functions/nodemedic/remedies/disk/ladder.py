@@ -6,11 +6,12 @@ from datetime import datetime, timedelta
 from nodemedic.actions import successor
 from nodemedic.actions.base import Again
 from nodemedic.actions.clean_host import CleanHost, HostNotCleaned, clean_command, free_roots
+from nodemedic.actions.new_home import HoldsLocalVolume, local_volume_on
 from nodemedic.actions.replace import ReplaceNode, replace_command
 from nodemedic.actions.restart_pod import NotRestarted, RestartPod, ailment, current_pod
 from nodemedic.kit.ladder import Ladder, Offer, Rung
 from nodemedic.model.clock import minutes, now, seconds, since
-from nodemedic.model.cluster import Workload, one_node_in
+from nodemedic.model.cluster import Workload
 from nodemedic.model.endings import Conclusion
 from nodemedic.model.holding import Suggested
 from nodemedic.model.text import shell
@@ -21,7 +22,6 @@ from nodemedic.remedies.disk.facts import (
     CleanerSeen,
     DidNotHelp,
     DiskStillFull,
-    HoldsLocalVolume,
     Watching,
 )
 from nodemedic.remedies.disk.policy import Cleaner
@@ -124,11 +124,10 @@ def _full_at(disk: FullDisk) -> float:
 def replace_node(disk: FullDisk) -> Iterator[Offer]:
     # Missing metrics are no reason to destroy a node, and nor is what may be a pod's volume.
     if (disk.reading and disk.path) or disk.node.disk_pressure:
-        node, pods = disk.node, disk.step.world.pods
-        for pod in pods.on_node(node.name):
-            if pod.is_work and any(map(one_node_in, pods.volume_terms(pod))):
-                disk.step.record(HoldsLocalVolume(pod=pod.key))
-                return
+        node = disk.node
+        if holder := local_volume_on(node, disk.step.world):
+            disk.step.record(holder)
+            return
         yield ReplaceNode(
             id="replace",
             node=node.name,

@@ -43,6 +43,7 @@ def condition_of(workload: Workload, duty: Duty, snapshot: Snapshot) -> Conditio
         if pod.node
         and not (pod.stops_at or _is_starting(pod, snapshot))
         and _has_work_on(pod.node, workload, duty, snapshot)
+        and not symptoms.would_hide_a_fault(workload, pod, snapshot.nodes[pod.node], snapshot.world)
     }
     unscheduled = {
         node: (Ailment(kind="unscheduled", reason=pod.scheduler_message), pod.unschedulable_since)

@@ -36,6 +36,10 @@ class NodeWouldRefuse(NodeVisited):
     why: Obstacle
 
 
+class GpuIsFaulty(NodeVisited):
+    """A restart would hide that."""
+
+
 class AwaitingRelief(Fact):
     """The node is short of something, which the kubelet or the disk ladder may yet mend."""
 

@@ -22,6 +22,7 @@ from nodemedic.remedies.monitors.facts import (
     BadRollout,
     Confirming,
     Evidence,
+    GpuIsFaulty,
     MonitorMended,
     MonitorStillBroken,
     MonitorWorks,
@@ -69,7 +70,7 @@ def monitor_is_broken(step: Step) -> BrokenMonitor | Again | Conclusion:
             return BrokenMonitor(step, workload, node, _failed(name, step), len(names) - number)
     if incident.has(MonitorMended):
         return RoundOver()
-    has_skipped = incident.has(NodeProtected) or incident.has(NodeWouldRefuse)
+    has_skipped = incident.has(NodeProtected, NodeWouldRefuse, GpuIsFaulty)
     return RoundOver(state="notified") if has_skipped else NothingRestarted()
 
 
@@ -183,6 +184,8 @@ def _examine(workload: Workload, node: Node, step: Step) -> NodeVisited | Again 
         return None
     if not (left or unsteady or (incident.request and not failed)):
         return MonitorMended(node=node.name) if failed else MonitorWorks(node=node.name)
+    if symptoms.would_hide_a_fault(workload, pod, node, world):
+        return GpuIsFaulty(node=node.name)
     if incident.about.node is None:
         # One protected node must not stop the round of all the others.
         marks = {one.key: one.annotations for one in (workload, pod) if one}

@@ -9,6 +9,9 @@ from nodemedic_sandbox.aws.service import AwsError, Service, is_read, operation,
 from nodemedic_sandbox.stack.iam import Access
 from nodemedic_sandbox.stack.template import as_text
 
+_PROCESSES = {"Launch", "Terminate", "HealthCheck", "ReplaceUnhealthy", "AZRebalance"}
+_PROCESSES |= {"AlarmNotification", "ScheduledActions", "AddToLoadBalancer", "InstanceRefresh"}
+
 
 def _invalid(message: str) -> AwsError:
     return AwsError("ValidationError", message)
@@ -123,6 +126,16 @@ class AutoScaling(Service):
             self._fleet.reconcile(instance.origin)
 
     @operation
+    def suspend_processes(self, request: Json) -> None:
+        self._group(request).suspended |= _processes(request)
+
+    @operation
+    def resume_processes(self, request: Json) -> None:
+        group = self._group(request)
+        group.suspended -= _processes(request)
+        self._fleet.check_health(group)
+
+    @operation
     def create_or_update_tags(self, request: Json) -> None:
         for tag in request["Tags"]:
             group, key = self._fleet.find(tag["ResourceId"]), tag["Key"]
@@ -191,6 +204,13 @@ class AutoScaling(Service):
         raise _invalid(f"Instance Id not found - No managed instance found for: {instance_id}")
 
 
+def _processes(request: Json) -> set[str]:
+    named = set(request.get("ScalingProcesses") or _PROCESSES)
+    if not named <= _PROCESSES:
+        raise _invalid(f"Invalid scaling process names: {', '.join(sorted(named - _PROCESSES))}")
+    return named
+
+
 def _decrement(group: Group, count: int, request: Json) -> None:
     if not request["ShouldDecrementDesiredCapacity"]:
         return
@@ -256,7 +276,10 @@ def _describe(group: Group) -> Json:
         "HealthCheckType": "EC2",
         "Instances": [describe_member(one) for one in group.members],
         "CreatedTime": moment(group.created),
-        "SuspendedProcesses": [],
+        "SuspendedProcesses": [
+            {"ProcessName": name, "SuspensionReason": "User suspended"}
+            for name in sorted(group.suspended)
+        ],
         "CapacityRebalance": group.rebalances,
         "WarmPoolConfiguration": {"PoolState": "Stopped"} if group.spec.warm_pool else None,
         "Tags": _tags(group),

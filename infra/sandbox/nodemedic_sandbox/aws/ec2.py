@@ -42,16 +42,17 @@ class Ec2(Service):
 
     @operation
     def describe_instance_status(self, request: Json) -> Json:
+        ids = request.get("InstanceIds", [])
+        if len(ids) > 100 or (ids and "MaxResults" in request):
+            raise AwsError("InvalidParameterCombination", "at most 100 ids, and no MaxResults")
         statuses = [
-            {"InstanceId": one.id, "AvailabilityZone": one.zone, "InstanceState": _state(one)}
-            | {
-                check: {"Status": "ok" if one.state == "running" else "not-applicable"}
-                for check in ("InstanceStatus", "SystemStatus")
-            }
-            for one in self._chosen(request)
-            if one.state == "running" or request.get("IncludeAllInstances")
+            _status(one)
+            for one in self._named(ids or [*self._machines.instances])
+            if (one.state == "running" or request.get("IncludeAllInstances"))
+            and all(_passes(_status_facts(one), rule) for rule in request.get("Filters", []))
         ]
-        return {"InstanceStatuses": statuses}
+        found, more = page(statuses, request, request.get("MaxResults", 1000))
+        return {"InstanceStatuses": list(found), **more}
 
     @operation
     async def describe_instance_types(self, request: Json) -> Json:
@@ -86,9 +87,9 @@ class Ec2(Service):
                     instance.tags.pop(tag["Key"], None)
 
     @operation
-    async def reboot_instances(self, request: Json) -> None:
+    def reboot_instances(self, request: Json) -> None:
         for instance in self._named(request["InstanceIds"]):
-            await self._machines.reboot(instance)
+            self._machines.reboot(instance)
 
     @operation
     def start_instances(self, request: Json) -> Json:
@@ -137,6 +138,37 @@ class Ec2(Service):
 
 def _state(instance: Instance) -> Json:
     return {"Name": instance.state, "Code": _STATE_CODES[instance.state]}
+
+
+def _checks(instance: Instance) -> dict[str, str]:
+    usual = "ok" if instance.state == "running" else "not-applicable"
+    own = "impaired" if instance.impaired_since else usual
+    return {"instance": own, "system": usual, "attached-ebs": usual}
+
+
+def _status(instance: Instance) -> Json:
+    def summary(status: str) -> Json:
+        failed = {"Status": "failed", "ImpairedSince": moment(instance.impaired_since)}
+        detail = {"Name": "reachability"} | (
+            failed if status == "impaired" else {"Status": "passed"}
+        )
+        return {"Status": status, "Details": [detail]}
+
+    checks = _checks(instance)
+    return {
+        "InstanceId": instance.id,
+        "AvailabilityZone": instance.zone,
+        "InstanceState": _state(instance),
+        "InstanceStatus": summary(checks["instance"]),
+        "SystemStatus": summary(checks["system"]),
+        "AttachedEbsStatus": summary(checks["attached-ebs"]),
+    }
+
+
+def _status_facts(instance: Instance) -> dict[str, list[str]]:
+    facts = {f"{name}-status.status": [status] for name, status in _checks(instance).items()}
+    facts |= {"availability-zone": [instance.zone], "instance-state-name": [instance.state]}
+    return facts | {"performance-status.status": []}
 
 
 def _facts(instance: Instance) -> dict[str, list[str]]:

@@ -1,6 +1,7 @@
 """EKS: the way to the real API server, and managed node groups on top of Auto Scaling."""
 
 import time
+from dataclasses import replace
 
 from nodemedic_sandbox.account import CLUSTER, Json, arn, new_id
 from nodemedic_sandbox.aws.fleet import Fleet
@@ -97,6 +98,7 @@ class Eks(Service):
                 for one in request.get("taints", [])
             ],
             tags=request.get("tags", {}),
+            node_repair=request.get("nodeRepairConfig", {}).get("enabled", False),
         )
         await self._fleet.add(spec)
         return self.describe_nodegroup(request)
@@ -116,6 +118,7 @@ class Eks(Service):
             "taints": [one | {"effect": _EFFECTS[one["effect"]]} for one in taints_of(group.spec)],
             "resources": {"autoScalingGroups": [{"name": group.name}]},
             "tags": group.spec.tags,
+            "nodeRepairConfig": {"enabled": group.spec.node_repair},
         }
         return {"nodegroup": described}
 
@@ -132,6 +135,8 @@ class Eks(Service):
         if desired > high:
             message = f"Desired capacity {desired} can't be greater than max size {high}"
             raise AwsError("InvalidParameterException", message)
+        if repair := request.get("nodeRepairConfig"):
+            group.spec = replace(group.spec, node_repair=repair.get("enabled", False))
         group.updating_until = time.time() + _UPDATE_TAKES
         if not (fails := group.spec.updates_fail):
             self._tasks.later(

@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 import itertools
 import json
+import math
 import time
 
 from nodemedic_sandbox.account import Json, arn, moment, new_id, timestamp
@@ -19,6 +20,8 @@ from nodemedic_sandbox.tasks import Tasks
 
 _LAUNCH_RETRY = 3
 _SPOT_NOTICE = 120
+_UNHEALTHY = "an EC2 health check"
+_HEALTH_PROCESSES = {"HealthCheck", "ReplaceUnhealthy"}
 _RESIZED = "a difference between desired and actual capacity"
 
 
@@ -27,7 +30,10 @@ class Fleet:
         self._tasks, self._bus, self._machines, self._hooks = tasks, bus, machines, hooks
         self.groups: dict[str, Group] = {}
         self.target_groups: dict[str, TargetGroup] = {}
-        machines.on_terminated = lambda instance: self._lose(instance, "an EC2 health check")
+        machines.on_terminated = lambda instance: self._lose(instance, _UNHEALTHY)
+        machines.on_impaired = lambda instance: tasks.later(
+            instance.origin.spec.unhealthy_after + 0.01, lambda: self.check_health(instance.origin)
+        )
 
     def find(self, name: str) -> Group:
         if name not in self.groups:
@@ -71,6 +77,18 @@ class Fleet:
         elif not group.failing:
             group.failing = True
             self._tasks.spawn(self._fail_launches(group))
+
+    def check_health(self, group: Group) -> None:
+        """Replace the members that have ended, or that have been impaired for too long."""
+        if group.suspended & _HEALTH_PROCESSES:
+            return
+        for instance in list(group.members):
+            impaired_for = time.time() - (instance.impaired_since or math.inf)
+            if instance.state == "terminated":
+                self._lose(instance, _UNHEALTHY)
+            elif instance in group.active and impaired_for >= group.spec.unhealthy_after:
+                self.retire(instance, _UNHEALTHY)
+                self.reconcile(group)
 
     def retire(self, instance: Instance, cause: str, park: bool = False) -> Json:
         group = instance.origin
@@ -180,6 +198,8 @@ class Fleet:
 
     def _lose(self, instance: Instance, cause: str) -> None:
         group = instance.group
+        if group and group.suspended & _HEALTH_PROCESSES:
+            return
         if group and not instance.lifecycle.startswith("Terminating"):
             group.members.remove(instance)
             for target_group in group.target_groups:

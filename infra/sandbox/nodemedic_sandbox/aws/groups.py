@@ -88,6 +88,7 @@ class Group:
         self.activities: list[Json] = []
         self.hooks: dict[str, Json] = {}
         self.failing = False
+        self.suspended: set[str] = set()
         self.tags = {f"kubernetes.io/cluster/{spec.cluster}": "owned"}
         if spec.managed:
             self._manage()
@@ -153,6 +154,9 @@ class Instance:
     replaced: bool = False
     details: Json = field(default_factory=dict)
     boot: asyncio.Task[None] | None = None
+    # Since when it has been rebooting, and since when it fails its status check for another cause.
+    down_since: float | None = None
+    broken_since: float | None = None
     # What the group launched when it launched this one.
     spec: GroupSpec = field(init=False)
     source: Json = field(init=False)
@@ -172,6 +176,10 @@ class Instance:
     @property
     def group(self) -> Group | None:
         return self.origin if self in self.origin.members else None
+
+    @property
+    def impaired_since(self) -> float | None:
+        return min(filter(None, (self.down_since, self.broken_since)), default=None)
 
     @property
     def dns_name(self) -> str:

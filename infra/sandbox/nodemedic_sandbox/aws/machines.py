@@ -1,7 +1,6 @@
 """Instances that boot, stop and end, and what that does to their Nodes."""
 
 import asyncio
-import contextlib
 import itertools
 import secrets
 import time
@@ -9,7 +8,7 @@ from collections.abc import Callable
 
 from nodemedic_sandbox.aws.groups import Group, Instance
 from nodemedic_sandbox.cluster.nodes import Nodes
-from nodemedic_sandbox.errors import KubeError, SandboxError
+from nodemedic_sandbox.errors import SandboxError
 from nodemedic_sandbox.stack.triggers import Bus
 from nodemedic_sandbox.tasks import Tasks
 
@@ -24,6 +23,7 @@ class Machines:
         self._addresses = itertools.count(secrets.randbelow(50_000))
         self.instances: dict[str, Instance] = {}
         self.on_terminated: Callable[[Instance], None] = lambda instance: None
+        self.on_impaired: Callable[[Instance], object] = lambda instance: None
 
     def find(self, name: str) -> Instance:
         for instance in self.instances.values():
@@ -59,11 +59,21 @@ class Machines:
             instance.launched = time.time()
             self.power_on(instance)
 
-    async def reboot(self, instance: Instance) -> None:
-        if instance.state == "running":
-            # It may have no Node.
-            with contextlib.suppress(KubeError):
-                await self._nodes.reboot(instance.node_name)
+    def reboot(self, instance: Instance) -> None:
+        """As on EC2, the request is only queued, and the instance stays `running` throughout."""
+
+        async def restart() -> None:
+            takes = instance.origin.spec.reboot_time
+            await asyncio.sleep(min(takes / 4, _POWER_OFF))
+            instance.down_since = time.time()
+            self.on_impaired(instance)
+            await self._nodes.stop(instance.node_name)
+            await asyncio.sleep(takes - min(takes / 4, _POWER_OFF))
+            instance.down_since = None
+            await self._nodes.boot_again(instance.node_name, instance.origin.spec.gpu_after)
+
+        if instance.state == "running" and (instance.boot is None or instance.boot.done()):
+            instance.boot = self._tasks.spawn(restart())
 
     def stop(self, instance: Instance) -> None:
         if instance.state == "running":
@@ -79,6 +89,7 @@ class Machines:
         passing = instance.state
         if instance.boot:
             instance.boot.cancel()
+        instance.down_since = instance.broken_since = None
         await self._nodes.stop(instance.node_name)
         await asyncio.sleep(_POWER_OFF)
         if instance.state != passing:

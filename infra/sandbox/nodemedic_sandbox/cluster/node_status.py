@@ -11,9 +11,15 @@ def resources(cpus: int, memory_mib: int, gpus: int = 0) -> dict[str, str]:
     return amounts | {"pods": "110"} | ({GPU: str(gpus)} if gpus else {})
 
 
-def condition(kind: str, status: str, reason: str) -> Json:
+def gpu_status(listed: object, healthy: object) -> Json:
+    """What the kubelet makes of the device plugin's list. None takes the resource away."""
+    capacity, allocatable = (None if one is None else str(one) for one in (listed, healthy))
+    return {"capacity": {GPU: capacity}, "allocatable": {GPU: allocatable}}
+
+
+def condition(kind: str, status: str, reason: str, message: str = "") -> Json:
     times = dict.fromkeys(("lastHeartbeatTime", "lastTransitionTime"), timestamp())
-    return {"type": kind, "status": status, "reason": reason, **times}
+    return {"type": kind, "status": status, "reason": reason, "message": message, **times}
 
 
 def node_status(kubelet_port: int, amounts: dict[str, str]) -> Json:

@@ -1,13 +1,13 @@
 """The Node objects of simulated machines, as those boot, stop and disappear."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from nodemedic_sandbox.account import Json, new_id
+from nodemedic_sandbox.account import Json, new_id, timestamp
 from nodemedic_sandbox.cluster.api import Api
 from nodemedic_sandbox.cluster.kubelets import Kubelets
-from nodemedic_sandbox.cluster.node_status import GPU, condition, node_status
+from nodemedic_sandbox.cluster.node_status import GPU, condition, gpu_status, node_status
 from nodemedic_sandbox.tasks import Tasks
 
 
@@ -47,6 +47,8 @@ class Nodes:
         self._api, self._tasks, self._kubelets = api, tasks, kubelets
         self._fitted_gpus: dict[str, str] = {}
         self._hidden_gpus: set[str] = set()
+        # Called with a node that boots again, and the status that it is about to report.
+        self.on_boot: list[Callable[[str, Json], None]] = []
         kubelets.on_replaced.append(self._daemon_replaced)
 
     async def join(self, node: Registration, gpu_after: float) -> None:
@@ -54,7 +56,7 @@ class Nodes:
         if gpu_after and GPU in node.resources:
             self._kubelets.validating.add(node.name)
         if not await self._api.attempt("POST", "/api/v1/nodes", manifest):
-            await self._patch_status(node.name, manifest["status"])
+            await self.patch_status(node.name, manifest["status"])
         self._kubelets.switch_on(node.name)
         if node.startup_taints:
             self._tasks.spawn(self._lift_taints(node))
@@ -66,14 +68,43 @@ class Nodes:
     async def stop(self, name: str) -> None:
         await self._kubelets.switch_off(name)
         unknown = condition("Ready", "Unknown", "NodeStatusUnknown")
-        await self._patch_status(name, {"conditions": [unknown]})
+        await self.patch_status(name, {"conditions": [unknown]})
 
     async def remove(self, name: str) -> None:
         await self._api.attempt("DELETE", f"/api/v1/nodes/{name}")
 
-    async def reboot(self, name: str) -> None:
-        status = {"nodeInfo": {"bootID": new_id()}}
-        await self._api.call("PATCH", f"/api/v1/nodes/{name}/status", {"status": status})
+    async def boot_again(self, name: str, gpu_after: float = 0) -> None:
+        """The kubelet of a machine that has been rebooted comes back."""
+        if not await self._api.attempt("GET", f"/api/v1/nodes/{name}"):
+            return
+        boot_id, ready = new_id(), condition("Ready", "True", "KubeletReady")
+        status: Json = {"nodeInfo": {"bootID": boot_id}, "conditions": [ready]}
+        self._hidden_gpus.discard(name)
+        if name in self._fitted_gpus:
+            status |= gpu_status(*["0" if gpu_after else self._fitted_gpus[name]] * 2)
+        for listener in self.on_boot:
+            listener(name, status)
+        said = f"Node {name} has been rebooted, boot id: {boot_id}"
+        await self.warn(name, "kubelet", "Rebooted", said)
+        await self.patch_status(name, status)
+        if gpu_after and name in self._fitted_gpus:
+            self._kubelets.validating.add(name)
+            self._tasks.later(gpu_after, lambda: self._restore_gpus(name))
+        self._kubelets.switch_on(name)
+
+    async def warn(self, name: str, component: str, reason: str, message: str) -> None:
+        """An Event about a node, which goes into the namespace `default`."""
+        event = {
+            "metadata": {"generateName": f"{name}."},
+            "involvedObject": {"kind": "Node", "name": name, "uid": name},
+            "source": {"component": component, "host": name},
+            **dict.fromkeys(("firstTimestamp", "lastTimestamp"), timestamp()),
+            **{"type": "Warning", "reason": reason, "message": message, "count": 1},
+        }
+        await self._api.call("POST", "/api/v1/namespaces/default/events", event)
+
+    def fitted_gpus(self, name: str) -> int:
+        return int(self._fitted_gpus.get(name, 0))
 
     async def set_gpus(self, name: str, advertised: int | None) -> None:
         """Advertise that many GPUs, or with None not even the resource's name."""
@@ -83,7 +114,7 @@ class Nodes:
 
     async def set_disk_pressure(self, name: str, is_on: bool) -> None:
         reason = "KubeletHasDiskPressure" if is_on else "KubeletHasNoDiskPressure"
-        await self._patch_status(
+        await self.patch_status(
             name, {"conditions": [condition("DiskPressure", str(is_on), reason)]}
         )
 
@@ -110,7 +141,7 @@ class Nodes:
             self._tasks.spawn(self._advertise(name, self._fitted_gpus[name]))
 
     async def _advertise(self, name: str, count: str | None) -> None:
-        await self._patch_status(name, {"capacity": {GPU: count}, "allocatable": {GPU: count}})
+        await self.patch_status(name, gpu_status(count, count))
 
-    async def _patch_status(self, name: str, status: Json) -> None:
+    async def patch_status(self, name: str, status: Json) -> None:
         await self._api.attempt("PATCH", f"/api/v1/nodes/{name}/status", {"status": status})

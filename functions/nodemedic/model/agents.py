@@ -1,0 +1,189 @@
+"""Reads faults from what the health agents write: a node's conditions, and its Events. Pure."""
+
+import re
+from collections.abc import Iterator
+
+from nodemedic.model import xids
+from nodemedic.model.cluster import Condition, Node, NodeEvent
+from nodemedic.model.faults import EKS_AGENT, NVSENTINEL_MONITOR, Fault, Source, Verdict
+
+# The EKS node monitoring agent. False is bad, and the reason names the fault.
+ACCELERATORS = "AcceleratedHardwareReady"
+_EKS_CONDITIONS = (
+    ACCELERATORS,
+    "KernelReady",
+    "ContainerRuntimeReady",
+    "NetworkingReady",
+    "StorageReady",
+)
+_EKS_REASONS: dict[str, Verdict] = {
+    "NvidiaDoubleBitError": "reboot",
+    "NvidiaNVLinkError": "replace",
+    "NvidiaDeviceCountMismatch": "reboot",
+    "NvidiaFabricError": "reboot",
+    "FabricManagerNotRunning": "reboot",
+    "DCGMDiagnosticFailure": "reboot",
+    # A false alarm on every node that has no NVLink to other nodes.
+    "DCGMHealthCode122": "report",
+    "NeuronDMAError": "reboot",
+    "NeuronHBMUncorrectableError": "replace",
+    "NeuronNCUncorrectableError": "replace",
+    "NeuronSRAMUncorrectableError": "replace",
+    "ForkFailedOutOfPIDs": "reboot",
+    "PodStuckTerminating": "reboot",
+    "IPAMDNotReady": "reboot",
+    "IPAMDNotRunning": "reboot",
+    "InterfaceNotUp": "reboot",
+    "InterfaceNotRunning": "reboot",
+    "MissingLoopbackInterface": "reboot",
+    "NPANotRunning": "reboot",
+}
+_EKS_XID = re.compile(r"(?:NvidiaXID|XID-)([0-9]{1,6})")
+_DCGM_CODE = re.compile(r"DCGMHealthCode[0-9]+")
+
+# NVSentinel. True is bad, and each entry of the message recommends an action.
+_NVSENTINEL_CONDITION = re.compile(r"Gpu[A-Z]\w+(Watch|Error|Failure)|SysLogs[A-Z]\w+")
+_NVSENTINEL_XID = re.compile(r"ErrorCode:(?:XID_)?([0-9]{1,6})\b")
+_NVSENTINEL_ENTRY = re.compile(r"(.*?)(?:Recommended Action=(\w+);?|$)", re.DOTALL)
+_NVSENTINEL_ACTIONS: dict[str, Verdict] = {
+    "COMPONENT_RESET": "reboot",
+    "RESTART_VM": "reboot",
+    "RESTART_BM": "reboot",
+    "REPLACE_VM": "replace",
+    "CONTACT_SUPPORT": "quarantine",
+}
+
+# node-problem-detector. True is bad. It takes the first kind back only when it starts again.
+_DETECTOR_LASTING = (
+    "KernelDeadlock",
+    "ReadonlyFilesystem",
+    "XfsShutdown",
+    "CperHardwareErrorFatal",
+)
+_DETECTOR_PASSING = (
+    "FrequentKubeletRestart",
+    "FrequentContainerdRestart",
+    "FrequentDockerRestart",
+    "FrequentUnregisterNetDevice",
+    "KubeletUnhealthy",
+    "ContainerRuntimeUnhealthy",
+)
+
+# By Kubernetes' convention, a condition with such a name is good when it is True.
+_GOOD_WHEN_TRUE = re.compile(r"(?<!Not)(Ready|Healthy|Available)$")
+_DEVICE = re.compile(r"\bGPU[: ][0-9]{1,2}\b|\bPCI:[0-9a-fA-F:.]+[0-9a-fA-F]|\bGPU-[0-9a-f-]{4,36}")
+
+
+def source_of(condition: Condition) -> Source:
+    if condition.type in _EKS_CONDITIONS:
+        return "eks_agent"
+    if condition.type in (*_DETECTOR_LASTING, *_DETECTOR_PASSING):
+        return "problem_detector"
+    return "nvsentinel" if _NVSENTINEL_CONDITION.fullmatch(condition.type) else "unknown"
+
+
+def is_bad(condition: Condition) -> bool:
+    return condition.status == ("False" if _GOOD_WHEN_TRUE.search(condition.type) else "True")
+
+
+def faults_in(condition: Condition) -> Iterator[Fault]:
+    source = source_of(condition)
+    if not is_bad(condition):
+        return
+    if source == "eks_agent":
+        yield from _of_the_eks_agent(condition)
+    elif source == "nvsentinel":
+        yield from _of_nvsentinel(condition)
+    else:
+        yield Fault(
+            name=condition.type,
+            source=source,
+            verdict="reboot" if source == "problem_detector" else "report",
+            since=condition.since,
+            may_pass=condition.type in _DETECTOR_PASSING,
+            detail=condition.message or condition.reason,
+        )
+
+
+def faults_in_event(event: NodeEvent) -> Iterator[Fault]:
+    """The EKS agent writes an Event, and sets no condition, for the Xids that it thinks lesser."""
+    for number in dict.fromkeys(_EKS_XID.findall(event.message)):
+        yield _xid(int(number), "eks_agent", event, event.message)
+
+
+def has_faulty_gpu(node: Node, *, plugin_is_ready: bool) -> bool:
+    """Restarting the device plugin or the agent would now hide a fault, and mend nothing."""
+    faults = [fault for condition in node.conditions for fault in faults_in(condition)]
+    if node.quarantine and node.quarantine.boot_id == node.boot_id:
+        faults += node.quarantine.faults
+    # The kubelet also withholds the devices of a plugin that has stopped.
+    return (plugin_is_ready and node.withheld_accelerators > 0) or any(
+        fault.of_gpu and fault.needs_action and not fault.monitor for fault in faults
+    )
+
+
+def _of_the_eks_agent(condition: Condition) -> Iterator[Fault]:
+    """A second fault overwrites the reason, and is added to the message."""
+    reason, entries = condition.reason, condition.message.split("; ")
+    numbers = dict.fromkeys(_EKS_XID.findall(f"{reason} {condition.message}"))
+    for number in numbers:
+        entry = next((one for one in entries if number in _EKS_XID.findall(one)), entries[-1])
+        yield _xid(int(number), "eks_agent", condition, entry)
+    is_dcgm_code, is_blind = bool(_DCGM_CODE.fullmatch(reason)), reason == "DCGMError"
+    if _EKS_XID.match(reason) or (is_dcgm_code and numbers):
+        return
+    yield Fault(
+        name=reason or condition.type,
+        source="eks_agent",
+        verdict=_EKS_REASONS.get(reason, "reboot" if is_dcgm_code or is_blind else "report"),
+        since=condition.since,
+        of_gpu=condition.type == ACCELERATORS,
+        may_pass=is_blind,
+        monitor=EKS_AGENT if is_blind else "",
+        is_blind_spot=is_blind,
+        device=_device_in(entries[-1]),
+        detail=entries[-1],
+    )
+
+
+def _of_nvsentinel(condition: Condition) -> Iterator[Fault]:
+    # An SXid is an error of an NVSwitch, with numbers of its own.
+    has_xids = "SXID" not in condition.type.upper()
+    is_blind = condition.type == "GpuDcgmConnectivityFailure"
+    entries = [one for one in _NVSENTINEL_ENTRY.findall(condition.message) if "".join(one).strip()]
+    for text, action in entries or [("", "")]:
+        if has_xids and (code := _NVSENTINEL_XID.search(text)):
+            yield _xid(int(code[1]), "nvsentinel", condition, text)
+        elif condition.type == "SysLogsGPUFallenOff":
+            yield _xid(79, "nvsentinel", condition, text)
+        else:
+            yield Fault(
+                name=condition.type,
+                source="nvsentinel",
+                verdict="reboot" if is_blind else _NVSENTINEL_ACTIONS.get(action, "report"),
+                since=condition.since,
+                of_gpu=True,
+                may_pass=is_blind,
+                monitor=NVSENTINEL_MONITOR if is_blind else "",
+                is_blind_spot=is_blind,
+                device=_device_in(text),
+                detail=text,
+            )
+
+
+def _xid(number: int, source: Source, report: Condition | NodeEvent, text: str) -> Fault:
+    return Fault(
+        name=f"xid-{number}",
+        source=source,
+        verdict=xids.verdict_of(number),
+        since=report.since,
+        xid=number,
+        of_gpu=True,
+        device=_device_in(text),
+        detail=text,
+    )
+
+
+def _device_in(text: str) -> str:
+    named = dict.fromkeys(_DEVICE.findall(text))
+    return ", ".join(name.replace(":", " ", 1) for name in named)

@@ -1,0 +1,64 @@
+"""What can be wrong with a node, and what a quarantine remembers of it."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator
+
+from nodemedic.model.base import Stored
+from nodemedic.model.text import clip, redact
+
+# What a fault calls for, from the mildest to the strongest.
+Verdict = Literal["ignore", "report", "quarantine", "reboot", "replace"]
+# Who has seen it.
+Source = Literal[
+    "eks_agent", "nvsentinel", "problem_detector", "kubelet", "device_plugin", "ec2", "unknown"
+]
+# Short, because the faults of a quarantine are kept in its node's annotation.
+_Short = Annotated[str, AfterValidator(lambda text: clip(text, 80))]
+_Quoted = Annotated[str, AfterValidator(lambda text: clip(redact(" ".join(text.split())), 240))]
+
+NOT_READY, STATUS_CHECK = "not-ready", "status-check"
+GPU_LOST, GPU_UNHEALTHY = "gpu-lost", "gpu-unhealthy"
+# The DaemonSets that watch GPUs, by a part of their names.
+EKS_AGENT, NVSENTINEL_MONITOR = "eks-node-monitoring-agent", "gpu-health-monitor"
+DEVICE_PLUGIN = "nvidia-device-plugin"
+
+
+class Fault(Stored, frozen=True):
+    # `xid-79`, one of the names above, or the agent's own name for it.
+    name: _Short
+    source: Source
+    verdict: Verdict
+    # When it began. None where its source does not say, until the sweep has dated it.
+    since: datetime | None = None
+    xid: int | None = None
+    of_gpu: bool = False
+    # Its source says when it is over. Any other fault is over only after a reboot.
+    may_pass: bool = False
+    # The DaemonSet that may be all that is wrong, by a part of its name.
+    monitor: str = ""
+    # It says only that the monitor cannot see, which is never a reason to destroy a node.
+    is_blind_spot: bool = False
+    # Which GPU, where the source says.
+    device: _Short = ""
+    # The source's own words.
+    detail: _Quoted = ""
+
+    @property
+    def needs_action(self) -> bool:
+        return self.verdict not in ("ignore", "report")
+
+
+class Quarantine(Stored, frozen=True):
+    """Why a node is kept out of service, and what it takes to come back. Part of its cordon."""
+
+    faults: list[Fault] = []
+    # The boot in which those were seen.
+    boot_id: str
+    # How many accelerators the node must offer again.
+    accelerators: float = 0
+    # A person asked for it, so only a person ends it.
+    by_hand: bool = False
+    # When nodemedic asked EC2 to end that boot.
+    reboot_at: datetime | None = None

@@ -1,0 +1,17 @@
+"""What each Xid, the error code of NVIDIA's driver, calls for. docs/health.md gives the sources."""
+
+from nodemedic.model.faults import Verdict
+
+OF_APPLICATIONS = frozenset(
+    {8, 11, 13, 25, 31, 32, 39, 40, 41, 60, *range(68, 73), 75, 76, 77, 80, *range(82, 87)}
+    | {88, 89, 94, *range(96, 106), *range(126, 136), 139}
+)
+HARMLESS = frozenset({37, 38, 43, 44, 66, 67, 92, 93, 106, 107, 121, 137, 141, 152, 153, 157})
+HARMLESS |= {160, 161}
+FOLLOW_ANOTHER = frozenset({45, 154})
+_REBOOT = frozenset({46, 48, 62, 63, 95, 109, 110, 119, 120, 136, 140, 143, 151, 155, 156, 158})
+_REPLACE = frozenset({54, 64, 74, 79, 142})
+
+
+def verdict_of(xid: int) -> Verdict:
+    return "replace" if xid in _REPLACE else "reboot" if xid in _REBOOT else "report"

@@ -1,0 +1,223 @@
+"""The words for sick nodes: quarantines, reboots, the proof and the breaker."""
+
+from nodemedic.actions.replace import Replaced, ReplaceNode
+from nodemedic.actions.restart_pod import RestartPod
+from nodemedic.model.clock import clock_time, span
+from nodemedic.model.endings import Superseded
+from nodemedic.model.faults import Fault
+from nodemedic.model.incident import Incident
+from nodemedic.model.text import count, some
+from nodemedic.present import faults
+from nodemedic.present.drains import drain_phase
+from nodemedic.present.monitors import short_name
+from nodemedic.present.phrasebook import (
+    SENTENCES,
+    details,
+    is_evidence,
+    keeps_silent,
+    listed,
+    say,
+    says,
+    sentence_of,
+    titles,
+)
+from nodemedic.remedies.health import facts, signals, suspension
+from nodemedic.remedies.health.quarantine import QuarantineNode
+from nodemedic.remedies.health.reboot import RebootNode
+from nodemedic.remedies.health.repair import Repair, ReplaceSickNode
+from nodemedic.remedies.health.watchlist import Wave
+
+_LACKS = {
+    "reboot": "it has not been rebooted",
+    "ready": "it is not Ready",
+    "gpus": "it does not offer all its GPUs",
+    "agent": "its agent has not taken back what it reported before the reboot",
+    "status_checks": "EC2 has not finished its status checks",
+    "quiet": "it shows a fault",
+}
+_REPAIRERS = {
+    "eks": "EKS node repair is on for its managed group, and is acting",
+    "karpenter": "Karpenter's node repair is on, and is acting",
+    "karpenter_maybe": "The node is Karpenter's, which acts if its feature gate NodeRepair is on."
+    " Karpenter's pod was not found, so check that it is",
+    "auto_mode": "EKS Auto Mode repairs its own nodes, and is acting",
+    "hyperpod": "SageMaker HyperPod repairs its own nodes",
+    "nvsentinel": "NVSentinel has taken the node up",
+}
+
+
+def _fault(fault: Fault, gpus: int = 0) -> str:
+    return f"{faults.name_of(fault)}{faults.device_of(fault, gpus)}: {faults.meaning_of(fault)}"
+
+
+def _evidence(fact: facts.FaultFound, incident: Incident) -> list[str]:
+    fault = fact.fault
+    began = f" since {clock_time(fault.since)}" if fault.since else ""
+    said = f"{faults.SOURCES[fault.source]} has reported it{began}"
+    return [say(fact, incident), f"{said}: {fault.detail}" if fault.detail else said]
+
+
+def _names(incident: Incident) -> str:
+    return some(faults.name_of(found.fault) for found in incident.facts.of(facts.FaultFound))
+
+
+def wave_words(wave: Wave) -> str:
+    place = f"{wave.scope} {wave.name}" if wave.name else "the cluster"
+    return f"{wave.sick.total} of {count(wave.nodes, 'node')} in {place} are sick at once"
+
+
+@sentence_of(facts.WorkloadsHit)
+def _hit(fact: facts.WorkloadsHit, _: Incident) -> str:
+    where = "the node's GPUs" if fact.on_gpus else "the node"
+    return f"Workloads on {where}: {listed(fact.workloads, 8) or 'none'}"
+
+
+def _what_quarantine_means(fact: facts.Quarantined, incident: Incident) -> list[str]:
+    ends = (facts.BackInService, facts.QuarantineLifted, facts.SickNodeLeft, Replaced, Superseded)
+    if incident.has(*ends):
+        return []
+    is_draining = any(repair.began_at for repair in incident.actions_of(Repair))
+    running = "" if is_draining else " The pods that run there have been left alone."
+    return [f"The node is in quarantine, so no new pod lands on it.{running}"]
+
+
+@sentence_of(RebootNode)
+def _rebooting(action: RebootNode, incident: Incident) -> str:
+    return {
+        "requesting": f"asking EC2 to reboot {action.instance_id}, and watching for a sign of it",
+        "rebooting": "waiting for the node to boot",
+        "starting": "waiting for the node to be Ready",
+    }.get(action.phase) or drain_phase(action, incident)
+
+
+@sentence_of(facts.RebootRequested)
+def _requested(fact: facts.RebootRequested, _: Incident) -> str:
+    again = ", since an earlier request was cut off and the node has shown no sign of it"
+    return f"Asked EC2 to reboot {fact.instance_id}{again if fact.is_second else ''}"
+
+
+@sentence_of(facts.BackInService)
+def _back(fact: facts.BackInService, incident: Incident) -> str:
+    restarted = some(short_name(one.daemonset) for one in incident.actions_of(RestartPod))
+    lead = {
+        "reboot": f"{fact.node} has been rebooted",
+        "restart": f"Restarting {restarted} on {fact.node} was enough",
+        "itself": f"{fact.node} has recovered by itself",
+    }[fact.after]
+    gpus = f" with {count(fact.accelerators, 'GPU')}" if fact.accelerators else ""
+    quiet = f"{names} has stayed away" if (names := _names(incident)) else "no fault has shown"
+    proof = f"it is Ready{gpus}, and {quiet} for {span(fact.well_for)}"
+    if fact.stays_cordoned:
+        return f"{lead}: {proof}. It stays cordoned, since somebody else has cordoned it too"
+    return (
+        f"{lead}: {proof}. It is {'back ' if incident.has(facts.QuarantineSeen) else ''}in service"
+    )
+
+
+@sentence_of(facts.FaultLeftAlone)
+def _left_alone(fact: facts.FaultLeftAlone, _: Incident) -> str:
+    if fact.is_old:
+        why = (
+            f"{faults.name_of(fact.fault)} is still reported, but began before the node last booted"
+        )
+    else:
+        why = _fault(fact.fault)
+    return f"{why}. The node stays in service, and nodemedic does nothing more"
+
+
+@sentence_of(facts.LeftToAnother)
+def _left_to_another(fact: facts.LeftToAnother, _: Incident) -> str:
+    state = f", and has marked it {fact.its_state}" if fact.its_state else ""
+    return f"{_REPAIRERS[fact.repairer]}{state}. nodemedic stands aside"
+
+
+@sentence_of(facts.SickNodeLeft)
+def _left(fact: facts.SickNodeLeft, _: Incident) -> str:
+    if fact.instance_state is None:
+        return f"{fact.node} has left the cluster"
+    return f"The instance of {fact.node} is {fact.instance_state}, so there is nothing to repair"
+
+
+@sentence_of(facts.StillSick)
+def _still_sick(fact: facts.StillSick, incident: Incident) -> str:
+    lacks = _LACKS[fact.lacks.lacks] if fact.lacks else ""
+    why = {
+        "returned": f"{_names(incident)} has come back after a reboot",
+        "never_booted": "The node has not come back from its reboot",
+        "unproven": f"The node cannot be shown to be well: {lacks}",
+        "blind": "Its GPUs are still unwatched after a reboot. Only the monitor may be at fault,"
+        " so the node is not replaced",
+        "local_volume": "The node should be replaced, but that would destroy a local volume",
+        "no_instance": "The node has no running EC2 instance to reboot",
+    }[fact.cause]
+    return f"{why}. {fact.node} stays in quarantine" if incident.has(facts.QuarantineSeen) else why
+
+
+@sentence_of(facts.BreakerTripped)
+def _tripped(fact: facts.BreakerTripped, _: Incident) -> str:
+    common = ", ".join(f"{trait} {value}" for trait, value in fact.wave.common.items())
+    shared = f"They have in common: {common}" if common else "Nothing was found that they share"
+    return (
+        f"{wave_words(fact.wave)}, so the cause is probably shared. {shared}."
+        " The breaker stops automatic reboots and replacements until the wave has passed"
+    )
+
+
+is_evidence(facts.WorkloadsHit, facts.FaultReturned, facts.BootOverdue)
+keeps_silent(facts.QuarantineSeen)
+details(facts.FaultFound, _evidence)
+details(facts.Quarantined, _what_quarantine_means)
+details(facts.BreakerTripped, lambda fact, _: [f"Sick: {listed(fact.wave.sick, 8)}"])
+titles(signals.NodeSick, lambda signal, _: faults.title_of(signal.faults[0]), weight=1)
+titles(signals.FaultReported, lambda signal, _: faults.title_of(signal.fault))
+titles(signals.NodeMayBeWell, "Quarantined node has recovered")
+titles(signals.ManyNodesSick, "Many nodes are sick")
+says(
+    signals.NodeSick, lambda one, _: f"{one.node} is sick: {some(map(faults.name_of, one.faults))}"
+)
+says(signals.FaultReported, lambda one, _: f"{one.node} reports {faults.name_of(one.fault)}")
+says(signals.NodeMayBeWell, lambda one, _: f"{one.node} is in quarantine, and shows no fault")
+says(signals.ManyNodesSick, lambda one, _: wave_words(one.wave))
+says(facts.FaultFound, lambda fact, _: _fault(fact.fault, fact.gpus))
+says(
+    facts.FaultReturned, lambda fact, _: f"A reboot has not cured this node: it has {fact.name} now"
+)
+says(facts.FaultPassed, lambda _, __: "The fault went away before anything was done")
+says(QuarantineNode, lambda action, _: f"quarantining {action.node}")
+says(ReplaceSickNode, SENTENCES[ReplaceNode])
+says(facts.Quarantined, lambda fact, _: f"Quarantined {fact.node}")
+says(facts.AwaitingOthers, lambda _, __: "in quarantine; letting the other sick nodes go first")
+says(facts.AwaitingFault, lambda fact, _: f"waiting to see whether {fact.name} lasts")
+says(facts.AwaitingMonitor, lambda _, __: "waiting to see whether the restart has helped")
+says(facts.AwaitingBoot, lambda _, __: "waiting for the node to boot")
+says(facts.Booted, lambda fact, _: f"The node has booted again, with the boot ID {fact.boot_id}")
+says(facts.BootOverdue, lambda fact, _: f"The node has not booted within {span(fact.waited)}")
+says(facts.LooksWell, lambda fact, _: f"It looks well; watching it until {clock_time(fact.until)}")
+says(facts.NotWellYet, lambda fact, _: f"The node is not well yet: {_LACKS[fact.lacks]}")
+says(
+    facts.LeftInQuarantine,
+    lambda fact, _: (
+        f"{fact.node} stays in quarantine, since the policy leaves the rest to a person"
+    ),
+)
+says(
+    facts.QuarantineLifted,
+    lambda fact, _: f"Somebody uncordoned {fact.node} before it was shown to be well, which stands",
+)
+says(
+    facts.QuarantinePlaced,
+    lambda fact, _: f"{fact.node} is in quarantine until it is uncordoned; nothing was evicted",
+)
+
+titles(suspension.SuspensionLeftOver, "Health checks were left suspended")
+says(suspension.SuspensionLeftOver, lambda one, _: f"No reboot in {one.asg} is under way any more")
+says(suspension.ChecksSuspended, lambda fact, _: f"Suspended the health checks of {fact.group}")
+says(suspension.ChecksResumed, lambda fact, _: f"Resumed the health checks of {fact.group}")
+says(suspension.SuspensionEnded, lambda fact, _: f"Resumed the health checks of {fact.group}")
+says(
+    suspension.SuspensionIsOver, lambda _, __: "They have been resumed, or a reboot needs them off"
+)
+says(
+    suspension.StillSuspended,
+    lambda fact, _: f"group {fact.group}: {some(fact.processes)} still suspended for a reboot",
+)

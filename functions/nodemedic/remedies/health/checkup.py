@@ -1,0 +1,179 @@
+"""One node's findings, from every source, each with its age and the policy's verdict."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import get_args
+
+from nodemedic.model import agents
+from nodemedic.model.clock import now, seconds
+from nodemedic.model.cloud import Instance, StatusCheck
+from nodemedic.model.cluster import Node, NodeEvent
+from nodemedic.model.faults import GPU_UNHEALTHY, NOT_READY, STATUS_CHECK, Fault, Verdict
+from nodemedic.remedies.health.policy import Health
+from nodemedic.remedies.health.watchlist import Watched, Watchlist
+
+_MOST_FAULTS = 6
+
+
+def subject_of(node: Node) -> str:
+    return node.instance_id or node.name
+
+
+def strength(fault: Fault) -> int:
+    return get_args(Verdict).index(fault.verdict)
+
+
+def worst_of_each(faults: Sequence[Fault]) -> list[Fault]:
+    """One for each name, the worst first. Of two that are alike, the earlier in the list stands."""
+    by_name: dict[str, Fault] = {}
+    for fault in sorted(faults, key=lambda one: (-strength(one), one.is_blind_spot, one.name)):
+        by_name.setdefault(fault.name, fault)
+    return list(by_name.values())[:_MOST_FAULTS]
+
+
+@dataclass
+class Evidence:
+    """What the sources say of one node."""
+
+    node: Node
+    checks: list[StatusCheck] = field(default_factory=list)
+    events: list[NodeEvent] = field(default_factory=list)
+    # What gpu_count.py makes of it.
+    count_faults: list[Fault] = field(default_factory=list)
+
+    @property
+    def is_clean(self) -> bool:
+        node = self.node
+        reported = self.events or any(map(agents.is_bad, node.conditions))
+        return not (reported or node.quarantine or any(self.states()))
+
+    def states(self) -> Iterator[Fault]:
+        """What is measured afresh at each look, and so is never left over from an earlier boot."""
+        node = self.node
+        yield from self.count_faults
+        if not node.ready:
+            yield Fault(
+                name=NOT_READY,
+                source="kubelet",
+                verdict="reboot",
+                since=node.ready_since,
+                may_pass=True,
+            )
+        for check in self.checks:
+            if check.status == "impaired":
+                yield Fault(
+                    name=STATUS_CHECK,
+                    source="ec2",
+                    verdict="reboot",
+                    since=check.impaired_since,
+                    of_gpu=check.name == "performance",
+                    may_pass=True,
+                    detail=f"its {check.name} status is impaired",
+                )
+
+
+@dataclass(frozen=True)
+class Checkup:
+    node: Node
+    instance: Instance
+    policy: Health
+    # Those of the present boot, the worst first.
+    faults: list[Fault]
+    # Conditions that turned bad before the last boot, and that no agent has taken back.
+    left_over: list[Fault]
+    # Those of them that the agent has written again since.
+    repeated: list[Fault]
+    # EC2 has yet to judge the instance, as it has for some minutes after a boot.
+    has_open_checks: bool
+    watched: Watched
+
+    @property
+    def serious(self) -> list[Fault]:
+        return [fault for fault in self.faults if fault.needs_action]
+
+    @property
+    def due(self) -> list[Fault]:
+        return [fault for fault in self.serious if self.is_due(fault)]
+
+    @property
+    def is_leaving(self) -> bool:
+        cordon = self.node.cordon
+        return self.instance.going_or_off or bool(cordon and cordon.forced and cordon.until > now())
+
+    def is_due(self, fault: Fault) -> bool:
+        return self.due_at(fault) <= now()
+
+    def due_at(self, fault: Fault) -> datetime:
+        wait = self.policy.gpu_fault_for if fault.of_gpu else self.policy.node_fault_for
+        return (fault.since or now()) + wait
+
+
+def judge(
+    evidence: Evidence, instance: Instance, watched: Watched, policy: Health, at: datetime
+) -> Checkup:
+    node, started_at = evidence.node, instance.started_at
+    booted_after = max(filter(None, (watched.booted_after, started_at)), default=None)
+    booted_by = max(filter(None, (watched.booted_by, started_at)), default=None)
+
+    def is_old(moment: datetime | None, boot: datetime | None = booted_after) -> bool:
+        return moment is not None and boot is not None and moment < boot
+
+    reported, left_over, repeated = [], [], []
+    for condition in node.conditions:
+        faults = [] if policy.ignores(condition.type) else list(agents.faults_in(condition))
+        if not is_old(condition.since):
+            reported += faults
+            continue
+        left_over += faults
+        if condition.heard_at and not is_old(condition.heard_at, booted_by):
+            repeated += faults
+    for event in evidence.events:
+        # Kubernetes folds an Event that happens again into the first of its kind.
+        reported += [] if is_old(event.heard_at) else agents.faults_in_event(event)
+    # The plugin withholds a GPU for nearly any Xid, which is then judged by its number.
+    has_xid = any(fault.xid for fault in reported)
+    states = [one for one in evidence.states() if not (has_xid and one.name == GPU_UNHEALTHY)]
+
+    first_seen, dated = {}, []
+    for fault in (*reported, *states):
+        if (began := fault.since) is None:
+            began = first_seen[fault.name] = watched.first_seen.get(fault.name, at)
+        dated.append(fault.model_copy(update={"since": max(began, booted_after or began)}))
+
+    def judged(faults: list[Fault]) -> list[Fault]:
+        return worst_of_each([one for one in map(policy.judged, faults) if one.verdict != "ignore"])
+
+    return Checkup(
+        node=node,
+        instance=instance,
+        policy=policy,
+        faults=judged(dated),
+        left_over=judged(left_over),
+        repeated=judged(repeated),
+        has_open_checks=any(
+            check.status in ("initializing", "insufficient-data")
+            for check in evidence.checks
+            if check.name in ("instance", "system")
+        ),
+        watched=watched.model_copy(update={"first_seen": first_seen}),
+    )
+
+
+def knows_its_boot(node: Node, watchlist: Watchlist) -> bool:
+    known = watchlist.nodes.get(subject_of(node))
+    return known is not None and known.boot_id == node.boot_id
+
+
+def watched_of(node: Node, watchlist: Watchlist, reboots: Sequence[NodeEvent]) -> Watched:
+    """`reboots` are the Events that a kubelet writes when it finds a new boot ID."""
+    known = watchlist.nodes.get(subject_of(node))
+    if known and known.boot_id == node.boot_id:
+        return known
+    # The last sweep still saw the old boot.
+    last_look = watchlist.at if known else None
+    # Times are in whole seconds, and no agent reports within the kubelet's first.
+    told = [event.since + seconds(1) for event in reboots if event.node == node.name]
+    if told and (last_look is None or max(told) > last_look - timedelta(seconds=5)):
+        return Watched(boot_id=node.boot_id, booted_after=max(told), booted_by=max(told))
+    return Watched(boot_id=node.boot_id, booted_after=last_look, booted_by=now() if known else None)

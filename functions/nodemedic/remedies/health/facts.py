@@ -1,0 +1,148 @@
+"""The facts and conclusions of the health ladder."""
+
+from datetime import datetime, timedelta
+from typing import Literal
+
+from nodemedic.model.base import Sample, Text
+from nodemedic.model.endings import Conclusion, Ending, NeedsPerson, NothingToDo, Notified
+from nodemedic.model.facts import Fact
+from nodemedic.model.faults import Fault, Quarantine
+from nodemedic.remedies.health.watchlist import Wave
+
+Repairer = Literal["eks", "karpenter", "karpenter_maybe", "auto_mode", "hyperpod", "nvsentinel"]
+
+
+class FaultFound(Fact):
+    incidental = {"fault", "gpus"}
+
+    name: str
+    boot_id: str
+    fault: Fault
+    # How many the node has, for a source that does not say which of them it is.
+    gpus: int = 0
+
+
+class FaultReturned(Fact):
+    name: str
+
+
+class WorkloadsHit(Fact):
+    incidental = {"workloads"}
+
+    workloads: Sample
+    # Only those that hold an accelerator are counted.
+    on_gpus: bool
+
+
+class Quarantined(Fact):
+    node: str
+
+
+class QuarantineSeen(Fact):
+    """So that the incident still knows of it once somebody else has lifted it."""
+
+    quarantine: Quarantine
+
+
+class AwaitingOthers(Fact):
+    """The other sick nodes are quarantined before any slower work begins."""
+
+
+class AwaitingFault(Fact):
+    """It has yet to last long enough."""
+
+    name: str
+
+
+class AwaitingMonitor(Fact):
+    """Its pod has been restarted, and may yet take the fault back."""
+
+
+class RebootRequested(Fact):
+    instance_id: str
+    # The first request was not seen to arrive, and the node has shown no sign of it.
+    is_second: bool = False
+
+
+class AwaitingBoot(Fact):
+    pass
+
+
+class Booted(Fact):
+    boot_id: str
+
+
+class BootOverdue(Fact):
+    waited: timedelta
+
+
+class LooksWell(Fact):
+    """The proof runs from here."""
+
+    incidental = {"until"}
+
+    until: datetime
+
+
+class NotWellYet(Fact):
+    lacks: Literal["reboot", "ready", "gpus", "agent", "status_checks", "quiet"]
+
+
+class BackInService(Conclusion):
+    node: str
+    after: Literal["reboot", "restart", "itself"]
+    well_for: timedelta
+    accelerators: float
+    # A cordon that is not this remedy's is still on it.
+    stays_cordoned: bool = False
+
+
+class FaultPassed(NothingToDo):
+    pass
+
+
+class FaultLeftAlone(Notified):
+    fault: Fault
+    # It dates from before the last boot.
+    is_old: bool = False
+
+
+class LeftToAnother(Notified):
+    repairer: Repairer
+    its_state: Text = ""
+
+
+class LeftInQuarantine(Notified):
+    """The policy allows nothing more, or leaves it to a person."""
+
+    node: str
+
+
+class QuarantineLifted(Notified):
+    """By a person, before the node was shown to be well."""
+
+    node: str
+
+
+class QuarantinePlaced(Conclusion):
+    node: str
+
+
+class SickNodeLeft(Conclusion):
+    state: Ending = "superseded"
+    node: str
+    # None where the Node is gone, or is another instance's now.
+    instance_state: str | None
+
+
+class StillSick(NeedsPerson):
+    runbook: str | None = "still-sick"
+    node: str
+    cause: Literal["returned", "never_booted", "unproven", "blind", "local_volume", "no_instance"]
+    lacks: NotWellYet | None = None
+
+
+class BreakerTripped(NeedsPerson):
+    runbook: str | None = "many-sick-nodes"
+    command: str | None = "nodemedic status"
+    wave: Wave

@@ -1,0 +1,101 @@
+"""`nodemedic quarantine` and `nodemedic reboot`."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from nodemedic.actions.base import Step
+from nodemedic.actions.replace import replace_command
+from nodemedic.kit.ladder import Ladder, Offer, Rung
+from nodemedic.kit.remedy import Case, Remedy, case_of_node
+from nodemedic.model.endings import Conclusion, Superseded
+from nodemedic.model.errors import BadInput
+from nodemedic.model.requests import Change, Emptying, NodeName
+from nodemedic.model.signals import Asked
+from nodemedic.remedies.health import proof
+from nodemedic.remedies.health.facts import StillSick
+from nodemedic.remedies.health.ladder import put_back_with_proof
+from nodemedic.remedies.health.quarantine import QuarantineNode
+from nodemedic.remedies.health.reboot import RebootNode
+from nodemedic.remedies.health.signals import cause_is_gone
+from nodemedic.remedies.health.symptom import SickNode, examine
+from nodemedic.world import World
+
+
+class QuarantineRequest(Change):
+    """Cordon a node until somebody uncordons it. Nothing is evicted."""
+
+    command: Literal["quarantine"] = "quarantine"
+    node: NodeName
+
+
+class RebootRequest(Emptying):
+    """Drain a node, reboot it, see that it is well, and uncordon it."""
+
+    command: Literal["reboot"] = "reboot"
+
+
+def admit(asked: Asked, world: World) -> list[Case]:
+    request = asked.request
+    assert isinstance(request, QuarantineRequest | RebootRequest)
+    node = world.nodes.named(request.node)
+    if isinstance(request, RebootRequest) and node.instance_id is None:
+        raise BadInput(f"{node.name} is not an EC2 instance, so it cannot be rebooted")
+    return [case_of_node(asked, node, world)]
+
+
+def _reason(step: Step) -> str:
+    request = step.incident.request
+    assert request
+    return request.reason or f"manual {request.command}"
+
+
+def quarantine_it(step: Step) -> Iterator[Offer]:
+    node = step.incident.about.node or ""
+    yield QuarantineNode(id="quarantine", node=node, faults=[], reason=_reason(step))
+
+
+def reboot_it(sick: SickNode) -> Iterator[Offer]:
+    yield RebootNode(
+        id="reboot",
+        node=sick.node.name,
+        instance_id=sick.node.instance_id or "",
+        faults=[*sick.faults, *sick.checkup.serious],
+        reason=_reason(sick.step),
+    )
+
+
+def respect_an_uncordon(sick: SickNode) -> Iterator[Offer]:
+    if sick.was_lifted and proof.lack_of(sick.quarantine, sick.checkup):
+        yield Superseded(by="uncordon", subject=sick.node.name)
+
+
+def call_a_person(sick: SickNode) -> Conclusion:
+    name, command = sick.node.name, replace_command(sick.node)
+    if sick.never_booted:
+        return StillSick(node=name, cause="never_booted", command=command)
+    if all(fault.is_blind_spot for fault in sick.faults):
+        return StillSick(node=name, cause="blind")
+    return StillSick(node=name, cause="returned", command=command)
+
+
+QUARANTINE = Remedy(
+    name="quarantine",
+    takes=(QuarantineRequest,),
+    admit=admit,
+    ladder=Ladder(symptom=lambda step: step, rungs=[Rung(quarantine_it)]),
+)
+REBOOT = Remedy(
+    name="reboot",
+    takes=(RebootRequest,),
+    admit=admit,
+    ladder=Ladder(
+        symptom=examine,
+        rungs=[
+            Rung(reboot_it),
+            Rung(respect_an_uncordon, unless=lambda sick: sick.step.rehearsing),
+            Rung(put_back_with_proof, unless=lambda sick: sick.step.rehearsing),
+        ],
+        out_of_rungs=call_a_person,
+    ),
+    cause_is_gone=cause_is_gone,
+)

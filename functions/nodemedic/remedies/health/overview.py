@@ -1,0 +1,111 @@
+"""The sick nodes, and the agents that are there to find them: for `status`, `doctor`, `preview`."""
+
+from collections import Counter
+from collections.abc import Iterator
+from datetime import datetime
+
+from nodemedic.kit.checks import Check, Examination
+from nodemedic.model import agents
+from nodemedic.model.base import Stored
+from nodemedic.model.faults import Source, Verdict
+from nodemedic.model.text import count, shell, some
+from nodemedic.remedies.health import breaker, proof, survey
+from nodemedic.remedies.health.checkup import Checkup, worst_of_each
+from nodemedic.remedies.health.policy import Health
+from nodemedic.remedies.health.watchlist import Wave
+from nodemedic.world import Snapshot
+
+AGENT_NAMES: dict[Source, str] = {
+    "eks_agent": "EKS node monitoring agent",
+    "nvsentinel": "NVSentinel",
+    "problem_detector": "node-problem-detector",
+}
+
+
+class FaultRow(Stored):
+    name: str
+    verdict: Verdict
+    since: datetime | None
+    device: str
+    detail: str
+
+
+class SickRow(Stored):
+    node: str
+    instance_id: str | None
+    quarantined: bool
+    faults: list[FaultRow]
+
+
+class Overview(Stored):
+    # The nodes that have a fault or are in quarantine.
+    sick_nodes: list[SickRow]
+    # For each agent that was found, on how many nodes it has written conditions.
+    agents: dict[str, int]
+    # Set while the breaker stops automatic reboots and replacements.
+    breaker: Wave | None
+    # The sources that could not be read.
+    unknown: list[str]
+
+
+def of_cluster(snapshot: Snapshot) -> Overview:
+    checkups = survey.of_cluster(snapshot).checkups
+    rows = (_row(one) for one in checkups if not one.is_leaving)
+    return Overview(
+        sick_nodes=[row for row in rows if row.faults or row.quarantined],
+        agents=_agents(snapshot),
+        breaker=breaker.wave_in(checkups, snapshot),
+        unknown=[one.name for one in snapshot.unknown.by_name.values() if one.kind == "source"],
+    )
+
+
+def _row(checkup: Checkup) -> SickRow:
+    node, quarantine = checkup.node, checkup.node.quarantine
+    faults = [*checkup.faults, *(proof.latched(quarantine, checkup) if quarantine else ())]
+    return SickRow(
+        node=node.name,
+        instance_id=node.instance_id,
+        quarantined=quarantine is not None,
+        faults=[FaultRow(**dict(fault)) for fault in worst_of_each(faults)],
+    )
+
+
+def _agents(snapshot: Snapshot) -> dict[str, int]:
+    each = ({*map(agents.source_of, node.conditions)} for node in snapshot.nodes.values())
+    return Counter(AGENT_NAMES[one] for sources in each for one in sources if one in AGENT_NAMES)
+
+
+def which_agents_run(snapshot: Snapshot) -> Iterator[Check]:
+    name, settings, found = "health agents", snapshot.world.settings, _agents(snapshot)
+    if snapshot.policy.section(Health).mode == "off":
+        yield Check(name, "skipped", "the health remedy is off")
+    elif found:
+        where = (f"{agent} on {count(nodes, 'node')}" for agent, nodes in sorted(found.items()))
+        yield Check(name, "ok", f"{', '.join(where)}, of {len(snapshot.nodes)}")
+    else:
+        add_on = ("--cluster-name", settings.cluster, "--addon-name", "eks-node-monitoring-agent")
+        fix = shell("aws", "eks", "create-addon", *add_on) if settings.is_eks else None
+        unseen = (
+            "none has written to a node, so only NotReady, GPU counts and status checks are seen"
+        )
+        yield Check(
+            name, "skipped", unseen, fix or "install an agent, as in docs/health.md#findings"
+        )
+
+
+def which_nodes_are_sick(snapshot: Snapshot) -> Iterator[Check]:
+    checkups = [one for one in survey.of_cluster(snapshot).checkups if not one.is_leaving]
+    # A node that has only just joined is NotReady too.
+    rows = [_row(one) for one in checkups if one.due or one.node.quarantine]
+    sick = [row for row in rows if row.faults]
+    if sick:
+        named = (f"{row.node} ({some(fault.name for fault in row.faults)})" for row in sick)
+        yield Check("sick nodes", "failed", some(named, 10), "nodemedic incidents --remedy health")
+    else:
+        yield Check("sick nodes", "ok", "no node has a fault that has lasted")
+
+
+CHECKS = (
+    Examination("health agents", which_agents_run, needs_stack=False),
+    Examination("sick nodes", which_nodes_are_sick),
+)

@@ -1,0 +1,51 @@
+"""The policy's `health` section."""
+
+import re
+from typing import Annotated
+
+from pydantic import BeforeValidator
+
+from nodemedic.model.faults import Fault, Verdict
+from nodemedic.model.units import Duration
+from nodemedic.policy.sections import Mode, Name, NodeLimit, Section, key, lower_case
+
+
+def _xid(value: object) -> int:
+    if not re.fullmatch(r"[1-9][0-9]{0,2}", str(value)):
+        raise ValueError("expected the number of an Xid, from 1 to 999, as in 119: replace")
+    return int(str(value))
+
+
+Xid = Annotated[int, BeforeValidator(_xid)]
+
+
+class Health(Section):
+    """Sick nodes and dead GPUs."""
+
+    mode: Mode = key("auto", "`auto` restarts a monitor that may be at fault, and quarantines.")
+    reboot: Mode = key("approve", "Drain and reboot; `notify` only suggests it.")
+    replace: Mode = key("approve", "Replace the node; `notify` only suggests it.")
+    gpu_fault_for: Duration = key("2m", "How long a GPU's fault must have lasted.")
+    node_fault_for: Duration = key("10m", "How long any other fault must have lasted.")
+    verify_for: Duration = key("2m", "How long a node must be well before it is put back.")
+    reboot_wait: Duration = key("20m", "How long a node may take to come back from a reboot.")
+    remember_for: Duration = key(
+        "7d", "A fault that is back this soon after a reboot has returned."
+    )
+    max_sick: NodeLimit = key(
+        "20%", "Nodes in quarantine at once; at least one. More sick nodes trip the breaker."
+    )
+    xids: dict[Xid, Annotated[Verdict, BeforeValidator(lower_case)]] = key(
+        {}, "For an Xid's number: `ignore`, `report`, `quarantine`, `reboot` or `replace`."
+    )
+    ignore: list[Name] = key([], "Other faults to leave alone, by the name that `status` shows.")
+
+    def judged(self, fault: Fault) -> Fault:
+        """With the verdict of this policy."""
+        verdict = self.xids.get(fault.xid or 0, fault.verdict)
+        return fault.model_copy(
+            update={"verdict": "ignore" if self.ignores(fault.name) else verdict}
+        )
+
+    def ignores(self, name: str) -> bool:
+        return name.lower() in map(str.lower, self.ignore)

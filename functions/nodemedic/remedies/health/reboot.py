@@ -1,0 +1,177 @@
+"""Drain a node and reboot its instance, once. Whether that helped is for the ladder to judge."""
+
+from datetime import datetime, timedelta
+
+from nodemedic.actions import cordon
+from nodemedic.actions.base import AT_ONCE, Again, Outcome, Result, Step
+from nodemedic.actions.drain import DRAIN_PHASES, options_of
+from nodemedic.actions.drain_facts import DrainRefused
+from nodemedic.actions.terms import Terms
+from nodemedic.model.clock import minutes, now, seconds, since
+from nodemedic.model.cluster import Node
+from nodemedic.model.endings import Conclusion, Displaced, Superseded
+from nodemedic.model.errors import PermanentError, ServiceError
+from nodemedic.model.faults import Fault
+from nodemedic.model.gate import Write
+from nodemedic.model.holding import Held, Intent
+from nodemedic.model.text import shell
+from nodemedic.remedies.health import quarantine, suspension
+from nodemedic.remedies.health.facts import Booted, RebootRequested, StillSick
+from nodemedic.remedies.health.policy import Health
+from nodemedic.remedies.health.repair import Repair
+
+# Only the worker that stored `sending_since` has this among its calls.
+_TURN = "turn to ask for the reboot"
+# By then, Kubernetes has noticed a kubelet that has stopped.
+_SIGN_WITHIN = minutes(1)
+_THROTTLED = ("RequestLimitExceeded", "Throttling")
+
+
+class RebootNode(Repair):
+    """EC2 cannot tell a repeated request from a new one, so `sending_since` is stored first.
+
+    A worker that finds it set, and did not set it, cannot know whether the request went out. It
+    waits for the node to show that, and asks again only if the node shows nothing.
+    """
+
+    PHASES = (*DRAIN_PHASES, "requesting", "rebooting", "starting")
+    final = False
+
+    instance_id: str
+    # What it is meant to cure.
+    faults: list[Fault] = []
+    asg: str | None = None
+    boot_id: str = ""
+    sending_since: datetime | None = None
+    is_second_request: bool = False
+
+    @property
+    def may_give_way(self) -> bool:
+        return self.sending_since is None
+
+    def terms(self, step: Step) -> Terms:
+        # The cordon outlasts the drain, and the reboot with a second request.
+        timeout = self.chosen_terms(now(), step).timeout or timedelta(0)
+        until = (self.began_at or now()) + timeout + 2 * _longest_boot(step)
+        return self.chosen_terms(until, step)
+
+    def refusal(self, step: Step) -> Conclusion | None:
+        if not self.instance_id or step.world.instances.get(self.instance_id).state != "running":
+            command = shell("kubectl", "describe", "node", self.node)
+            return StillSick(node=self.node, cause="no_instance", command=command)
+        refusal = super().refusal(step)
+        if isinstance(refusal, DrainRefused):
+            command = shell("nodemedic", "reboot", self.node, "--dry-run")
+            return refusal.model_copy(update={"command": command})
+        return refusal
+
+    def preview(self, step: Step) -> list[Intent]:
+        """Pods come and go on a sick node, which is no reason to ask for approval again."""
+        node = self.read_node(step)
+        of_drain = super().preview(step) if node and node.ready else []
+        pods = sum(one.at_present for one in of_drain if one.verb == "evict")
+        return [
+            *(intent for intent in of_drain if intent.verb == "surge"),
+            *([Intent(verb="drain", target=self.node, at_present=pods)] if of_drain else []),
+            Intent(verb="reboot", target=self.instance_id),
+        ]
+
+    def by_hand(self, step: Step) -> str | None:
+        return shell("nodemedic", "reboot", self.node, *options_of(step))
+
+    def advance(self, step: Step) -> Outcome:
+        node = quarantine.node_of(step)
+        if node is None:
+            return quarantine.has_left(step)
+        if self.sending_since is None:
+            self.mind_the_breaker_afresh(step)
+            return self.drain(node, self.terms(step), step) or self._prepare(node, step)
+        if (taken := node.cordon) and taken.forced and taken.until > now():
+            raise Displaced(Superseded(by="forced_work", subject=node.name, detail=taken.reason))
+        if not self.reached("rebooting"):
+            return self._request(node, self.sending_since, step)
+        return self._await_boot(node, step)
+
+    def undo(self, step: Step) -> None:
+        try:
+            node = quarantine.node_of(step) if self.sending_since else None
+            if node:
+                self._keep_out(node, step)
+            super().undo(step)
+        finally:
+            suspension.release_own(step)
+
+    def _prepare(self, node: Node, step: Step) -> Outcome:
+        self.asg, self.boot_id = step.world.instances.get(self.instance_id).asg, node.boot_id
+        return self._take_turn(step)
+
+    def _take_turn(self, step: Step) -> Outcome:
+        if self.asg:
+            suspension.hold(self.asg, now() + _longest_boot(step), step, Write.CHANGE)
+        self.sending_since = now()
+        self.enter("requesting")
+        step.world.calls.remember(_TURN, True)
+        return AT_ONCE
+
+    def _request(self, node: Node, sending_since: datetime, step: Step) -> Outcome:
+        calls, wait = step.world.calls, step.world.policy.section(Health).reboot_wait
+        # Kubernetes keeps whole seconds.
+        went_down = not node.ready and node.ready_since >= sending_since.replace(microsecond=0)
+        if calls.has(_TURN):
+            calls.forget(_TURN)
+            self._send(step)
+        elif node.boot_id == self.boot_id and not went_down:
+            # A node that was down already cannot show that it is going down.
+            until = sending_since + (min(_SIGN_WITHIN, wait / 2) if node.ready else wait / 2)
+            if now() < until:
+                return Again.polling(sending_since, until=until, most=seconds(10))
+            self.is_second_request = True
+            return self._take_turn(step)
+        step.record(RebootRequested(instance_id=self.instance_id, is_second=self.is_second_request))
+        self.enter("rebooting")
+        return AT_ONCE
+
+    def _send(self, step: Step) -> None:
+        try:
+            step.world.machines.reboot(self.instance_id)
+        except (Held, ServiceError) as error:
+            if isinstance(error, Held | PermanentError) or error.code in _THROTTLED:
+                # It has surely not been carried out.
+                self.sending_since = None
+            raise
+
+    def _await_boot(self, node: Node, step: Step) -> Outcome:
+        policy, asked_at = step.world.policy.section(Health), self.entered["rebooting"]
+        self._keep_out(node, step)
+        has_booted = node.boot_id != self.boot_id
+        if has_booted:
+            step.incident.facts.add(Booted(boot_id=node.boot_id), step.incident.round)
+            self.enter("starting")
+            checks = step.world.machines.checks_of(self.instance_id)
+            is_up = node.ready and all(check.status != "impaired" for check in checks)
+            is_over = is_up or since(self.entered["starting"]) >= policy.node_fault_for
+        else:
+            is_over = since(asked_at) >= policy.reboot_wait
+        if not is_over:
+            if self.asg:
+                suspension.hold(self.asg, asked_at + _longest_boot(step), step, Write.UNDO)
+            return Again.polling(asked_at, most=seconds(10))
+        suspension.release_own(step)
+        # The quarantine that this cordon covers stays until the node has been shown to be well.
+        step.world.nodes.uncordon(node, step.incident.id)
+        self.succession.undo(step)
+        return Result.DONE if has_booted else Result.FAILED
+
+    def _keep_out(self, node: Node, step: Step) -> None:
+        """A node that has been rebooted returns only with proof, unless a person lets it."""
+        is_marked = node.quarantine and node.quarantine.reboot_at == self.sending_since
+        if cordon.is_ours(node, step) and not is_marked:
+            changes: dict[str, object] = {"boot_id": self.boot_id, "reboot_at": self.sending_since}
+            # A person's `reboot` ends with an uncordon, also of a node that a person quarantined.
+            changes |= {"by_hand": False} if step.incident.request else {}
+            quarantine.place(node, self.faults, self.reason, step, Write.UNDO, **changes)
+
+
+def _longest_boot(step: Step) -> timedelta:
+    policy = step.world.policy.section(Health)
+    return policy.reboot_wait + policy.node_fault_for + minutes(2)

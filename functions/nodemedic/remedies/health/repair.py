@@ -1,0 +1,41 @@
+"""What a reboot and a replacement of a sick node share: the breaker, and a drain of their own."""
+
+from nodemedic.actions.base import Again, Outcome, Step, Targets
+from nodemedic.actions.drain import Drain
+from nodemedic.actions.replace import ReplaceNode
+from nodemedic.actions.terms import Terms
+from nodemedic.model.cluster import Node
+from nodemedic.model.endings import Conclusion
+from nodemedic.remedies.health import breaker
+
+
+class Repair(Drain):
+    """Once it has done what cannot be taken back, `may_give_way` is False and nothing holds it."""
+
+    def targets(self, step: Step) -> Targets:
+        if not self.may_give_way:
+            return Targets()
+        breaker.mind(self.key, step)
+        return super().targets(step)
+
+    def mind_the_breaker_afresh(self, step: Step) -> None:
+        """Before its first change, since the last sweep may be a minute old."""
+        if self.phase == self.PHASES[0]:
+            breaker.mind(self.key, step, afresh=True)
+
+    def drain(self, node: Node, terms: Terms, step: Step) -> Again | Conclusion | None:
+        if node.ready:
+            return super().drain(node, terms, step)
+        # No kubelet would carry an eviction out, and the pods may still be running. They and their
+        # volumes are freed by the reboot, or by the evacuation once EC2 says the machine is off.
+        return self.keep_cordoned(node, terms, step)
+
+
+class ReplaceSickNode(Repair, ReplaceNode):
+    @property
+    def may_give_way(self) -> bool:
+        return not self.reached("terminating")
+
+    def advance(self, step: Step) -> Outcome:
+        self.mind_the_breaker_afresh(step)
+        return super().advance(step)

@@ -1,0 +1,146 @@
+"""What the sweep finds about the health of nodes, and whose incident each finding belongs to."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from nodemedic.kit.remedy import Case, about_node
+from nodemedic.model.faults import Fault
+from nodemedic.model.incident import About, Incident
+from nodemedic.model.signals import AnySignal, Detected, StateChange
+from nodemedic.remedies.health import breaker, proof, survey, watchlist
+from nodemedic.remedies.health.checkup import Checkup, subject_of, worst_of_each
+from nodemedic.remedies.health.policy import Health
+from nodemedic.remedies.health.watchlist import MOST_WATCHED, Watchlist, Wave
+from nodemedic.world import Snapshot, World
+
+
+class OfANode(Detected):
+    node: str
+    # Its instance's id, since a later instance may get the same name.
+    subject: str
+    boot_id: str
+
+
+class NodeSick(OfANode):
+    kind: Literal["node_sick"] = "node_sick"
+    faults: list[Fault]
+    # How many nodes the sweep found sick and not yet in quarantine.
+    among: int = 1
+
+    @property
+    def symptom(self) -> str:
+        return f"{self.kind} {self.subject} {self.boot_id} {sorted(f.name for f in self.faults)}"
+
+
+class FaultReported(OfANode):
+    """One that calls for no action. It has an incident of its own, beside any repair."""
+
+    kind: Literal["fault_reported"] = "fault_reported"
+    fault: Fault
+    is_old: bool = False
+
+    @property
+    def symptom(self) -> str:
+        return f"{self.kind} {self.subject} {self.fault.name}"
+
+
+class NodeMayBeWell(OfANode):
+    """It is in quarantine, and no incident is watching it any more."""
+
+    is_undo = True
+
+    kind: Literal["node_may_be_well"] = "node_may_be_well"
+
+
+class ManyNodesSick(Detected):
+    incidental = {"at", "wave"}
+
+    kind: Literal["many_nodes_sick"] = "many_nodes_sick"
+    wave: Wave
+
+
+def detect(snapshot: Snapshot) -> Iterator[AnySignal]:
+    is_on = snapshot.policy.section(Health).mode != "off"
+    if not (is_on or any(node.quarantine for node in snapshot.nodes.values())):
+        return
+    found = survey.of_cluster(snapshot)
+    checkups = sorted(found.checkups, key=lambda one: not (one.serious or one.node.quarantine))
+    wave = breaker.wave_in(checkups, snapshot) if is_on else None
+    if checkups or found.watchlist.nodes:
+        # Before any signal is sent, so that no repair begins without knowing of a wave.
+        watched = {subject_of(one.node): one.watched for one in checkups[:MOST_WATCHED]}
+        watchlist.write(Watchlist(at=snapshot.at, nodes=watched, wave=wave), snapshot.world)
+    if wave and wave.is_certain:
+        yield ManyNodesSick(at=snapshot.at, wave=wave)
+    by_hand = {incident.subject for incident in snapshot.open_incidents("reboot")}
+    watching = {incident.subject for incident in snapshot.open_incidents("health")}
+    among = sum(bool(one.due and not one.node.quarantine) for one in checkups)
+    for checkup in checkups:
+        subject = subject_of(checkup.node)
+        if checkup.instance.off:
+            yield from _switched_off(checkup) if is_on else ()
+        elif not (checkup.is_leaving or subject in by_hand):
+            yield from _troubles(checkup, among, snapshot) if is_on else ()
+            yield from _recovery(checkup, snapshot) if subject not in watching else ()
+
+
+def _about(checkup: Checkup, snapshot: Snapshot) -> dict[str, object]:
+    node = checkup.node
+    return {
+        "at": snapshot.at,
+        "node": node.name,
+        "subject": subject_of(node),
+        "boot_id": node.boot_id,
+    }
+
+
+def _troubles(checkup: Checkup, among: int, snapshot: Snapshot) -> Iterator[AnySignal]:
+    quarantine, about = checkup.node.quarantine, _about(checkup, snapshot)
+    faults = worst_of_each(
+        [*checkup.due, *(proof.latched(quarantine, checkup) if quarantine else ())]
+    )
+    if faults and not proof.is_rebooting(quarantine, checkup):
+        yield NodeSick.model_validate(about | {"faults": faults, "among": among})
+    for fault in checkup.faults:
+        # An application's fault says little beside a GPU that has failed.
+        if not (fault.needs_action or checkup.serious) and checkup.is_due(fault):
+            yield FaultReported.model_validate(about | {"fault": fault})
+    for fault in checkup.repeated if not quarantine else ():
+        yield FaultReported.model_validate(about | {"fault": fault, "is_old": True})
+
+
+def _recovery(checkup: Checkup, snapshot: Snapshot) -> Iterator[NodeMayBeWell]:
+    quarantine = checkup.node.quarantine
+    if quarantine and not quarantine.by_hand and not proof.lack_of(quarantine, checkup):
+        yield NodeMayBeWell.model_validate(_about(checkup, snapshot))
+
+
+def _switched_off(checkup: Checkup) -> Iterator[StateChange]:
+    """EC2's event was lost. The evacuation frees the pods, and finds a cordoned node by itself."""
+    node, instance = checkup.node, checkup.instance
+    if checkup.due and not (node.ready or node.cordon):
+        change = {"at": node.ready_since, "instance_id": instance.id, "state": instance.state}
+        yield StateChange.model_validate(change)
+
+
+def admit(signal: OfANode | ManyNodesSick, world: World) -> list[Case]:
+    if isinstance(signal, ManyNodesSick):
+        group = signal.wave.common.get("group")
+        return [Case("many sick nodes", signal, About(group=group, digest="many sick nodes"))]
+    node = world.nodes.get(signal.node)
+    if node is None or subject_of(node) != signal.subject:
+        return []
+    about = about_node(node, world)
+    if isinstance(signal, FaultReported):
+        about.digest = f"fault {signal.fault.name}"
+        return [Case(f"{signal.subject} {signal.fault.name}", signal, about)]
+    return [Case(signal.subject, signal, about)]
+
+
+def cause_is_gone(incident: Incident, snapshot: Snapshot) -> bool:
+    if incident.signals_of(ManyNodesSick):
+        return snapshot.no_longer_finds(incident) and not snapshot.unknown.by_name
+    node = snapshot.nodes.get(incident.about.node or "")
+    if node is None or subject_of(node) != incident.subject:
+        return True
+    return not (node.quarantine or survey.of_node(node, snapshot.world).serious)

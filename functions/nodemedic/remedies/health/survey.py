@@ -1,0 +1,114 @@
+"""Reads the evidence, for the whole cluster in a few calls or for one node. It only reads."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from nodemedic.model import agents
+from nodemedic.model.cloud import Instance
+from nodemedic.model.cluster import Node, is_gpu
+from nodemedic.remedies.health import gpu_count, watchlist
+from nodemedic.remedies.health.checkup import (
+    Checkup,
+    Evidence,
+    judge,
+    knows_its_boot,
+    watched_of,
+)
+from nodemedic.remedies.health.policy import Health
+from nodemedic.remedies.health.watchlist import Watchlist
+from nodemedic.runtime.background import in_background
+from nodemedic.world import Snapshot, World
+
+_REBOOTED = "Rebooted"
+_FEWEST_FOR_A_HABIT = 3
+
+
+@dataclass(frozen=True)
+class Survey:
+    # Of the nodes that have a finding or are in quarantine.
+    checkups: list[Checkup]
+    # As the last sweep left it.
+    watchlist: Watchlist
+
+
+def of_cluster(snapshot: Snapshot) -> Survey:
+    world = snapshot.world
+    failed_checks = in_background(world.machines.failed_checks)
+    reading_watchlist = in_background(lambda: watchlist.read(world))
+    nodes = _without_habits(list(snapshot.nodes.values()))
+    evidence = {node.name: Evidence(node) for node in nodes}
+    for one in evidence.values():
+        with snapshot.unknown.about("node", one.node.name):
+            one.count_faults = list(gpu_count.faults(one.node, snapshot))
+    if any(map(_may_have_events, nodes)):
+        with snapshot.unknown.about("source", "Events of nodes"):
+            for event in world.events.of_nodes(agents.ACCELERATORS):
+                if event.node in evidence:
+                    evidence[event.node].events.append(event)
+    with snapshot.unknown.about("source", "EC2 status checks"):
+        for check in failed_checks.result():
+            if node := snapshot.node_of(check.instance_id):
+                evidence[node.name].checks.append(check)
+    suspects, known = (
+        [one for one in evidence.values() if not one.is_clean],
+        reading_watchlist.result(),
+    )
+    instances = world.instances.among(filter(None, (one.node.instance_id for one in suspects)))
+    return Survey(_judged(suspects, instances, known, snapshot), known)
+
+
+def of_node(node: Node, world: World) -> Checkup:
+    snapshot, instance_id = Snapshot(world, []), node.instance_id
+    evidence = Evidence(
+        node,
+        checks=world.machines.checks_of(instance_id) if instance_id else [],
+        events=world.events.of_nodes(agents.ACCELERATORS, node.name)
+        if _may_have_events(node)
+        else [],
+        count_faults=list(gpu_count.faults(node, snapshot)),
+    )
+    instances = [world.instances.get(instance_id)] if instance_id else []
+    [checkup] = _judged([evidence], instances, watchlist.read(world), snapshot)
+    return checkup
+
+
+def _judged(
+    suspects: Sequence[Evidence], instances: list[Instance], known: Watchlist, snapshot: Snapshot
+) -> list[Checkup]:
+    new = [one.node.name for one in suspects if not knows_its_boot(one.node, known)]
+    only = new[0] if len(new) == 1 else None
+    reboots = snapshot.world.events.of_nodes(_REBOOTED, only) if new else []
+    by_id, policy = {one.id: one for one in instances}, snapshot.policy.section(Health)
+    checkups = []
+    for evidence in suspects:
+        node, instance_id = evidence.node, evidence.node.instance_id or ""
+        instance = by_id.get(instance_id) or Instance(instance_id, "unknown")
+        with snapshot.unknown.about("node", node.name):
+            watched = watched_of(node, known, reboots)
+            checkups.append(judge(evidence, instance, watched, policy, snapshot.at))
+    return checkups
+
+
+def _may_have_events(node: Node) -> bool:
+    return any(map(is_gpu, node.capacity)) or any(
+        condition.type == agents.ACCELERATORS for condition in node.conditions
+    )
+
+
+def _without_habits(nodes: list[Node]) -> list[Node]:
+    """An unknown condition that looks bad on most nodes is one that means well."""
+    unknown = Counter(
+        condition.type
+        for node in nodes
+        for condition in node.conditions
+        if agents.is_bad(condition) and agents.source_of(condition) == "unknown"
+    )
+    most = max(len(nodes) // 2 + 1, _FEWEST_FOR_A_HABIT)
+    habits = {name for name, count in unknown.items() if count >= most}
+    if not habits:
+        return nodes
+    return [
+        replace(node, conditions=tuple(one for one in node.conditions if one.type not in habits))
+        for node in nodes
+    ]

@@ -1,0 +1,183 @@
+"""Keeps Auto Scaling from replacing an instance that fails its checks because it is rebooting.
+
+The group's health checks are suspended, since Standby would change the group's sizes behind its
+autoscaler's back. The undo is stored before the change, and the sweep ends what is left over.
+"""
+
+from collections.abc import Collection, Iterator
+from datetime import datetime
+from typing import Literal
+
+from nodemedic.actions.base import Action, Outcome, Step
+from nodemedic.aws.table import Records
+from nodemedic.kit.ladder import Ladder, Rung
+from nodemedic.kit.remedy import Case, Remedy
+from nodemedic.model.base import Stored, Text
+from nodemedic.model.clock import now, seconds
+from nodemedic.model.endings import Conclusion, NothingToDo
+from nodemedic.model.facts import Fact
+from nodemedic.model.gate import Write
+from nodemedic.model.holding import Intent
+from nodemedic.model.incident import About
+from nodemedic.model.signals import Detected
+from nodemedic.world import Snapshot, World
+
+_PROCESSES = frozenset({"HealthCheck", "ReplaceUnhealthy"})
+_SETTLED = seconds(5)
+
+
+class Holder(Stored):
+    at: datetime
+    until: datetime
+
+
+class Suspension(Stored):
+    schema_version: int = 1
+    asg: str
+    # Those that nodemedic suspended. What was suspended before is not ours to resume.
+    processes: list[str] = []
+    # The reboots that need it, by incident id.
+    holders: dict[str, Holder] = {}
+
+
+class ChecksSuspended(Fact):
+    group: Text
+
+
+class ChecksResumed(Fact):
+    group: Text
+
+
+class StillSuspended(Fact):
+    group: Text
+    processes: list[str]
+
+
+def _records(world: World) -> Records[Suspension]:
+    return world.records("suspension", Suspension)
+
+
+def hold(asg: str, until: datetime, step: Step, kind: Write) -> None:
+    """At each step of a reboot, since one that has just ended may have resumed the checks."""
+    world, incident_id = step.world, step.incident.id
+    if not world.gate.allows(kind):
+        return
+
+    def join(record: Suspension | None) -> Suspension | None:
+        record = record or Suspension(asg=asg)
+        known = record.holders.get(incident_id)
+        record.holders[incident_id] = Holder(at=known.at if known else now(), until=until)
+        return None if known and known.until == until else record
+
+    # Joined before the group is read, so that what the record says is ours is not forgotten.
+    _records(world).update(asg, join)
+    group = world.groups.get(asg)
+    if group is None or not (running := _PROCESSES - group.suspended):
+        return
+
+    def own(record: Suspension | None) -> Suspension:
+        record = record or Suspension(asg=asg)
+        return record.model_copy(update={"processes": sorted(running.union(record.processes))})
+
+    _records(world).update(asg, own)
+    world.groups.suspend(asg, sorted(running))
+    step.record(ChecksSuspended(group=group.name))
+
+
+def release_own(step: Step) -> None:
+    for record in list(_records(step.world).all()):
+        # One without holders is what an earlier try at this has left.
+        is_ours = step.incident.id in record.holders or not record.holders
+        if is_ours and _release(record.asg, [step.incident.id], step.world):
+            step.record(ChecksResumed(group=step.incident.about.group or record.asg))
+
+
+def _release(asg: str, holders: Collection[str], world: World) -> bool:
+    """True if that was the last holder, and the group's processes run again."""
+    if not world.gate.allows(Write.UNDO):
+        return False
+
+    def leave(record: Suspension | None) -> Suspension | None:
+        if record:
+            record.holders = {k: one for k, one in record.holders.items() if k not in holders}
+        return record
+
+    row = _records(world).update(asg, leave)
+    if row.value is None or row.value.holders:
+        return False
+    if world.groups.get(asg):
+        world.groups.resume(asg, row.value.processes)
+    _records(world).delete(asg, if_still=row)
+    return bool(row.value.processes)
+
+
+# The rest is the remedy that ends a suspension whose undo failed or was never reached.
+
+
+class SuspensionLeftOver(Detected):
+    is_undo = True
+    incidental = {"at", "holders"}
+
+    kind: Literal["suspension_left_over"] = "suspension_left_over"
+    asg: str
+    # The incidents that need it no more.
+    holders: list[str]
+
+
+class SuspensionEnded(Conclusion):
+    group: Text
+
+
+class SuspensionIsOver(NothingToDo):
+    """It has been undone, or another reboot needs it."""
+
+
+class EndSuspension(Action):
+    is_undo = final = True
+
+    asg: str
+    holders: list[str]
+
+    def preview(self, step: Step) -> list[Intent]:
+        return [Intent(verb="resume_checks", target=self.asg)]
+
+    def advance(self, step: Step) -> Outcome:
+        ended = _release(self.asg, self.holders, step.world)
+        return SuspensionEnded(group=self.asg) if ended else SuspensionIsOver()
+
+
+def _detect(snapshot: Snapshot) -> Iterator[SuspensionLeftOver]:
+    at_work = {incident.id for incident in snapshot.incidents if incident.is_open}
+    for record in _records(snapshot.world).all():
+        # An incident that began after the sweep had read them would look as if it had ended.
+        over = [
+            name
+            for name, one in record.holders.items()
+            if one.until < snapshot.at or (name not in at_work and one.at < snapshot.at - _SETTLED)
+        ]
+        if over or not record.holders:
+            yield SuspensionLeftOver(at=snapshot.at, asg=record.asg, holders=over)
+
+
+def _resume(step: Step) -> Iterator[Action]:
+    record = _records(step.world).get(step.incident.subject) or Suspension(asg="")
+    named = {name for one in step.incident.signals_of(SuspensionLeftOver) for name in one.holders}
+    expired = {name for name, one in record.holders.items() if one.until < now()}
+    yield EndSuspension(id="resume", asg=step.incident.subject, holders=sorted(named | expired))
+
+
+def _leftovers(world: World) -> Iterator[Fact]:
+    for record in _records(world).all():
+        yield StillSuspended(group=record.asg, processes=record.processes)
+
+
+SUSPENSION = Remedy(
+    name="suspension",
+    takes=(SuspensionLeftOver,),
+    admit=lambda signal, _: [Case(signal.asg, signal, About(group=signal.asg))],
+    ladder=Ladder(symptom=lambda step: step, rungs=[Rung(_resume)]),
+    detect=_detect,
+    cause_is_gone=lambda incident, snapshot: snapshot.no_longer_finds(incident),
+    leftovers=_leftovers,
+    is_quiet=lambda incident: isinstance(incident.verdict, SuspensionIsOver),
+)

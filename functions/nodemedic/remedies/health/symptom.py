@@ -1,0 +1,158 @@
+"""Is the node sick, and what has been done about it already?"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from nodemedic.actions.base import Again, Step
+from nodemedic.model.base import Sample
+from nodemedic.model.clock import now, seconds
+from nodemedic.model.cluster import INSTANCE_TYPE, Node, is_accelerator
+from nodemedic.model.endings import Conclusion, Superseded
+from nodemedic.model.faults import Fault, Quarantine
+from nodemedic.model.text import shell
+from nodemedic.remedies.health import history, proof, quarantine, survey
+from nodemedic.remedies.health.checkup import Checkup, worst_of_each
+from nodemedic.remedies.health.facts import (
+    AwaitingOthers,
+    Booted,
+    BreakerTripped,
+    FaultFound,
+    FaultLeftAlone,
+    Quarantined,
+    QuarantineSeen,
+    SickNodeLeft,
+    WorkloadsHit,
+)
+from nodemedic.remedies.health.policy import Health
+from nodemedic.remedies.health.signals import FaultReported, ManyNodesSick, NodeSick
+
+# With more sick nodes than this, each waits a while after its quarantine, for the others'.
+_CROWD = 5
+_HEAD_START = seconds(15)
+
+
+@dataclass(frozen=True)
+class SickNode:
+    step: Step
+    checkup: Checkup
+    # The node's, or the one that it had until somebody else lifted it.
+    quarantine: Quarantine | None
+    # Those that count now, the worst first.
+    faults: list[Fault]
+
+    @property
+    def node(self) -> Node:
+        return self.checkup.node
+
+    @property
+    def policy(self) -> Health:
+        return self.checkup.policy
+
+    @property
+    def was_lifted(self) -> bool:
+        return self.quarantine is not None and self.node.quarantine is None
+
+    @property
+    def has_booted(self) -> bool:
+        return self.quarantine is not None and self.quarantine.boot_id != self.node.boot_id
+
+    @property
+    def never_booted(self) -> bool:
+        asked = self.quarantine and self.quarantine.reboot_at and not self.has_booted
+        return bool(asked) and not proof.is_rebooting(self.quarantine, self.checkup)
+
+    @cached_property
+    def returned(self) -> list[Fault]:
+        """Those of its faults that a reboot has not cured."""
+        return history.returned(self.faults, self.checkup, self.step.world) if self.faults else []
+
+    @property
+    def reason(self) -> str:
+        """For the cordon's annotation and for Events."""
+        worst = [FaultFound(name=one.name, boot_id="", fault=one) for one in self.faults[:1]]
+        return self.step.say(worst[0]) if worst else "its reboot has not ended"
+
+
+def node_is_sick(step: Step) -> SickNode | Again | Conclusion:
+    incident = step.incident
+    if waves := incident.signals_of(ManyNodesSick):
+        return BreakerTripped(wave=waves[-1].wave)
+    if reports := incident.signals_of(FaultReported):
+        return _report(reports[-1], step)
+    placed = incident.facts.last(Quarantined, step.scope)
+    is_crowded = any(signal.among > _CROWD for signal in incident.signals_of(NodeSick))
+    if placed and is_crowded and now() < placed.at + _HEAD_START:
+        return Again(placed.at + _HEAD_START - now(), AwaitingOthers(), is_routine=True)
+    return examine(step)
+
+
+def examine(step: Step) -> SickNode | Conclusion:
+    node = quarantine.node_of(step)
+    if node is None:
+        return quarantine.has_left(step)
+    checkup = survey.of_node(node, step.world)
+    if checkup.is_leaving:
+        if node.cordon and node.cordon.forced:
+            return Superseded(by="forced_work", subject=node.name, detail=node.cordon.reason)
+        return SickNodeLeft(node=node.name, instance_state=checkup.instance.state)
+    if node.quarantine:
+        step.record(QuarantineSeen(quarantine=node.quarantine))
+    seen = step.incident.facts.last(QuarantineSeen, step.scope)
+    held = node.quarantine or (seen.quarantine if seen else None)
+    if held and held.boot_id != node.boot_id:
+        step.record(Booted(boot_id=node.boot_id))
+    faults = _faults_that_count(checkup, held, step)
+    _note(faults, node, step)
+    return SickNode(step, checkup, held, faults)
+
+
+def _faults_that_count(checkup: Checkup, held: Quarantine | None, step: Step) -> list[Fault]:
+    boot_id = checkup.node.boot_id
+    # An agent that starts again takes back what it has said, though the GPU is as it was.
+    found = [one.fault for one in step.incident.facts.of(FaultFound) if one.boot_id == boot_id]
+    lasting = [
+        one for one in map(checkup.policy.judged, found) if not (one.may_pass or one.monitor)
+    ]
+    faults = [*checkup.due, *lasting]
+    if held and held.boot_id == boot_id:
+        names = {fault.name for fault in held.faults}
+        faults += [fault for fault in checkup.serious if fault.name in names]
+        faults += proof.latched(held, checkup)
+    elif held:
+        faults += checkup.repeated
+    return worst_of_each([fault for fault in faults if fault.needs_action])
+
+
+def _report(signal: FaultReported, step: Step) -> Conclusion:
+    if node := step.world.nodes.get(signal.node):
+        _note([signal.fault], node, step)
+    is_of_an_application = signal.fault.xid is not None and not signal.is_old
+    command = None if is_of_an_application else shell("nodemedic", "quarantine", signal.node)
+    return FaultLeftAlone(fault=signal.fault, is_old=signal.is_old, command=command)
+
+
+def _note(faults: Sequence[Fault], node: Node, step: Step) -> None:
+    incident, world = step.incident, step.world
+    type_name = node.labels.get(INSTANCE_TYPE) if faults else None
+    kind = world.instances.type(type_name) if type_name else None
+    for fault in faults:
+        gpus = kind.accelerators if kind else 0
+        incident.facts.add(
+            FaultFound(name=fault.name, boot_id=node.boot_id, fault=fault, gpus=gpus)
+        )
+    if faults and not incident.has(WorkloadsHit):
+        on_gpus = all(fault.of_gpu for fault in faults)
+        hit = [
+            pod.workload
+            for pod in world.pods.on_node(node.name, cached=True)
+            # A pod that the fault has killed was hit too.
+            if not (pod.belongs_to_node or pod.phase == "Succeeded")
+            and (
+                not on_gpus
+                or pod.spec.has_device_claims
+                or any(map(is_accelerator, pod.spec.demand))
+            )
+        ]
+        incident.about.workloads = list(dict.fromkeys(hit))[:50]
+        step.record(WorkloadsHit(workloads=Sample.of(hit), on_gpus=on_gpus))

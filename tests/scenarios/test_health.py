@@ -1,0 +1,353 @@
+"""Sick nodes. What each agent's report means is in tests/unit/test_faults.py."""
+
+import json
+
+import pytest
+
+from tests import samples
+from tests.manifests import GPU, bound_claim, budget, daemonset, deployment, mounting, pod, statefulset
+from tests.rig import story, until
+
+PLUGIN = "nvidia-device-plugin-daemonset"
+ACCELERATORS = "AcceleratedHardwareReady"
+ON_A_GPU = {"limits": {GPU: "1"}}
+AUTO = {"reboot": "auto", "replace": "auto"}
+
+
+def policy(rest="", **health):
+    waits = {"gpu_fault_for": "0s", "node_fault_for": "0s", "verify_for": "1s"}
+    return f"health: {json.dumps(waits | health)}\n{rest}"
+
+
+def reboots(rig):
+    return len(rig.called("RebootInstances"))
+
+
+def suspended(rig):
+    return [one["ProcessName"] for one in rig.asg()["SuspendedProcesses"]]
+
+
+def quarantined(rig):
+    return {one["node"] for one in rig.ask("status")["cordons"] if one["quarantine"]}
+
+
+def test_by_default_a_dead_gpu_is_quarantined_and_its_reboot_waits_for_a_person(rig):
+    rig.deploy("health: {verify_for: 2s}")
+    # Without the suspension, this group would end the instance during its reboot.
+    [node] = rig.group(type="g5.12xlarge", unhealthy_after=0.5)
+    rig.run(statefulset("trainer", **ON_A_GPU), deployment("web"))
+    rig.group("spare")
+    said = "ErrorCode:119 GPU:3 PCI:0000:00:1e <!channel> Recommended Action=COMPONENT_RESET;"
+    rig.set_condition(node, "SysLogsXIDError", True, message=said, age=60)
+    assert rig.sweep()["signals"] == 0
+    rig.set_condition(node, "SysLogsXIDError", True, message=said, age=121)
+    assert rig.sweep()["signals"] == 1
+    held = rig.incident("health", held_by="approval")
+    assert (rig.cordoned(node), len(rig.ready(node=node)), reboots(rig)) == (True, 2, 0)
+    message = rig.posted("Waiting for approval")["text"]
+    for words in ("GPU 3", "firmware has stopped", "Workloads: ml/trainer\n", "reboot i-"):
+        assert words in message
+    assert ("<!channel>" in message, rig.published()) == (False, [])
+    shown = rig.cli("status").stdout
+    assert f"Sick: {node.name}, in quarantine: xid-119 on GPU 3" in shown
+    assert "NVSentinel on 1 node" in shown
+    checks = {one["name"]: one for one in rig.ask("doctor")["checks"]}
+    assert (checks["sick nodes"]["ok"], checks["health agents"]["status"]) == (False, "ok")
+    [sick] = json.loads(rig.cli("preview", "--json").stdout)["health"]["sick_nodes"]
+    assert (sick["node"], sick["faults"][0]["name"]) == (node.name, "xid-119")
+
+    rig.ask("approve", id=held["id"])
+    rig.told("its agent has not taken back")
+    assert rig.cordoned(node)
+    rig.set_condition(node, "SysLogsXIDError", False)
+    assert "Ready with 4 GPUs" in rig.ended("health", state="done")["reason"]
+    assert (rig.untouched(node), reboots(rig), suspended(rig)) == (True, 1, [])
+    assert rig.instance_state(node) == "running"
+
+
+@pytest.mark.parametrize(
+    ("fault", "rebooted"), [("xid-79", 0), ("xid-119", 1), ("gpu-lost", 1), ("not-ready", 1)]
+)
+def test_fault_that_no_reboot_cures_ends_in_a_new_node(rig, fault, rebooted):
+    rig.deploy(policy(**AUTO, verify_for="30s"))
+    [node] = rig.group(min=1, max=2, reboot_time=0.5)
+    rig.break_node(node, fault, "never")
+    incident = rig.swept("health")
+    assert incident["state"] == "done"
+    assert incident["reason"].endswith(f"{node.instance_id} terminated")
+    assert (reboots(rig), rig.sizes(), suspended(rig)) == (rebooted, (1, 1, 2), [])
+    assert "back in service" not in story(incident)
+
+
+def test_fault_that_returns_after_the_proof_is_remembered_and_not_rebooted_again(rig):
+    rig.deploy(policy("guards: {cooldown: 0s}", reboot="auto"))
+    [node] = rig.group(reboot_time=0.5)
+    rig.aws("autoscaling").suspend_processes(
+        AutoScalingGroupName="gpu", ScalingProcesses=["ReplaceUnhealthy"]
+    )
+    rig.break_node(node, "xid-119")
+    assert rig.swept("health")["state"] == "done"
+    assert suspended(rig) == ["ReplaceUnhealthy"]
+    rig.break_node(node, "xid-48")
+    [held] = rig.sweep_until(lambda: rig.incidents("health", held_by="approval"))
+    assert f"terminate {node.instance_id}" in held["reason"]
+    assert reboots(rig) == 1
+
+
+def test_reboot_that_never_ends_leads_to_a_replacement_and_the_pods_are_freed_only_then(rig):
+    rig.deploy(policy("evacuate: {volume_wait: 0s}", reboot="auto", reboot_wait="2s"))
+    [node] = rig.group(reboot_time=600, hook=False)
+    rig.run(statefulset("database"))
+    [old] = rig.pods()
+    rig.break_node(node, "not-ready")
+    [held] = rig.sweep_until(lambda: rig.incidents("health", held_by="approval"))
+    assert "has not booted within 2s" in story(held)
+    assert "out-of-service" not in str(rig.node(node)["spec"])
+    assert (rig.pods()[0]["metadata"]["uid"], suspended(rig)) == (old["metadata"]["uid"], [])
+    rig.ask("approve", id=held["id"])
+    until(rig.ready)
+    assert (rig.instance_state(node), reboots(rig)) == ("terminated", 1)
+    assert rig.ended("health")["state"] == "done"
+
+
+@pytest.mark.parametrize("fault", ["dcgm-error", "gpu-lost"])
+def test_monitor_that_was_at_fault_is_restarted_and_its_node_stays_in_service(rig, fault):
+    rig.deploy(policy(**AUTO))
+    [node] = rig.group(type="g5.12xlarge")
+    rig.break_node(node, fault, "restart")
+    incident = rig.swept("health")
+    assert (incident["state"], "was enough" in incident["reason"]) == ("done", True)
+    assert (len(rig.writes("/eviction")), rig.writes(node.name)) == (1, [])
+
+
+def test_node_is_never_replaced_because_its_monitor_cannot_see(rig):
+    rig.deploy(policy(**AUTO, verify_for="3s"))
+    [node] = rig.group(reboot_time=0.5)
+    rig.run(daemonset("eks-node-monitoring-agent"))
+    rig.break_node(node, "dcgm-error", "never")
+    incident = rig.swept("health")
+    assert (incident["runbook"], "is not replaced" in incident["reason"]) == ("still-sick", True)
+    assert (reboots(rig), rig.sizes()[1], rig.cordoned(node)) == (1, 1, True)
+    rig.mend_node(node)
+    rig.sweep_until(lambda: rig.incidents("health")[0]["resolved_at"])
+    assert rig.untouched(node)
+
+
+def test_faults_of_applications_and_unknown_ones_are_only_reported(rig):
+    rig.deploy(policy(**AUTO, xids={119: "report", 31: "ignore"}))
+    nodes = rig.group(size=7)
+    for node, fault in zip(nodes, ["xid-13", "xid-999", "xid-119", "xid-31"], strict=False):
+        rig.break_node(node, fault)
+    rig.set_condition(nodes[4], ACCELERATORS, False, "NvidiaSomethingNew")
+    rig.set_condition(nodes[5], "DiskIsOnFire", True)
+    rig.set_condition(nodes[6], ACCELERATORS, False, "NvidiaXID13Error")
+    for node in nodes:
+        rig.set_condition(node, "EtcdIsVoter", True)
+    assert rig.sweep()["signals"] == 6
+    incidents = rig.ended("health", count=6)
+    assert {one["state"] for one in incidents} == {"notified"}
+    assert sum("An application's" in one["title"] for one in incidents) == 2
+    assert (rig.writes(), rig.published(), rig.sweep()["signals"]) == ([], [], 0)
+
+
+def test_finding_from_before_the_last_boot_or_of_an_earlier_instance_disturbs_nothing(rig):
+    rig.deploy(policy(**AUTO))
+    rebooted, renamed, other = rig.group(size=3)
+    rig.set_condition(rebooted, "KernelDeadlock", True, age=600, heard=30)
+    rig.reboot(rebooted)
+    rig.set_condition(renamed, ACCELERATORS, False, "NvidiaXID79Error", age=7200, heard=7000)
+    fault = {"name": "xid-79", "source": "eks_agent", "verdict": "replace"}
+    late = {"kind": "node_sick", "at": samples.stamp(samples.ago()), "faults": [fault]}
+    late |= {"node": other.name, "subject": "i-0123456789abcdef0", "boot_id": ""}
+    rig.invoke("FollowUpFunction", samples.sqs_batch({"signal": late}))
+    assert rig.sweep()["signals"] == 0
+    # The kubelet's Event expires after an hour, and the sweep still knows.
+    rig.kube("DELETE", "/api/v1/namespaces/default/events")
+    assert (rig.sweep()["signals"], rig.incidents(), rig.writes()) == (0, [], [])
+
+
+def test_only_a_node_without_a_gpu_fault_is_put_back_when_it_recovers_by_itself(rig):
+    rig.deploy(policy(reboot="notify", max_sick=3))
+    nodes = unready, impaired, hung = rig.group(size=3)
+    for node, fault in zip(nodes, ["not-ready", "status-check", "xid-119"], strict=True):
+        rig.break_node(node, fault)
+    rig.sweep()
+    assert {one["state"] for one in rig.ended("health", count=3)} == {"notified"}
+    assert len(quarantined(rig)) == 3
+    for node in nodes:
+        rig.mend_node(node)
+    rig.sweep_until(lambda: rig.untouched(unready) and rig.untouched(impaired))
+    assert (quarantined(rig), rig.sweep()["signals"]) == ({hung.name}, 0)
+    rig.reboot(hung)
+    rig.sweep_until(lambda: rig.untouched(hung))
+    assert reboots(rig) == 0
+
+
+def test_node_that_recovers_while_its_replacement_boots_is_kept(rig):
+    rig.deploy(policy(reboot="off", replace="auto"))
+    [node] = rig.group(boot_time=600)
+    rig.break_node(node, "not-ready")
+    rig.sweep()
+    rig.told("for a new node")
+    rig.mend_node(node)
+    assert "recovered by itself" in rig.ended("health")["reason"]
+    assert (rig.untouched(node), rig.instance_state(node), rig.sizes()[0]) == (True, "running", 0)
+
+
+def test_quarantines_have_their_own_cap_and_block_no_other_work(rig):
+    guards = "guards: {max_nodes: 1, max_per_hour: 1}"
+    rig.deploy(policy(guards, max_sick=2, reboot="notify"))
+    *sick, healthy = rig.group(size=7)
+    for node in sick:
+        rig.break_node(node, "xid-119")
+    rig.sweep()
+    held = until(lambda: len(found := rig.incidents(held_by="max_sick")) == 4 and found)
+    until(lambda: len(quarantined(rig)) == 2)
+    assert rig.do("drain", node=healthy.name)["state"] == "done"
+    rig.ask("approve", id=held[0]["id"])
+    until(lambda: len(quarantined(rig)) == 3)
+
+
+def test_breaker_stops_every_reboot_pages_once_and_resets_when_the_wave_has_passed(rig):
+    rig.deploy(policy(**AUTO))
+    first, second, _ = rig.group(size=3, reboot_time=0.5)
+    rig.group("cpu", size=7, type="m5.large")
+    for node in (first, second):
+        rig.break_node(node, "xid-119")
+    rig.sweep_until(lambda: len(rig.incidents(held_by="breaker")) == 2)
+    [page] = until(rig.published)
+    assert "2 of 3 nodes in group gpu" in page["Message"]
+    assert "fault xid-119, instance type g5.xlarge" in page["Message"]
+    assert "Breaker: 2 of 3" in rig.cli("status").stdout
+    rig.sweep()
+    assert (len(quarantined(rig)), reboots(rig), rig.writes("/eviction")) == (2, 0, [])
+    # A person may still decide for one node, which here also ends the wave.
+    rig.ask("approve", id=rig.incident("health", node=first.name)["id"])
+    rig.sweep_until(lambda: rig.untouched(first) and rig.untouched(second))
+    assert rig.incident(runbook="many-sick-nodes")["resolved_at"]
+    assert (reboots(rig), len(rig.published())) == (2, 1)
+
+
+def test_breaker_sees_a_wave_that_began_after_the_last_sweep(rig):
+    rig.deploy(policy(**AUTO))
+    first, second = rig.group(size=2)
+    rig.ask("pause")
+    rig.break_node(first, "xid-79")
+    rig.sweep()
+    rig.incident("health", held_by="pause")
+    rig.break_node(second, "xid-79")
+    rig.ask("resume")
+    rig.incident("health", held_by="breaker")
+    assert (rig.sizes()[:2], quarantined(rig)) == ((0, 2), {first.name})
+
+
+def test_nodemedic_stands_aside_only_where_another_system_will_act(rig):
+    rig.deploy(policy(reboot="notify", max_sick="100%"))
+    by_eks, unseen_by_eks = rig.group("managed", size=2, managed=True, node_repair=True)
+    labels = {
+        "Auto Mode": {"eks.amazonaws.com/compute-type": "auto"},
+        "HyperPod": {"sagemaker.amazonaws.com/node-health-status": "UnschedulablePendingReboot"},
+        "NVSentinel": {"dgxc.nvidia.com/nvsentinel-state": "draining"},
+        "Karpenter": {"karpenter.sh/nodepool": "gpu"},
+    }
+    others = dict(zip(labels, rig.group(size=4), strict=True))
+    for name, node in others.items():
+        rig.patch_node(node, {"metadata": {"labels": labels[name]}})
+    karpenter = pod("karpenter", container={"env": [{"name": "G", "value": "NodeRepair=true"}]})
+    karpenter["metadata"]["labels"]["app.kubernetes.io/name"] = "karpenter"
+    rig.run(karpenter)
+    for node in (by_eks, *others.values()):
+        rig.break_node(node, "xid-119")
+    rig.set_condition(unseen_by_eks, "KernelDeadlock", True)
+    rig.sweep()
+    reasons = {one["node"]: one["reason"] for one in rig.ended("health", count=6)}
+    for name, node in (others | {"EKS node repair": by_eks}).items():
+        assert name in reasons[node.name]
+    assert quarantined(rig) == {unseen_by_eks.name}
+
+    rig.kube("DELETE", "/api/v1/namespaces/ml/pods/karpenter?gracePeriodSeconds=0")
+    karpenter["spec"]["containers"][0]["env"][0]["value"] = "NodeRepair=false"
+    rig.run(karpenter)
+    rig.break_node(others["Karpenter"], "xid-48")
+    rig.sweep_until(lambda: rig.cordoned(others["Karpenter"]))
+
+
+def test_no_other_remedy_puts_a_faulty_gpu_back_in_service(rig):
+    others = "monitors: {unhealthy_for: 0s}\nevacuate: {cordon_outlives: 0s}"
+    rig.deploy(policy(others, mode="notify"))
+    [node] = rig.group()
+    rig.run(daemonset(PLUGIN))
+    rig.break_node(node, "xid-119")
+    assert "would quarantine" in rig.swept("health")["reason"]
+    refused = rig.do("restart-monitor", daemonset=f"ml/{PLUGIN}", node=node.name)
+    assert (refused["state"], "faulty GPU" in refused["reason"]) == ("notified", True)
+    assert (rig.writes(), rig.node(node)["status"]["allocatable"][GPU]) == ([], "0")
+
+    rig.redeploy(policy=policy(others))
+    [sick] = rig.sweep_until(lambda: rig.incidents("health", held_by="approval"))
+    rig.do("drain", node=node.name, for_="1s")
+    rig.swept("uncordon")
+    assert quarantined(rig) == {node.name}
+    # A warning that comes to nothing takes the node over, and gives the quarantine back.
+    rig.send(samples.spot(node.instance_id, age=105))
+    assert rig.ended(id=sick["id"])["state"] == "superseded"
+    rig.sweep_until(lambda: len(rig.incidents("uncordon", state="done")) == 2)
+    assert quarantined(rig) == {node.name}
+
+
+def test_uncordon_by_a_person_stands(rig):
+    rig.deploy(policy(**AUTO))
+    [node] = rig.group()
+    rig.run(deployment("server"), budget("server"))
+    rig.break_node(node, "xid-119")
+    rig.sweep()
+    rig.told("Waiting for disruption budget")
+    assert "ends its quarantine (Xid 119" in rig.do("uncordon", node=node.name)["reason"]
+    assert "which stands" in rig.ended("health", state="notified")["reason"]
+    assert (rig.sweep()["signals"], rig.untouched(node), reboots(rig)) == (0, True, 0)
+
+
+def test_node_with_a_local_volume_is_not_replaced(rig):
+    rig.deploy(policy(**AUTO, verify_for="30s"))
+    [node] = rig.group(reboot_time=0.5)
+    rig.run(*bound_claim("data", host=node.name), statefulset("store", **mounting("data")))
+    rig.break_node(node, "xid-119", "never")
+    incident = rig.swept("health")
+    assert (incident["runbook"], "ml/store-0" in str(incident["details"])) == ("still-sick", True)
+    assert (rig.sizes()[1], rig.cordoned(node)) == (1, True)
+
+
+def test_quarantine_and_reboot_by_hand(rig):
+    rig.deploy(policy(reboot_wait="4s"))
+    [node] = rig.group(managed=True)
+    rig.run(deployment("server"))
+    rig.group("spare")
+    assert "would quarantine" in rig.cli("quarantine", node.name, "--dry-run").stdout
+    assert f"reboot {node.instance_id}" in rig.cli("reboot", node.name, "--dry-run").stdout
+    assert (rig.writes(), reboots(rig)) == ([], 0)
+    assert rig.cli("quarantine", node.name, "--reason", "slow jobs").returncode == 0
+    rig.reboot(node)
+    assert (rig.sweep()["signals"], quarantined(rig)) == (0, {node.name})
+    assert "ends its quarantine (slow jobs)" in str(rig.ask("uninstall", dry_run=True)["details"])
+    assert rig.cli("reboot", node.name).returncode == 0
+    assert (rig.untouched(node), rig.pods(node), reboots(rig)) == (True, [], 1)
+
+    rig.configure_group("gpu", reboot_time=600)
+    lost = rig.do("reboot", node=node.name)
+    assert (lost["runbook"], quarantined(rig), suspended(rig)) == ("still-sick", {node.name}, [])
+    rig.ask("uninstall")
+    assert rig.untouched(node)
+
+
+def test_health_checks_that_could_not_be_resumed_are_resumed_by_a_sweep(rig):
+    rig.deploy(policy())
+    [node] = rig.group(reboot_time=600)
+    begun = rig.ask("reboot", node=node.name)
+    rig.told("Asked EC2 to reboot")
+    rig.fault("autoscaling", "fail", 600, status=400)
+    rig.ask("close", id=begun["id"])
+    assert "cleaning up failed" in rig.ended("reboot")["reason"]
+    rig.clear_faults()
+    assert suspended(rig) == ["HealthCheck", "ReplaceUnhealthy"]
+    assert rig.swept("suspension")["state"] == "done"
+    assert (suspended(rig), quarantined(rig)) == ([], {node.name})
