@@ -84,7 +84,9 @@ class Rig:
         condition = {"type": kind, "status": str(status), "reason": reason, "message": message}
         times = {"lastTransitionTime": stamp(ago(age)), "lastHeartbeatTime": stamp(ago(heard))}
         conditions = [c for c in self.node(node)["status"]["conditions"] if c["type"] != kind]
-        self.patch_node(node, {"status": {"conditions": [*conditions, condition | times]}}, "/status")
+        self.patch_node(
+            node, {"status": {"conditions": [*conditions, condition | times]}}, "/status"
+        )
 
     def cordoned(self, node):
         return self.node(node)["spec"].get("unschedulable", False)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from infra.build_lambda import ROOT, RUNTIME, build, runtime_python
 from nodemedic_sandbox import Sandbox
-from tests.bench import faults, limit, one_node, replacement, scale, storm, surge
+from tests.bench import faults, health, limit, one_node, replacement, scale, storm, surge
 from tests.rig import Rig
 
 CASES = {
@@ -23,6 +23,7 @@ CASES = {
     "surge": surge.one_replica,
     "faults": faults.under_faults,
     "scale": scale.big_cluster,
+    "health": health.sick_nodes,
     "replacement": replacement.no_spare_node,
 }
 

@@ -18,9 +18,7 @@ gpus: {idle_for: 1m}
 """
 
 
-def measure(rig, share):
-    rig.deploy(POLICY)
-    warm_up(rig)
+def populate(rig, share):
     # Work for every detector: GPU nodes, a pending pod, a listed workload and a monitor.
     rig.group("gpus", size=12)
     rig.group("empty", size=0)
@@ -31,6 +29,12 @@ def measure(rig, share):
     rig.apply(daemonset("nvidia-device-plugin-daemonset", "kube-system", **plugin))
     # The controllers take a while to digest it.
     time.sleep(30 * share + 5)
+
+
+def measure(rig, share):
+    rig.deploy(POLICY)
+    warm_up(rig)
+    populate(rig, share)
 
     def filled():
         [node] = rig.group(f"spot-{time.monotonic_ns()}", type="m5.xlarge")

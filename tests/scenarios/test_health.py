@@ -5,7 +5,16 @@ import json
 import pytest
 
 from tests import samples
-from tests.manifests import GPU, bound_claim, budget, daemonset, deployment, mounting, pod, statefulset
+from tests.manifests import (
+    GPU,
+    bound_claim,
+    budget,
+    daemonset,
+    deployment,
+    mounting,
+    pod,
+    statefulset,
+)
 from tests.rig import story, until
 
 PLUGIN = "nvidia-device-plugin-daemonset"

@@ -148,7 +148,7 @@ def _of_the_eks_agent(condition: Condition) -> Iterator[Fault]:
 
 def _of_nvsentinel(condition: Condition) -> Iterator[Fault]:
     # An SXid is an error of an NVSwitch, with numbers of its own.
-    has_xids = "SXID" not in condition.type.upper()
+    has_xids = "SXID" not in condition.type
     is_blind = condition.type == "GpuDcgmConnectivityFailure"
     entries = [one for one in _NVSENTINEL_ENTRY.findall(condition.message) if "".join(one).strip()]
     for text, action in entries or [("", "")]:

@@ -72,7 +72,8 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def field_path(fault: ErrorDetails) -> str:
-    return clip(".".join(str(part) for part in fault["loc"]), 120)
+    # pydantic adds "[key]" where it is a mapping's key that is wrong.
+    return clip(".".join(str(part) for part in fault["loc"] if part != "[key]"), 120)
 
 
 def complaint(fault: ErrorDetails) -> str:
