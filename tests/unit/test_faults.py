@@ -1,4 +1,4 @@
-"""What the agents' reports mean. The messages have the forms in the agents' own source and tests."""
+"""What the agents' reports mean. The messages have the forms that the agents write."""
 
 import json
 from datetime import UTC, datetime, timedelta
@@ -229,14 +229,14 @@ def test_breaker_looks_at_each_zone_and_at_the_cluster(began, wave):
 
 
 def test_each_status_check_is_asked_for_alone_and_a_region_may_lack_the_newest():
-    def paginate(Filters):  # noqa: N803
+    def paginate(Filters):
         [name] = [one["Name"] for one in Filters]
         if name.startswith("performance") and not has_performance:
             raise PermanentError("no such filter", "InvalidParameterValue")
         status = {"InstanceId": "i-a", "InstanceStatus": {"Status": "ok"}}
         status["SystemStatus"] = {"Status": "impaired", "Details": [{"ImpairedSince": ago(5)}]}
         status["PerformanceStatus"] = {"Status": "impaired", "ImpairedSince": ago(3)}
-        return [{"InstanceStatuses": [status] if name.startswith(("sys", "perf")) else []}]
+        yield {"InstanceStatuses": [status] if name.startswith(("sys", "perf")) else []}
 
     ec2 = SimpleNamespace(get_paginator=lambda _: SimpleNamespace(paginate=paginate))
     machines = Machines(SimpleNamespace(ec2=ec2), READ_ONLY)
