@@ -13,12 +13,14 @@ from tests.manifests import (
     deployment,
     mounting,
     pod,
+    sandboxed,
     statefulset,
 )
 from tests.rig import story, until
 
 PLUGIN = "nvidia-device-plugin-daemonset"
 ACCELERATORS = "AcceleratedHardwareReady"
+TERMINATING = "autoscaling:EC2_INSTANCE_TERMINATING"
 ON_A_GPU = {"limits": {GPU: "1"}}
 AUTO = {"reboot": "auto", "replace": "auto"}
 
@@ -54,7 +56,8 @@ def test_by_default_a_dead_gpu_is_quarantined_and_its_reboot_waits_for_a_person(
     held = rig.incident("health", held_by="approval")
     assert (rig.cordoned(node), len(rig.ready(node=node)), reboots(rig)) == (True, 2, 0)
     message = rig.posted("Waiting for approval")["text"]
-    for words in ("GPU 3", "firmware has stopped", "Workloads: ml/trainer\n", "reboot i-"):
+    hit = "Workloads on the node's GPUs: ml/trainer\n"
+    for words in ("GPU 3", "firmware has stopped", hit, "reboot i-"):
         assert words in message
     assert ("<!channel>" in message, rig.published()) == (False, [])
     shown = rig.cli("status").stdout
@@ -78,7 +81,7 @@ def test_by_default_a_dead_gpu_is_quarantined_and_its_reboot_waits_for_a_person(
     ("fault", "rebooted"), [("xid-79", 0), ("xid-119", 1), ("gpu-lost", 1), ("not-ready", 1)]
 )
 def test_fault_that_no_reboot_cures_ends_in_a_new_node(rig, fault, rebooted):
-    rig.deploy(policy(**AUTO, verify_for="30s"))
+    rig.deploy(policy(**AUTO, verify_for="5s"))
     [node] = rig.group(min=1, max=2, reboot_time=0.5)
     rig.break_node(node, fault, "never")
     incident = rig.swept("health")
@@ -86,6 +89,16 @@ def test_fault_that_no_reboot_cures_ends_in_a_new_node(rig, fault, rebooted):
     assert incident["reason"].endswith(f"{node.instance_id} terminated")
     assert (reboots(rig), rig.sizes(), suspended(rig)) == (rebooted, (1, 1, 2), [])
     assert "back in service" not in story(incident)
+
+
+def test_node_that_its_group_is_removing_is_not_repaired(rig):
+    rig.deploy(policy("evacuate: {mode: 'off'}", **AUTO))
+    [node] = rig.group(hook=False)
+    hook = {"LifecycleHookName": "theirs", "LifecycleTransition": TERMINATING}
+    rig.aws("autoscaling").put_lifecycle_hook(AutoScalingGroupName="gpu", **hook)
+    rig.break_node(node, "xid-79")
+    rig.scale_in(node)
+    assert (rig.sweep()["signals"], rig.instance_state(node)) == (0, "running")
 
 
 def test_fault_that_returns_after_the_proof_is_remembered_and_not_rebooted_again(rig):
@@ -104,19 +117,26 @@ def test_fault_that_returns_after_the_proof_is_remembered_and_not_rebooted_again
 
 
 def test_reboot_that_never_ends_leads_to_a_replacement_and_the_pods_are_freed_only_then(rig):
-    rig.deploy(policy("evacuate: {volume_wait: 0s}", reboot="auto", reboot_wait="2s"))
+    rig.deploy(policy(reboot="auto", reboot_wait="2s"))
     [node] = rig.group(reboot_time=600, hook=False)
-    rig.run(statefulset("database"))
+    rig.run(statefulset("database", volumes=[{"name": "scratch", "emptyDir": {}}]))
     [old] = rig.pods()
     rig.break_node(node, "not-ready")
+    # The emptyDir is no obstacle to the reboot, but a replacement would destroy it.
+    refused = rig.swept("health")
+    assert ("has not booted within 2s" in story(refused), refused["runbook"]) == (
+        True,
+        "drain-refused",
+    )
+    rig.annotate(old, {"cluster-autoscaler.kubernetes.io/safe-to-evict": "true"})
+    rig.redeploy(policy=policy(reboot="auto", reboot_wait="1s"))
     [held] = rig.sweep_until(lambda: rig.incidents("health", held_by="approval"))
-    assert "has not booted within 2s" in story(held)
     assert "out-of-service" not in str(rig.node(node)["spec"])
     assert (rig.pods()[0]["metadata"]["uid"], suspended(rig)) == (old["metadata"]["uid"], [])
     rig.ask("approve", id=held["id"])
     until(rig.ready)
     assert (rig.instance_state(node), reboots(rig)) == ("terminated", 1)
-    assert rig.ended("health")["state"] == "done"
+    assert rig.ended(id=held["id"])["state"] == "done"
 
 
 @pytest.mark.parametrize("fault", ["dcgm-error", "gpu-lost"])
@@ -192,15 +212,44 @@ def test_only_a_node_without_a_gpu_fault_is_put_back_when_it_recovers_by_itself(
     assert reboots(rig) == 0
 
 
-def test_node_that_recovers_while_its_replacement_boots_is_kept(rig):
-    rig.deploy(policy(reboot="off", replace="auto"))
+def test_node_that_comes_and_goes_gets_one_new_node_and_is_kept_once_it_is_well(rig):
+    rig.deploy(policy(reboot="off", replace="auto", verify_for="6s"))
     [node] = rig.group(boot_time=600)
     rig.break_node(node, "not-ready")
     rig.sweep()
     rig.told("for a new node")
     rig.mend_node(node)
+    rig.told("It looks well")
+    rig.break_node(node, "not-ready")
+    rig.told("it is not Ready")
+    rig.mend_node(node)
     assert "recovered by itself" in rig.ended("health")["reason"]
-    assert (rig.untouched(node), rig.instance_state(node), rig.sizes()[0]) == (True, "running", 0)
+    assert (rig.untouched(node), rig.instance_state(node)) == (True, "running")
+    assert rig.sizes()[:2] == (0, 2)
+
+
+def test_node_that_comes_back_from_its_reboot_with_another_fault_gets_no_second(rig):
+    rig.deploy(policy(reboot="auto", verify_for="60s"))
+    [node] = rig.group(reboot_time=0.5)
+    rig.break_node(node, "xid-119")
+    rig.sweep()
+    rig.told("It looks well")
+    rig.break_node(node, "not-ready")
+    assert "terminate" in rig.incident("health", held_by="approval")["reason"]
+    assert reboots(rig) == 1
+
+
+def test_plugin_that_dies_in_its_restart_has_not_found_the_gpu(rig):
+    rig.deploy(policy("monitors: {mode: 'off'}", reboot="notify"))
+    [node] = rig.group(type="g5.12xlarge")
+    rig.run(daemonset(PLUGIN))
+    rig.break_node(node, "gpu-lost", "never")
+    rig.sweep()
+    rig.incident("health", reason="waiting to see whether the restart has helped")
+    rig.annotate(rig.ready()[0], sandboxed(unready="true"))
+    until(lambda: not rig.ready())
+    rig.set_gpus(node, 0)
+    assert (rig.ended("health")["state"], quarantined(rig)) == ("notified", {node.name})
 
 
 def test_quarantines_have_their_own_cap_and_block_no_other_work(rig):
@@ -323,7 +372,11 @@ def test_node_with_a_local_volume_is_not_replaced(rig):
     rig.break_node(node, "xid-119", "never")
     incident = rig.swept("health")
     assert (incident["runbook"], "ml/store-0" in str(incident["details"])) == ("still-sick", True)
-    assert (rig.sizes()[1], rig.cordoned(node)) == (1, True)
+    # The pod has been evicted, and a later incident must still know of its volume.
+    rig.break_node(node, "xid-79")
+    rig.sweep()
+    assert {one["runbook"] for one in rig.ended("health", count=2)} == {"still-sick"}
+    assert (rig.sizes()[1], rig.cordoned(node), len(rig.published())) == (1, True, 1)
 
 
 def test_quarantine_and_reboot_by_hand(rig):

@@ -8,9 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from nodemedic.actions.terms import Terms
 from nodemedic.aws.machines import Machines
 from nodemedic.cluster import reading
 from nodemedic.model import agents
+from nodemedic.model.base import Sample
 from nodemedic.model.clock import set_to
 from nodemedic.model.cloud import Instance
 from nodemedic.model.cluster import GPU, Condition, NodeEvent
@@ -20,8 +22,12 @@ from nodemedic.policy import read_policy
 from nodemedic.present import faults as words
 from nodemedic.remedies.health import breaker, gpu_count
 from nodemedic.remedies.health.checkup import Evidence, judge, watched_of
+from nodemedic.remedies.health.facts import QuarantineLifted
 from nodemedic.remedies.health.policy import Health
-from nodemedic.remedies.health.watchlist import Watched, Watchlist
+from nodemedic.remedies.health.reboot import RebootNode
+from nodemedic.remedies.health.repair import ReplaceSickNode
+from nodemedic.remedies.health.survey import Survey
+from nodemedic.remedies.health.watchlist import Watched, Watchlist, Wave
 
 NOW = datetime(2026, 3, 10, 14, tzinfo=UTC)
 GPUS = "AcceleratedHardwareReady"
@@ -80,6 +86,20 @@ def checkup(of, watched=None, **evidence):
         (GPUS, "False", "DCGMHealthCode120", "saw XID-13", {"xid-13": "report"}),
         (GPUS, "False", "DCGMHealthCode122", "", {"DCGMHealthCode122": "report"}),
         (GPUS, "False", "DCGMHealthCode4", "", {"DCGMHealthCode4": "reboot"}),
+        (
+            GPUS,
+            "False",
+            "DCGMError",
+            "saw a double-bit ECC error; no DCGM",
+            {"NvidiaDoubleBitError": "reboot", "DCGMError": "reboot"},
+        ),
+        (
+            GPUS,
+            "False",
+            "DCGMHealthCode4",
+            "XID-13; bad memory",
+            {"xid-13": "report", "DCGMHealthCode4": "reboot"},
+        ),
         (GPUS, "False", "New", "", {"New": "report"}),
         ("NetworkingReady", "False", "IPAMDNotReady", "", {"IPAMDNotReady": "reboot"}),
         ("StorageReady", "False", "", "", {"StorageReady": "report"}),
@@ -162,9 +182,14 @@ def count_faults(capacity, allocatable=None, labels=None, plugin_pods=None):
     world = SimpleNamespace(
         policy=read_policy(b"", ""),
         instances=SimpleNamespace(type=lambda _: SimpleNamespace(gpus=4)),
-        pods=SimpleNamespace(of=lambda *_: [SimpleNamespace(ready=one) for one in plugin_pods]),
+        pods=SimpleNamespace(of=lambda owner, _: [SimpleNamespace(ready=r) for r in owner.pods]),
     )
-    plugins = [] if plugin_pods is None else [SimpleNamespace(name="nvdp-nvidia-device-plugin")]
+    pods = {"": plugin_pods, "-gpu-feature-discovery": [True], "-mps-control-daemon": [True]}
+    plugins = [
+        SimpleNamespace(name=f"nvdp-nvidia-device-plugin{suffix}", pods=its)
+        for suffix, its in pods.items()
+        if plugin_pods is not None
+    ]
     sick = node(capacity=capacity, allocatable=allocatable, labels=labels)
     return list(gpu_count.faults(sick, SimpleNamespace(world=world, daemonsets=plugins)))
 
@@ -193,6 +218,27 @@ def count_faults(capacity, allocatable=None, labels=None, plugin_pods=None):
 )
 def test_gpu_count_is_judged_however_the_gpus_are_shared(how, fault):
     assert [one.name for one in count_faults(*how)] == ([fault] if fault else [])
+
+
+def test_no_gpu_at_all_proves_nothing_unless_a_plugin_is_seen_to_run():
+    unseen, seen = count_faults({GPU: "0"}), count_faults({GPU: "0"}, plugin_pods=[True])
+    assert [fault.is_blind_spot for fault in (*unseen, *seen)] == [True, False]
+
+
+@pytest.mark.parametrize(("xid", "verdict"), [(94, "report"), (119, "reboot"), (13, "reboot")])
+def test_withheld_gpu_goes_by_its_xid_also_once_the_event_has_expired(xid, verdict):
+    withheld = count_faults({GPU: "4"}, {GPU: "3"})
+    first = checkup(node(), count_faults=withheld, events=[NodeEvent("a", f"XID-{xid}", NOW, NOW)])
+    later = checkup(node(), first.watched, count_faults=withheld)
+    assert first.faults[0].verdict == later.faults[0].verdict == verdict
+
+
+def test_uncordon_stands_for_a_day_from_when_it_was_seen_and_only_for_the_same_fault():
+    in_quarantine = Watched(boot_id="1", quarantined_for={"KernelDeadlock": ago(30)})
+    assert checkup(node(conditions=[deadlock(30)]), in_quarantine).was_let_back
+    assert not checkup(node(conditions=[deadlock(20)]), in_quarantine).was_let_back
+    yesterday = in_quarantine.model_copy(update={"uncordoned_at": ago(24 * 60)})
+    assert not checkup(node(conditions=[deadlock(30)]), yesterday).was_let_back
 
 
 def test_count_has_no_time_of_its_own_and_is_dated_by_the_first_sweep():
@@ -228,6 +274,12 @@ def test_breaker_looks_at_each_zone_and_at_the_cluster(began, wave):
     assert (found and (found.scope, found.name, found.is_certain)) == wave
 
 
+def test_wave_has_not_passed_while_a_source_cannot_be_read():
+    known = Watchlist(wave=Wave(scope="cluster", sick=Sample.of("ab"), nodes=2))
+    assert breaker.state_of(Survey([], known, ["EC2 status checks"]), None) == known.wave
+    assert breaker.state_of(Survey([], known, []), None) is None
+
+
 def test_each_status_check_is_asked_for_alone_and_a_region_may_lack_the_newest():
     def paginate(Filters):
         [name] = [one["Name"] for one in Filters]
@@ -256,3 +308,13 @@ def test_wrong_entry_in_xids_is_named_with_its_line(entry):
 def test_xids_may_be_written_as_json_writes_them():
     written = json.dumps({"health": {"xids": {119: "Replace"}}}).encode()
     assert read_policy(written, "p.json").section(Health).xids == {119: "replace"}
+
+
+@pytest.mark.parametrize("kind", [RebootNode, ReplaceSickNode])
+def test_uncordon_in_the_middle_of_a_step_ends_the_repair_as_one_between_steps_does(kind):
+    """After an ending as `superseded`, the next sweep would quarantine the node again."""
+    repair = kind(id="repair", node="a", instance_id="i-a", reason="Xid 119")
+    repair.enter("cordoned")
+    step = SimpleNamespace(incident=SimpleNamespace(id="mine", request=None))
+    ending = repair.drain(node(), Terms("Xid 119", ago(-60)), step)
+    assert isinstance(ending, QuarantineLifted)

@@ -23,6 +23,9 @@ from nodemedic.model.signals import SIGNALS, Signal
 from nodemedic.present.phrasebook import SENTENCES
 from nodemedic.remedies.evacuate.early_replacement import Detached
 from nodemedic.remedies.gpus.digest import DigestMemory
+from nodemedic.remedies.health.history import PastFaults
+from nodemedic.remedies.health.suspension import Suspension
+from nodemedic.remedies.health.watchlist import Watchlist
 from nodemedic.remedies.registry import REMEDIES
 from nodemedic.slack.posts import Placement, Post, Stream
 from nodemedic.world.access import LastRun
@@ -34,6 +37,9 @@ IN_THE_TABLE = {
     "damaged": Damaged,
     "detached": Detached,
     "doctor": Known,
+    "faults": PastFaults,
+    "suspension": Suspension,
+    "watchlist": Watchlist,
     "gpus": DigestMemory,
     "guards": Ledger,
     "holds": Holds,
@@ -154,7 +160,8 @@ def test_every_kind_of_record_has_samples():
 
 
 def test_every_remedy_has_samples_of_each_format():
-    for version, added_since in {"v1": {"surge"}, "v2": set()}.items():
+    since_v1 = {"surge", "health", "quarantine", "reboot", "suspension"}
+    for version, added_since in {"v1": since_v1, "v2": set()}.items():
         sampled = {one["remedy"] for one in stored("incident", version)}
         assert set(REMEDIES) - added_since <= sampled
 

@@ -59,6 +59,8 @@ class Again:
     is_routine: bool = False
     # Forced work has nothing urgent left to do, so its follow-up queues with chosen work.
     can_wait: bool = False
+    # Offered by a rung, it only interrupts a running action, which may go on afterwards.
+    is_interlude: bool = False
 
     @classmethod
     def polling(

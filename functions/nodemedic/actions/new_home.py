@@ -19,9 +19,15 @@ class HoldsLocalVolume(Fact):
 
 
 def local_volume_on(node: Node, world: World) -> HoldsLocalVolume | None:
-    working = (pod for pod in world.pods.on_node(node.name) if pod.is_work)
-    holders = (pod for pod in working if any(map(one_node_in, world.pods.volume_terms(pod))))
-    return next((HoldsLocalVolume(pod=pod.key) for pod in holders), None)
+    """Also of a pod that a drain has evicted, and that now waits for this node."""
+    its_names = (node.name, node.labels.get("kubernetes.io/hostname", node.name))
+    # The pods of one job often share their claims.
+    waiting = {(pod.namespace, pod.claims): pod for pod in world.pods.unscheduled()}
+    for pod in (*world.pods.on_node(node.name), *waiting.values()):
+        hosts = map(one_node_in, world.pods.volume_terms(pod)) if pod.is_work else ()
+        if any(host and (pod.node or host in its_names) for host in hosts):
+            return HoldsLocalVolume(pod=pod.key)
+    return None
 
 
 class Stranded(NamedTuple):

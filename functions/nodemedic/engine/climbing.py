@@ -31,7 +31,8 @@ def climb(turn: Turn) -> Again | Conclusion:
         if isinstance(offer, Conclusion):
             return offer
         if isinstance(offer, Again):
-            acting.stop_others(turn)
+            if not offer.is_interlude:
+                acting.stop_others(turn)
             return offer
         if turn.rehearses(offer):
             rest = chain([(offer, mode)], offers)

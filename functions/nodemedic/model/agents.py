@@ -38,6 +38,14 @@ _EKS_REASONS: dict[str, Verdict] = {
     "MissingLoopbackInterface": "reboot",
     "NPANotRunning": "reboot",
 }
+# What is left of these reasons in the message, once a later fault has overwritten them.
+_EKS_ENTRIES = {
+    "NvidiaDoubleBitError": re.compile(r"double.bit", re.IGNORECASE),
+    "NvidiaNVLinkError": re.compile(r"detected.*nvlink error", re.IGNORECASE),
+    "NvidiaDeviceCountMismatch": re.compile(r"device files|GPUs for this instance type"),
+    "NvidiaFabricError": re.compile(r"fabric health mask"),
+    "FabricManagerNotRunning": re.compile(r"Fabric Manager status"),
+}
 _EKS_XID = re.compile(r"(?:NvidiaXID|XID-)([0-9]{1,6})")
 _DCGM_CODE = re.compile(r"DCGMHealthCode[0-9]+")
 
@@ -129,20 +137,29 @@ def _of_the_eks_agent(condition: Condition) -> Iterator[Fault]:
     for number in numbers:
         entry = next((one for one in entries if number in _EKS_XID.findall(one)), entries[-1])
         yield _xid(int(number), "eks_agent", condition, entry)
-    is_dcgm_code, is_blind = bool(_DCGM_CODE.fullmatch(reason)), reason == "DCGMError"
-    if _EKS_XID.match(reason) or (is_dcgm_code and numbers):
-        return
-    yield Fault(
+    for earlier, pattern in _EKS_ENTRIES.items():
+        if earlier != reason and (found := next(filter(pattern.search, entries[:-1]), None)):
+            yield _eks_fault(earlier, found, condition)
+    # One of DCGM's health codes only passes an Xid on.
+    is_an_xid = _DCGM_CODE.fullmatch(reason) and _EKS_XID.search(entries[-1])
+    if not (is_an_xid or _EKS_XID.match(reason)):
+        yield _eks_fault(reason, entries[-1], condition)
+
+
+def _eks_fault(reason: str, text: str, condition: Condition) -> Fault:
+    is_blind = reason == "DCGMError"
+    is_of_dcgm = is_blind or _DCGM_CODE.fullmatch(reason)
+    return Fault(
         name=reason or condition.type,
         source="eks_agent",
-        verdict=_EKS_REASONS.get(reason, "reboot" if is_dcgm_code or is_blind else "report"),
+        verdict=_EKS_REASONS.get(reason, "reboot" if is_of_dcgm else "report"),
         since=condition.since,
         of_gpu=condition.type == ACCELERATORS,
         may_pass=is_blind,
         monitor=EKS_AGENT if is_blind else "",
         is_blind_spot=is_blind,
-        device=_device_in(entries[-1]),
-        detail=entries[-1],
+        device=_device_in(text),
+        detail=text,
     )
 
 

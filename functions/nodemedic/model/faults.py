@@ -25,6 +25,14 @@ EKS_AGENT, NVSENTINEL_MONITOR = "eks-node-monitoring-agent", "gpu-health-monitor
 DEVICE_PLUGIN = "nvidia-device-plugin"
 
 
+def is_monitor(daemonset: str, monitor: str) -> bool:
+    """The device plugin's Helm chart begins the names of its other DaemonSets with its own."""
+    name = daemonset.rpartition("/")[2]
+    return monitor in name and not any(
+        part in name for part in ("feature-discovery", "mps-control")
+    )
+
+
 class Fault(Stored, frozen=True):
     # `xid-79`, one of the names above, or the agent's own name for it.
     name: _Short

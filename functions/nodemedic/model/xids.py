@@ -9,6 +9,8 @@ OF_APPLICATIONS = frozenset(
 HARMLESS = frozenset({37, 38, 43, 44, 66, 67, 92, 93, 106, 107, 121, 137, 141, 152, 153, 157})
 HARMLESS |= {160, 161}
 FOLLOW_ANOTHER = frozenset({45, 154})
+# NVIDIA's device plugin withholds a GPU for any Xid but these.
+SKIPPED_BY_THE_PLUGIN = frozenset({13, 31, 43, 45, 68})
 _REBOOT = frozenset({46, 48, 62, 63, 95, 109, 110, 119, 120, 136, 140, 143, 151, 155, 156, 158})
 _REPLACE = frozenset({54, 64, 74, 79, 142})
 

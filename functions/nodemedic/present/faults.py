@@ -96,7 +96,7 @@ def name_of(fault: Fault) -> str:
 def title_of(fault: Fault) -> str:
     if fault.xid in xids.OF_APPLICATIONS and not fault.needs_action:
         return f"An application's GPU fault ({name_of(fault)})"
-    if fault.is_blind_spot:
+    if fault.is_blind_spot and fault.name not in _TITLES:
         return "GPUs unwatched"
     kind = "GPU fault" if fault.of_gpu else "Node fault"
     return _TITLES.get(fault.name) or f"{kind} ({name_of(fault)})"

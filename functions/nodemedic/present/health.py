@@ -93,7 +93,7 @@ def _rebooting(action: RebootNode, incident: Incident) -> str:
 @sentence_of(facts.RebootRequested)
 def _requested(fact: facts.RebootRequested, _: Incident) -> str:
     again = ", since an earlier request was cut off and the node has shown no sign of it"
-    return f"Asked EC2 to reboot {fact.instance_id}{again if fact.is_second else ''}"
+    return f"Asked EC2 to reboot {fact.instance_id}{again if fact.is_repeat else ''}"
 
 
 @sentence_of(facts.BackInService)
@@ -145,8 +145,9 @@ def _still_sick(fact: facts.StillSick, incident: Incident) -> str:
         "returned": f"{_names(incident)} has come back after a reboot",
         "never_booted": "The node has not come back from its reboot",
         "unproven": f"The node cannot be shown to be well: {lacks}",
-        "blind": "Its GPUs are still unwatched after a reboot. Only the monitor may be at fault,"
-        " so the node is not replaced",
+        "blind": f"{_names(incident)} has come back after a reboot. Only the monitor may be at"
+        " fault, so the node is not replaced",
+        "not_asked": "EC2 has confirmed no request to reboot, and the node shows no sign of one",
         "local_volume": "The node should be replaced, but that would destroy a local volume",
         "no_instance": "The node has no running EC2 instance to reboot",
     }[fact.cause]

@@ -66,7 +66,7 @@ class Sickness:
             raise SandboxError(f"{node} is {instance.state}")
         if fault.name not in _OF_THE_MACHINE and not self._nodes.fitted_gpus(node):
             raise SandboxError(f"{node} is a {instance.spec.type}, which has no GPU")
-        if cleared_by == "restart":
+        if cleared_by == "restart" or fault.name == "gpu-lost":
             await self._ensure_daemon(fault.watcher, node)
         self._faults[node] = [one for one in self._faults[node] if one.name != fault.name] + [fault]
         await self._show(instance, fault)
@@ -164,7 +164,7 @@ class Sickness:
             self._tasks.spawn(show())
 
     async def _ensure_daemon(self, name: str, node: str) -> None:
-        """A restart can clear a fault only where there is a pod to restart."""
+        """It takes a plugin to count GPUs, and a pod for a restart to clear anything."""
         existing = (await self._api.call("GET", "/apis/apps/v1/daemonsets"))["items"]
         if any(name in one["metadata"]["name"] for one in existing):
             return

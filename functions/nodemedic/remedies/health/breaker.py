@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from nodemedic.actions.base import Step
 from nodemedic.model.base import Sample
 from nodemedic.model.cluster import INSTANCE_TYPE, ZONE, Node
+from nodemedic.model.errors import TemporaryError
 from nodemedic.model.holding import Approved, Held, HeldBy
 from nodemedic.policy.sections import nodes_within
 from nodemedic.remedies.health import survey, watchlist
@@ -28,13 +29,21 @@ def wave_in(checkups: Sequence[Checkup], snapshot: Snapshot) -> Wave | None:
     return likely and likely.model_copy(update={"is_certain": False})
 
 
+def state_of(found: survey.Survey, snapshot: Snapshot) -> Wave | None:
+    """A wave has not passed while one of the sources cannot be read."""
+    return wave_in(found.checkups, snapshot) or (found.watchlist.wave if found.unread else None)
+
+
 def mind(action_key: str, step: Step, *, afresh: bool = False) -> None:
     """Raises Held during a wave, unless a person has asked for the action or approved it."""
     if step.incident.request or step.incident.facts.of(Approved, action_key):
         return
     if afresh:
         snapshot = Snapshot(step.world, [])
-        wave = wave_in(survey.of_cluster(snapshot).checkups, snapshot)
+        found = survey.of_cluster(snapshot)
+        wave = state_of(found, snapshot)
+        if found.unread and not wave:
+            raise TemporaryError(f"the breaker cannot be checked without the {found.unread[0]}")
     else:
         wave = watchlist.read(step.world).wave
     if wave:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import get_args
 
-from nodemedic.model import agents
+from nodemedic.model import agents, xids
 from nodemedic.model.clock import now, seconds
 from nodemedic.model.cloud import Instance, StatusCheck
 from nodemedic.model.cluster import Node, NodeEvent
@@ -14,6 +14,7 @@ from nodemedic.remedies.health.policy import Health
 from nodemedic.remedies.health.watchlist import Watched, Watchlist
 
 _MOST_FAULTS = 6
+_UNCORDON_STANDS = timedelta(days=1)
 
 
 def subject_of(node: Node) -> str:
@@ -87,6 +88,8 @@ class Checkup:
     # EC2 has yet to judge the instance, as it has for some minutes after a boot.
     has_open_checks: bool
     watched: Watched
+    # Its group is removing it, which may take long before EC2 shows that.
+    is_retired: bool = False
 
     @property
     def serious(self) -> list[Fault]:
@@ -99,7 +102,15 @@ class Checkup:
     @property
     def is_leaving(self) -> bool:
         cordon = self.node.cordon
-        return self.instance.going_or_off or bool(cordon and cordon.forced and cordon.until > now())
+        is_doomed = cordon is not None and cordon.forced and cordon.until > now()
+        return is_doomed or self.is_retired or self.instance.going_or_off
+
+    @property
+    def was_let_back(self) -> bool:
+        """A person has lately uncordoned it, with the very faults that it has now."""
+        at, known = self.watched.uncordoned_at, self.watched.quarantined_for
+        is_recent = at is not None and now() - at < _UNCORDON_STANDS
+        return is_recent and all(fault.name in known for fault in self.serious)
 
     def is_due(self, fault: Fault) -> bool:
         return self.due_at(fault) <= now()
@@ -131,9 +142,7 @@ def judge(
     for event in evidence.events:
         # Kubernetes folds an Event that happens again into the first of its kind.
         reported += [] if is_old(event.heard_at) else agents.faults_in_event(event)
-    # The plugin withholds a GPU for nearly any Xid, which is then judged by its number.
-    has_xid = any(fault.xid for fault in reported)
-    states = [one for one in evidence.states() if not (has_xid and one.name == GPU_UNHEALTHY)]
+    states, withheld_for = _explained(list(evidence.states()), reported, watched, policy)
 
     first_seen, dated = {}, []
     for fault in (*reported, *states):
@@ -144,11 +153,20 @@ def judge(
     def judged(faults: list[Fault]) -> list[Fault]:
         return worst_of_each([one for one in map(policy.judged, faults) if one.verdict != "ignore"])
 
+    present = judged(dated)
+    serious = {fault.name: fault.since for fault in present if fault.needs_action}
+    same = serious if node.quarantine else dict(serious.items() & watched.quarantined_for.items())
+    seen = {
+        "first_seen": first_seen,
+        "withheld_for": withheld_for,
+        "quarantined_for": same,
+        "uncordoned_at": (watched.uncordoned_at or at) if same and not node.quarantine else None,
+    }
     return Checkup(
         node=node,
         instance=instance,
         policy=policy,
-        faults=judged(dated),
+        faults=present,
         left_over=judged(left_over),
         repeated=judged(repeated),
         has_open_checks=any(
@@ -156,8 +174,25 @@ def judge(
             for check in evidence.checks
             if check.name in ("instance", "system")
         ),
-        watched=watched.model_copy(update={"first_seen": first_seen}),
+        watched=watched.model_copy(update=seen),
     )
+
+
+def _explained(
+    states: list[Fault], reported: list[Fault], watched: Watched, policy: Health
+) -> tuple[list[Fault], int | None]:
+    """A GPU that the plugin withholds because of an Xid is judged by that Xid's number."""
+    others = [fault for fault in states if fault.name != GPU_UNHEALTHY]
+    causes = [one for one in reported if one.xid and one.xid not in xids.SKIPPED_BY_THE_PLUGIN]
+    if len(others) == len(states):
+        return states, None
+    if causes:
+        return others, max(map(policy.judged, causes), key=strength).xid
+    xid = watched.withheld_for
+    if xid is None or policy.verdict_of(xid) not in ("ignore", "report"):
+        return states, xid
+    withheld = [one.model_copy(update={"verdict": "report"}) for one in states if one not in others]
+    return [*others, *withheld], xid
 
 
 def knows_its_boot(node: Node, watchlist: Watchlist) -> bool:
@@ -174,6 +209,6 @@ def watched_of(node: Node, watchlist: Watchlist, reboots: Sequence[NodeEvent]) -
     last_look = watchlist.at if known else None
     # Times are in whole seconds, and no agent reports within the kubelet's first.
     told = [event.since + seconds(1) for event in reboots if event.node == node.name]
-    if told and (last_look is None or max(told) > last_look - timedelta(seconds=5)):
+    if told and (last_look is None or max(told) > last_look - seconds(5)):
         return Watched(boot_id=node.boot_id, booted_after=max(told), booted_by=max(told))
     return Watched(boot_id=node.boot_id, booted_after=last_look, booted_by=now() if known else None)

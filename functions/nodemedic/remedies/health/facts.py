@@ -60,8 +60,8 @@ class AwaitingMonitor(Fact):
 
 class RebootRequested(Fact):
     instance_id: str
-    # The first request was not seen to arrive, and the node has shown no sign of it.
-    is_second: bool = False
+    # An earlier request was not seen to arrive, and the node has shown no sign of it.
+    is_repeat: bool = False
 
 
 class AwaitingBoot(Fact):
@@ -138,8 +138,15 @@ class SickNodeLeft(Conclusion):
 class StillSick(NeedsPerson):
     runbook: str | None = "still-sick"
     node: str
-    cause: Literal["returned", "never_booted", "unproven", "blind", "local_volume", "no_instance"]
+    cause: Literal[
+        "returned", "never_booted", "unproven", "blind", "local_volume", "no_instance", "not_asked"
+    ]
     lacks: NotWellYet | None = None
+
+    @property
+    def shared_cause(self) -> str | None:
+        """A further fault of the same node opens a new incident."""
+        return self.node
 
 
 class BreakerTripped(NeedsPerson):

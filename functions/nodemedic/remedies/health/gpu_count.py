@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from nodemedic.model.cluster import GPU, INSTANCE_TYPE, Node
-from nodemedic.model.faults import DEVICE_PLUGIN, GPU_LOST, GPU_UNHEALTHY, Fault
+from nodemedic.model.cluster import GPU, INSTANCE_TYPE, Node, is_gpu
+from nodemedic.model.faults import DEVICE_PLUGIN, GPU_LOST, GPU_UNHEALTHY, Fault, is_monitor
 from nodemedic.remedies.health.policy import Health
 from nodemedic.world import Snapshot, World
 
@@ -17,7 +17,11 @@ def faults(node: Node, snapshot: Snapshot) -> Iterator[Fault]:
     if not node.ready:
         return
     offered, whole = node.offered_accelerators, expected(node, snapshot.world)
-    if offered >= whole or (not offered and _plugin_is_down(node, snapshot)):
+    if offered >= whole:
+        return
+    # The kubelet offers no GPU while the plugin is down, which is the `monitors` remedy's case.
+    plugin_runs = bool(offered) or _plugin_runs(node, snapshot)
+    if plugin_runs is False:
         return
     # The plugin withholds a GPU because it has seen it fail, and would forget that in a restart.
     # A GPU that it does not list at all may be the plugin's own mistake.
@@ -28,6 +32,7 @@ def faults(node: Node, snapshot: Snapshot) -> Iterator[Fault]:
         verdict="reboot",
         of_gpu=True,
         monitor="" if is_withheld else DEVICE_PLUGIN,
+        is_blind_spot=plugin_runs is None,
         detail=f"the node offers {offered:g} of {whole:g}",
     )
 
@@ -46,9 +51,9 @@ def _unlisted(node: Node, world: World) -> float:
     return max(kind.gpus * (replicas or 1) - listed, 0) if kind and listed != kind.gpus else 0
 
 
-def _plugin_is_down(node: Node, snapshot: Snapshot) -> bool:
-    """Then the count says nothing of the GPUs. Some images run the plugin outside any pod."""
-    kind = DEVICE_PLUGIN if node.capacity.keys() & {GPU, f"{GPU}.shared"} else "device-plugin"
-    plugins = [one for one in snapshot.daemonsets if kind in one.name]
+def _plugin_runs(node: Node, snapshot: Snapshot) -> bool | None:
+    """None where the cluster has no such DaemonSet. Some images run the plugin outside any pod."""
+    kind = DEVICE_PLUGIN if any(map(is_gpu, node.capacity)) else "neuron-device-plugin"
+    plugins = [one for one in snapshot.daemonsets if is_monitor(one.name, kind)]
     pods = (pod for plugin in plugins for pod in snapshot.world.pods.of(plugin, node.name))
-    return bool(plugins) and not any(pod.ready for pod in pods)
+    return any(pod.ready for pod in pods) if plugins else None

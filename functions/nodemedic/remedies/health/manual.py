@@ -4,18 +4,17 @@ from collections.abc import Iterator
 from typing import Literal
 
 from nodemedic.actions.base import Step
-from nodemedic.actions.replace import replace_command
 from nodemedic.kit.ladder import Ladder, Offer, Rung
 from nodemedic.kit.remedy import Case, Remedy, case_of_node
-from nodemedic.model.endings import Conclusion, Superseded
+from nodemedic.model.endings import Superseded
 from nodemedic.model.errors import BadInput
 from nodemedic.model.requests import Change, Emptying, NodeName
 from nodemedic.model.signals import Asked
 from nodemedic.remedies.health import proof
-from nodemedic.remedies.health.facts import StillSick
-from nodemedic.remedies.health.ladder import put_back_with_proof
+from nodemedic.remedies.health.ladder import still_sick
 from nodemedic.remedies.health.quarantine import QuarantineNode
 from nodemedic.remedies.health.reboot import RebootNode
+from nodemedic.remedies.health.recovery import put_back_with_proof
 from nodemedic.remedies.health.signals import cause_is_gone
 from nodemedic.remedies.health.symptom import SickNode, examine
 from nodemedic.world import World
@@ -69,15 +68,6 @@ def respect_an_uncordon(sick: SickNode) -> Iterator[Offer]:
         yield Superseded(by="uncordon", subject=sick.node.name)
 
 
-def call_a_person(sick: SickNode) -> Conclusion:
-    name, command = sick.node.name, replace_command(sick.node)
-    if sick.never_booted:
-        return StillSick(node=name, cause="never_booted", command=command)
-    if all(fault.is_blind_spot for fault in sick.faults):
-        return StillSick(node=name, cause="blind")
-    return StillSick(node=name, cause="returned", command=command)
-
-
 QUARANTINE = Remedy(
     name="quarantine",
     takes=(QuarantineRequest,),
@@ -95,7 +85,7 @@ REBOOT = Remedy(
             Rung(respect_an_uncordon, unless=lambda sick: sick.step.rehearsing),
             Rung(put_back_with_proof, unless=lambda sick: sick.step.rehearsing),
         ],
-        out_of_rungs=call_a_person,
+        out_of_rungs=still_sick,
     ),
     cause_is_gone=cause_is_gone,
 )

@@ -49,13 +49,13 @@ class Overview(Stored):
 
 
 def of_cluster(snapshot: Snapshot) -> Overview:
-    checkups = survey.of_cluster(snapshot).checkups
-    rows = (_row(one) for one in checkups if not one.is_leaving)
+    found = survey.of_cluster(snapshot)
+    rows = (_row(one) for one in found.checkups if not one.is_leaving)
     return Overview(
         sick_nodes=[row for row in rows if row.faults or row.quarantined],
         agents=_agents(snapshot),
-        breaker=breaker.wave_in(checkups, snapshot),
-        unknown=[one.name for one in snapshot.unknown.by_name.values() if one.kind == "source"],
+        breaker=breaker.state_of(found, snapshot),
+        unknown=found.unread,
     )
 
 

@@ -7,6 +7,7 @@ from pydantic import BeforeValidator
 
 from nodemedic.model.faults import Fault, Verdict
 from nodemedic.model.units import Duration
+from nodemedic.model.xids import verdict_of as usual_verdict_of
 from nodemedic.policy.sections import Mode, Name, NodeLimit, Section, key, lower_case
 
 
@@ -42,10 +43,13 @@ class Health(Section):
 
     def judged(self, fault: Fault) -> Fault:
         """With the verdict of this policy."""
-        verdict = self.xids.get(fault.xid or 0, fault.verdict)
+        verdict = fault.verdict if fault.xid is None else self.verdict_of(fault.xid)
         return fault.model_copy(
             update={"verdict": "ignore" if self.ignores(fault.name) else verdict}
         )
+
+    def verdict_of(self, xid: int) -> Verdict:
+        return self.xids.get(xid) or usual_verdict_of(xid)
 
     def ignores(self, name: str) -> bool:
         return name.lower() in map(str.lower, self.ignore)

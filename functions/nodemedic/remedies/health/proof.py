@@ -1,10 +1,9 @@
 """What it takes for a node to count as well again."""
 
-from nodemedic.actions.base import Step
-from nodemedic.model.clock import now, since
+from nodemedic.model.clock import since
 from nodemedic.model.faults import Fault, Quarantine
 from nodemedic.remedies.health.checkup import Checkup
-from nodemedic.remedies.health.facts import LooksWell, NotWellYet
+from nodemedic.remedies.health.facts import NotWellYet
 
 
 def latched(quarantine: Quarantine, checkup: Checkup) -> list[Fault]:
@@ -38,19 +37,3 @@ def lack_of(quarantine: Quarantine | None, checkup: Checkup) -> NotWellYet | Non
         return NotWellYet(lacks="agent")
     failed_a_check = quarantine and any(fault.source == "ec2" for fault in quarantine.faults)
     return NotWellYet(lacks="status_checks") if failed_a_check and checkup.has_open_checks else None
-
-
-def follow(lack: NotWellYet | None, checkup: Checkup, step: Step) -> LooksWell | NotWellYet:
-    """Record each turn between well and not, and return the one that lasts."""
-    facts, node = step.incident.facts, checkup.node
-    turns = [fact for fact in facts.kept if isinstance(fact, LooksWell | NotWellYet)]
-    last = (
-        turns[-1] if turns and turns[-1].scope.startswith(f"{step.scope}/{node.boot_id}") else None
-    )
-    if isinstance(last, NotWellYet) and lack and lack.lacks == last.lacks:
-        return last
-    # Ready may have come and gone between two looks.
-    if isinstance(last, LooksWell) and not lack and node.ready_since <= last.at:
-        return last
-    scope = f"{step.scope}/{node.boot_id}/{turns[-1].id if turns else ''}"
-    return facts.add(lack or LooksWell(until=now() + checkup.policy.verify_for), scope)

@@ -19,6 +19,7 @@ from nodemedic.remedies.health.checkup import subject_of, worst_of_each
 from nodemedic.remedies.health.facts import (
     BackInService,
     Quarantined,
+    QuarantineLifted,
     QuarantinePlaced,
     QuarantineSeen,
     SickNodeLeft,
@@ -38,6 +39,10 @@ def node_of(step: Step) -> Node | None:
 
 def has_left(step: Step) -> SickNodeLeft:
     return SickNodeLeft(node=step.incident.about.node or "", instance_state=None)
+
+
+def lifted_from(node: Node) -> QuarantineLifted:
+    return QuarantineLifted(node=node.name, command=shell("nodemedic", "quarantine", node.name))
 
 
 def place(
@@ -60,6 +65,10 @@ def place(
     earlier = node.cordon.quarantine_layer if node.cordon and before else None
     is_theirs = earlier and before and before.by_hand and "by_hand" not in changes
     marks = earlier if earlier and is_theirs else marks
+    if before and before.reboot_at and not same_boot:
+        # The node has not come up well from our reboot, so another is no cure for these either.
+        failed = [one for one in faults if before.faults or one.source in ("kubelet", "ec2")]
+        history.remember(failed, node, before.boot_id, step.world)
     if quarantine != before or "by_hand" in changes:
         step.world.nodes.cordon(node, marks.model_copy(update={"quarantine": quarantine}), kind)
     step.incident.facts.add(QuarantineSeen(quarantine=quarantine), step.incident.round)

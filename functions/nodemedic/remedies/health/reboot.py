@@ -18,12 +18,13 @@ from nodemedic.model.text import shell
 from nodemedic.remedies.health import quarantine, suspension
 from nodemedic.remedies.health.facts import Booted, RebootRequested, StillSick
 from nodemedic.remedies.health.policy import Health
-from nodemedic.remedies.health.repair import Repair
+from nodemedic.remedies.health.repair import Repair, is_dead
 
 # Only the worker that stored `sending_since` has this among its calls.
 _TURN = "turn to ask for the reboot"
 # By then, Kubernetes has noticed a kubelet that has stopped.
 _SIGN_WITHIN = minutes(1)
+_MOST_TURNS = 3
 _THROTTLED = ("RequestLimitExceeded", "Throttling")
 
 
@@ -43,14 +44,14 @@ class RebootNode(Repair):
     asg: str | None = None
     boot_id: str = ""
     sending_since: datetime | None = None
-    is_second_request: bool = False
+    turns: int = 0
 
     @property
     def may_give_way(self) -> bool:
         return self.sending_since is None
 
     def terms(self, step: Step) -> Terms:
-        # The cordon outlasts the drain, and the reboot with a second request.
+        # The cordon outlasts the drain, and a reboot that has to be asked for again.
         timeout = self.chosen_terms(now(), step).timeout or timedelta(0)
         until = (self.began_at or now()) + timeout + 2 * _longest_boot(step)
         return self.chosen_terms(until, step)
@@ -59,7 +60,8 @@ class RebootNode(Repair):
         if not self.instance_id or step.world.instances.get(self.instance_id).state != "running":
             command = shell("kubectl", "describe", "node", self.node)
             return StillSick(node=self.node, cause="no_instance", command=command)
-        refusal = super().refusal(step)
+        # A reboot without a drain evicts no pod, and leaves its data where it is.
+        refusal = super().refusal(step) if self._drains(step) else None
         if isinstance(refusal, DrainRefused):
             command = shell("nodemedic", "reboot", self.node, "--dry-run")
             return refusal.model_copy(update={"command": command})
@@ -67,8 +69,7 @@ class RebootNode(Repair):
 
     def preview(self, step: Step) -> list[Intent]:
         """Pods come and go on a sick node, which is no reason to ask for approval again."""
-        node = self.read_node(step)
-        of_drain = super().preview(step) if node and node.ready else []
+        of_drain = super().preview(step) if self._drains(step) else []
         pods = sum(one.at_present for one in of_drain if one.verb == "evict")
         return [
             *(intent for intent in of_drain if intent.verb == "surge"),
@@ -101,6 +102,10 @@ class RebootNode(Repair):
         finally:
             suspension.release_own(step)
 
+    def _drains(self, step: Step) -> bool:
+        node = self.read_node(step)
+        return node is not None and not is_dead(node, step)
+
     def _prepare(self, node: Node, step: Step) -> Outcome:
         self.asg, self.boot_id = step.world.instances.get(self.instance_id).asg, node.boot_id
         return self._take_turn(step)
@@ -108,7 +113,7 @@ class RebootNode(Repair):
     def _take_turn(self, step: Step) -> Outcome:
         if self.asg:
             suspension.hold(self.asg, now() + _longest_boot(step), step, Write.CHANGE)
-        self.sending_since = now()
+        self.sending_since, self.turns = now(), self.turns + 1
         self.enter("requesting")
         step.world.calls.remember(_TURN, True)
         return AT_ONCE
@@ -125,9 +130,11 @@ class RebootNode(Repair):
             until = sending_since + (min(_SIGN_WITHIN, wait / 2) if node.ready else wait / 2)
             if now() < until:
                 return Again.polling(sending_since, until=until, most=seconds(10))
-            self.is_second_request = True
-            return self._take_turn(step)
-        step.record(RebootRequested(instance_id=self.instance_id, is_second=self.is_second_request))
+            if self.turns < _MOST_TURNS:
+                return self._take_turn(step)
+            self.sending_since = None
+            return StillSick(node=node.name, cause="not_asked", command=self.by_hand(step))
+        step.record(RebootRequested(instance_id=self.instance_id, is_repeat=self.turns > 1))
         self.enter("rebooting")
         return AT_ONCE
 
@@ -137,7 +144,7 @@ class RebootNode(Repair):
         except (Held, ServiceError) as error:
             if isinstance(error, Held | PermanentError) or error.code in _THROTTLED:
                 # It has surely not been carried out.
-                self.sending_since = None
+                self.sending_since, self.turns = None, self.turns - 1
             raise
 
     def _await_boot(self, node: Node, step: Step) -> Outcome:

@@ -4,9 +4,18 @@ from nodemedic.actions.base import Again, Outcome, Step, Targets
 from nodemedic.actions.drain import Drain
 from nodemedic.actions.replace import ReplaceNode
 from nodemedic.actions.terms import Terms
+from nodemedic.model.clock import since
 from nodemedic.model.cluster import Node
 from nodemedic.model.endings import Conclusion
 from nodemedic.remedies.health import breaker
+from nodemedic.remedies.health.policy import Health
+from nodemedic.remedies.health.quarantine import lifted_from
+
+
+def is_dead(node: Node, step: Step) -> bool:
+    """A node that is NotReady for a moment still has pods that a budget counts on."""
+    wait = step.world.policy.section(Health).node_fault_for
+    return not node.ready and since(node.ready_since) >= wait
 
 
 class Repair(Drain):
@@ -24,7 +33,10 @@ class Repair(Drain):
             breaker.mind(self.key, step, afresh=True)
 
     def drain(self, node: Node, terms: Terms, step: Step) -> Again | Conclusion | None:
-        if node.ready:
+        if self.reached("cordoned") and not (node.unschedulable or step.incident.request):
+            # A person has uncordoned it since the ladder looked.
+            return lifted_from(node)
+        if not is_dead(node, step):
             return super().drain(node, terms, step)
         # No kubelet would carry an eviction out, and the pods may still be running. They and their
         # volumes are freed by the reboot, or by the evacuation once EC2 says the machine is off.

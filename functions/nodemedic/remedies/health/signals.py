@@ -65,8 +65,8 @@ def detect(snapshot: Snapshot) -> Iterator[AnySignal]:
         return
     found = survey.of_cluster(snapshot)
     checkups = sorted(found.checkups, key=lambda one: not (one.serious or one.node.quarantine))
-    wave = breaker.wave_in(checkups, snapshot) if is_on else None
-    if checkups or found.watchlist.nodes:
+    wave = breaker.state_of(found, snapshot) if is_on else None
+    if checkups or found.watchlist.nodes or found.watchlist.wave:
         # Before any signal is sent, so that no repair begins without knowing of a wave.
         watched = {subject_of(one.node): one.watched for one in checkups[:MOST_WATCHED]}
         watchlist.write(Watchlist(at=snapshot.at, nodes=watched, wave=wave), snapshot.world)
@@ -99,7 +99,7 @@ def _troubles(checkup: Checkup, among: int, snapshot: Snapshot) -> Iterator[AnyS
     faults = worst_of_each(
         [*checkup.due, *(proof.latched(quarantine, checkup) if quarantine else ())]
     )
-    if faults and not proof.is_rebooting(quarantine, checkup):
+    if faults and not (checkup.was_let_back or proof.is_rebooting(quarantine, checkup)):
         yield NodeSick.model_validate(about | {"faults": faults, "among": among})
     for fault in checkup.faults:
         # An application's fault says little beside a GPU that has failed.
@@ -139,7 +139,7 @@ def admit(signal: OfANode | ManyNodesSick, world: World) -> list[Case]:
 
 def cause_is_gone(incident: Incident, snapshot: Snapshot) -> bool:
     if incident.signals_of(ManyNodesSick):
-        return snapshot.no_longer_finds(incident) and not snapshot.unknown.by_name
+        return snapshot.no_longer_finds(incident)
     node = snapshot.nodes.get(incident.about.node or "")
     if node is None or subject_of(node) != incident.subject:
         return True

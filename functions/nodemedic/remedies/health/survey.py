@@ -20,6 +20,7 @@ from nodemedic.remedies.health.watchlist import Watchlist
 from nodemedic.runtime.background import in_background
 from nodemedic.world import Snapshot, World
 
+_SOURCE = "source"
 _REBOOTED = "Rebooted"
 _FEWEST_FOR_A_HABIT = 3
 
@@ -30,6 +31,8 @@ class Survey:
     checkups: list[Checkup]
     # As the last sweep left it.
     watchlist: Watchlist
+    # The sources that could not be read, so that more nodes may be sick.
+    unread: list[str]
 
 
 def of_cluster(snapshot: Snapshot) -> Survey:
@@ -42,20 +45,27 @@ def of_cluster(snapshot: Snapshot) -> Survey:
         with snapshot.unknown.about("node", one.node.name):
             one.count_faults = list(gpu_count.faults(one.node, snapshot))
     if any(map(_may_have_events, nodes)):
-        with snapshot.unknown.about("source", "Events of nodes"):
+        with snapshot.unknown.about(_SOURCE, "Events of nodes"):
             for event in world.events.of_nodes(agents.ACCELERATORS):
                 if event.node in evidence:
                     evidence[event.node].events.append(event)
-    with snapshot.unknown.about("source", "EC2 status checks"):
+    with snapshot.unknown.about(_SOURCE, "EC2 status checks"):
         for check in failed_checks.result():
             if node := snapshot.node_of(check.instance_id):
                 evidence[node.name].checks.append(check)
-    suspects, known = (
-        [one for one in evidence.values() if not one.is_clean],
-        reading_watchlist.result(),
-    )
+    suspects = [one for one in evidence.values() if not one.is_clean]
     instances = world.instances.among(filter(None, (one.node.instance_id for one in suspects)))
-    return Survey(_judged(suspects, instances, known, snapshot), known)
+    known = reading_watchlist.result()
+    members = (
+        one for group in (snapshot.groups if suspects else ()) for one in group.members.items()
+    )
+    retired = {member for member, state in members if state.startswith(("Terminat", "Warmed"))}
+    checkups = [
+        replace(checkup, is_retired=checkup.instance.id in retired)
+        for checkup in _judged(suspects, instances, known, snapshot)
+    ]
+    unread = [one.name for one in snapshot.unknown.by_name.values() if one.kind == _SOURCE]
+    return Survey(checkups, known, unread)
 
 
 def of_node(node: Node, world: World) -> Checkup:

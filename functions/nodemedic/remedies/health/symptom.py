@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from nodemedic.actions.base import Again, Step
+from nodemedic.model import xids
 from nodemedic.model.base import Sample
 from nodemedic.model.clock import now, seconds
 from nodemedic.model.cluster import INSTANCE_TYPE, Node, is_accelerator
 from nodemedic.model.endings import Conclusion, Superseded
-from nodemedic.model.faults import Fault, Quarantine
+from nodemedic.model.faults import GPU_LOST, Fault, Quarantine
 from nodemedic.model.text import shell
-from nodemedic.remedies.health import history, proof, quarantine, survey
+from nodemedic.remedies.health import gpu_count, history, proof, quarantine, survey
 from nodemedic.remedies.health.checkup import Checkup, worst_of_each
 from nodemedic.remedies.health.facts import (
     AwaitingOthers,
@@ -68,6 +69,10 @@ class SickNode:
         return history.returned(self.faults, self.checkup, self.step.world) if self.faults else []
 
     @property
+    def is_beyond_a_reboot(self) -> bool:
+        return any(fault.verdict == "reboot" for fault in self.returned)
+
+    @property
     def reason(self) -> str:
         """For the cordon's annotation and for Events."""
         worst = [FaultFound(name=one.name, boot_id="", fault=one) for one in self.faults[:1]]
@@ -115,6 +120,10 @@ def _faults_that_count(checkup: Checkup, held: Quarantine | None, step: Step) ->
         one for one in map(checkup.policy.judged, found) if not (one.may_pass or one.monitor)
     ]
     faults = [*checkup.due, *lasting]
+    # A plugin that does not come back from its restart has not found the GPU either.
+    lost = [fault for fault in found if fault.name == GPU_LOST]
+    if lost and checkup.node.offered_accelerators < gpu_count.expected(checkup.node, step.world):
+        faults += [fault.model_copy(update={"is_blind_spot": True}) for fault in lost]
     if held and held.boot_id == boot_id:
         names = {fault.name for fault in held.faults}
         faults += [fault for fault in checkup.serious if fault.name in names]
@@ -127,8 +136,8 @@ def _faults_that_count(checkup: Checkup, held: Quarantine | None, step: Step) ->
 def _report(signal: FaultReported, step: Step) -> Conclusion:
     if node := step.world.nodes.get(signal.node):
         _note([signal.fault], node, step)
-    is_of_an_application = signal.fault.xid is not None and not signal.is_old
-    command = None if is_of_an_application else shell("nodemedic", "quarantine", signal.node)
+    is_harmless = signal.fault.xid in xids.OF_APPLICATIONS | xids.HARMLESS
+    command = None if is_harmless else shell("nodemedic", "quarantine", signal.node)
     return FaultLeftAlone(fault=signal.fault, is_old=signal.is_old, command=command)
 
 

@@ -20,6 +20,12 @@ class Watched(Stored):
     booted_by: datetime | None = None
     # For each fault whose source gives no time, when a sweep first saw it.
     first_seen: dict[str, datetime] = {}
+    # The Xid for which the device plugin withholds a GPU. Its Event lasts only an hour.
+    withheld_for: int | None = None
+    # The faults that it showed in quarantine and still shows, each with when it began. If the
+    # quarantine has gone nonetheless, a person has lifted it, which was first seen at this time.
+    quarantined_for: dict[str, datetime | None] = {}
+    uncordoned_at: datetime | None = None
 
 
 class Wave(Stored):

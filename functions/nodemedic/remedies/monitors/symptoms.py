@@ -7,7 +7,7 @@ from nodemedic.actions.restart_pod import Ailment, ailment
 from nodemedic.aws import insights
 from nodemedic.model.agents import has_faulty_gpu
 from nodemedic.model.cluster import INSTANCE_TYPE, Node, Pod, Workload, one_node_in
-from nodemedic.model.faults import DEVICE_PLUGIN, EKS_AGENT
+from nodemedic.model.faults import DEVICE_PLUGIN, EKS_AGENT, is_monitor
 from nodemedic.model.incident import Incident
 from nodemedic.remedies.monitors.admit import MonitorBroken
 from nodemedic.remedies.monitors.policy import Monitors
@@ -30,7 +30,7 @@ def has_gpus(node: Node, world: World) -> bool:
 def would_hide_a_fault(workload: Workload, pod: Pod | None, node: Node, world: World) -> bool:
     """A new device plugin offers a faulty GPU again, and a new agent forgets what it has seen."""
     is_plugin = world.policy.section(Monitors).duty_of(workload.key) == "gpus"
-    is_plugin = is_plugin or DEVICE_PLUGIN in workload.name
+    is_plugin = is_plugin or is_monitor(workload.name, DEVICE_PLUGIN)
     is_ready = is_plugin and pod is not None and pod.ready
     return (is_plugin or EKS_AGENT in workload.name) and has_faulty_gpu(
         node, plugin_is_ready=is_ready

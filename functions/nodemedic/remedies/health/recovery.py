@@ -1,0 +1,96 @@
+"""The rung for a node whose faults have gone: watch it, and put it back only with proof."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import datetime
+
+from nodemedic.actions.base import Again
+from nodemedic.actions.restart_pod import RestartPod
+from nodemedic.kit.ladder import Offer
+from nodemedic.model.clock import now, seconds, since
+from nodemedic.model.facts import Fact
+from nodemedic.model.text import shell
+from nodemedic.remedies.health import proof
+from nodemedic.remedies.health.facts import (
+    AwaitingFault,
+    BackInService,
+    FaultPassed,
+    LooksWell,
+    NotWellYet,
+    StillSick,
+)
+from nodemedic.remedies.health.quarantine import EndQuarantine
+from nodemedic.remedies.health.symptom import SickNode
+
+LOOK_EVERY = seconds(15)
+
+
+def put_back_with_proof(sick: SickNode) -> Iterator[Offer]:
+    checkup, incident = sick.checkup, sick.step.incident
+    if sick.faults or sick.never_booted:
+        if incident.has(LooksWell):
+            _follow(sick)
+        return
+    if not (sick.quarantine or checkup.serious or _restarts(sick)):
+        yield FaultPassed()
+        return
+    turn = _follow(sick)
+    if isinstance(turn, LooksWell):
+        yield _wait(turn, turn, turn.until) if now() < turn.until else _put_back(sick)
+    elif since(_turns(sick)[0].at) > sick.policy.reboot_wait + sick.policy.node_fault_for:
+        # From the first turn, or a node that keeps coming and going would be watched for ever.
+        command = shell("kubectl", "describe", "node", sick.node.name)
+        yield StillSick(node=sick.node.name, cause="unproven", lacks=turn, command=command)
+    elif checkup.serious:
+        young = min(checkup.serious, key=checkup.due_at)
+        yield _wait(turn, AwaitingFault(name=young.name), checkup.due_at(young))
+    else:
+        yield _wait(turn, turn)
+
+
+def _wait(turn: Fact, why: Fact, until: datetime | None = None) -> Again:
+    """A repair that began afresh at each relapse would start another new node each time."""
+    return replace(Again.polling(turn.at, why, until, most=LOOK_EVERY), is_interlude=True)
+
+
+def _scope(sick: SickNode) -> str:
+    return f"{sick.step.scope}/{sick.node.boot_id}/"
+
+
+def _turns(sick: SickNode) -> list[LooksWell | NotWellYet]:
+    """Each turn between well and not, in this round and boot."""
+    facts = (one for one in sick.step.incident.facts.kept if one.scope.startswith(_scope(sick)))
+    return [fact for fact in facts if isinstance(fact, LooksWell | NotWellYet)]
+
+
+def _follow(sick: SickNode) -> LooksWell | NotWellYet:
+    """Record a turn if there has been one, and return the one that lasts."""
+    lack, last = proof.lack_of(sick.quarantine, sick.checkup), next(reversed(_turns(sick)), None)
+    lack = lack or (NotWellYet(lacks="quiet") if sick.faults else None)
+    if isinstance(last, NotWellYet) and lack and lack.lacks == last.lacks:
+        return last
+    # Ready may have come and gone between two looks.
+    if isinstance(last, LooksWell) and not lack and sick.node.ready_since <= last.at:
+        return last
+    turn = lack or LooksWell(until=now() + sick.policy.verify_for)
+    return sick.step.incident.facts.add(turn, _scope(sick) + (last.id if last else ""))
+
+
+def _restarts(sick: SickNode) -> list[RestartPod]:
+    return [one for one in sick.step.incident.actions_of(RestartPod) if one.began_at]
+
+
+def _put_back(sick: SickNode) -> Offer:
+    node, held = sick.node, sick.quarantine
+    restarted = held is None and any(one.status == "done" for one in _restarts(sick))
+    ending = BackInService(
+        node=node.name,
+        after="reboot" if sick.has_booted else "restart" if restarted else "itself",
+        well_for=sick.policy.verify_for,
+        accelerators=node.offered_accelerators,
+        stays_cordoned=node.unschedulable,
+    )
+    if held is None or held.by_hand:
+        return ending
+    tries = sum(one.is_over for one in sick.step.incident.actions_of(EndQuarantine))
+    return EndQuarantine(id=f"put back {tries}", node=node.name, quarantine=held, ending=ending)
