@@ -5,6 +5,8 @@ SAM := .venv-sam/bin/sam
 NODEMEDIC_POLICY ?= infra/policy.yaml
 CHECK_PYTHON = $(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "nodemedic needs Python 3.11 or newer; try make PYTHON=python3.12")'
 export SAM_CLI_TELEMETRY := 0
+# A Python with PyTorch, for the real training run.
+export NODEMEDIC_TORCH_PYTHON := $(CURDIR)/.venv-training/bin/python
 # Tests start hundreds of interpreters, each of which would compile its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -32,12 +34,19 @@ $(SAM): requirements-sam.txt
 	.venv-sam/bin/python -m pip install --quiet --no-compile -r requirements-sam.txt
 	@touch $@
 
-demo: install
+.venv-training/.installed: requirements-training.txt
+	@$(CHECK_PYTHON)
+	$(PYTHON) -m venv .venv-training
+	.venv-training/bin/python -m pip install --quiet --no-compile -r requirements-training.txt
+	@.venv-training/bin/python -c 'import torch._dynamo, torch.distributed.run'
+	@touch $@
+
+demo: install $(if $(filter training,$(SCENE)),.venv-training/.installed)
 	@$(BIN)/nodemedic demo $(SCENE)
 
 PYTEST := $(BIN)/python -m nodemedic_sandbox.binaries && $(BIN)/pytest --dist worksteal
 # With these, `make test` would take more than ten minutes on two cores.
-SLOW_NAMES := demo documented faults health hooks kills preview records upgrade waves webhooks
+SLOW_NAMES := demo documented faults health hooks kills preview records training upgrade waves webhooks
 SLOW := $(SLOW_NAMES:%=tests/scenarios/test_%.py)
 
 # Scenarios mostly wait, so more sandboxes than cores pay off.
@@ -49,7 +58,7 @@ test-slow: install
 	$(PYTEST) -n 4 $(SLOW)
 
 # Against real programs, which must be installed. docs/contributing.md lists them.
-test-peers: install
+test-peers: install .venv-training/.installed
 	$(BIN)/pytest tests/peers
 
 # Too slow for CI: each remedy once for each of its writes, with the worker killed there.
@@ -63,7 +72,7 @@ lint: install
 	$(BIN)/lint-imports
 	$(BIN)/cfn-lint template.yaml
 
-bench: install
+bench: install $(if $(filter training,$(or $(CASES),training)),.venv-training/.installed)
 	$(BIN)/python -m tests.bench $(CASES)
 
 sam-build: $(SAM)

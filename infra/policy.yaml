@@ -4,6 +4,7 @@
 # docs/policy.md lists every key. Check a change with `nodemedic check-policy infra/policy.yaml`.
 
 evacuate: {mode: auto}
+training: {mode: auto, max_checkpoint_wait: 60s}
 health: {mode: auto, reboot: approve, replace: approve}
 disk: {mode: auto, clean_host: notify, replace: notify}
 monitors: {mode: auto}

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from infra.build_lambda import ROOT, RUNTIME, build, runtime_python
 from nodemedic_sandbox import Sandbox
-from tests.bench import faults, health, limit, one_node, replacement, scale, storm, surge
+from tests.bench import faults, health, limit, one_node, replacement, scale, storm, surge, training
 from tests.rig import Rig
 
 CASES = {
@@ -24,6 +24,8 @@ CASES = {
     "faults": faults.under_faults,
     "scale": scale.big_cluster,
     "health": health.sick_nodes,
+    "training": training.interrupted_run,
+    "ranks": training.large_job,
     "replacement": replacement.no_spare_node,
 }
 

@@ -31,6 +31,12 @@ class BareLoop:
         """Without its list."""
         self._run([self._cordon(node), *map(self._evict, pods)])
 
+    def annotate(self, pods):
+        """The patches of a job's notice, to pods that it is given."""
+        body = {"metadata": {"annotations": {"nodemedic/deadline": "2030-01-01T00:00:00Z"}}}
+        paths = (f"/api/v1/namespaces/ml/pods/{pod['metadata']['name']}/status" for pod in pods)
+        self._run([self._call("PATCH", path, body) for path in paths])
+
     def _run(self, work):
         async def run():
             await asyncio.gather(*work)

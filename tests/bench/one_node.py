@@ -107,7 +107,7 @@ def round_trips(rig):
 
     trips = medians([partial(trial, name) for name in ("warm", "manual")])
     yield Figure("spot drain, before the cordon's own", trips["warm cordon"] - 1, "", at_most=3)
-    yield Figure("spot drain, to the last eviction", trips["warm"], "")
+    yield Figure("spot drain, to the last eviction", trips["warm"], "", at_most=5.5)
     yield Figure("manual drain, to the last eviction", trips["manual"], "", at_most=10)
 
 

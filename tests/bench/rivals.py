@@ -9,7 +9,7 @@ def kubectl_drain(rig, nodes):
     options = ["--force", "--ignore-daemonsets"]
     processes = [
         subprocess.Popen(
-            ["kubectl", "drain", node.name, *options],
+            ["kubectl", "drain", getattr(node, "name", node), *options],
             env=rig.env(),
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,

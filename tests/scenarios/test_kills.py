@@ -16,6 +16,7 @@ import pytest
 from nodemedic_sandbox import FunctionError
 from tests import samples
 from tests.aftermath import check_aftermath
+from tests.jobs import RESTART, pytorch_job
 from tests.manifests import GPU, budget, daemonset, deployment, pod, sandboxed
 from tests.rig import moment, until
 
@@ -79,6 +80,14 @@ def drain_with_a_surge(rig):
     yield lambda: rig.request("drain", node=node.name)
     assert moved_within_the_budget(rig, node)
     until(lambda: len(rig.pods()) == 1)
+
+
+def training(rig):
+    doomed, other = rig.group(size=2, spot=True, boot_time=600)
+    rig.run(*pytorch_job("llm", [doomed, other, other], annotations={RESTART: "true"}))
+    yield lambda: rig.send(samples.spot(doomed.instance_id))
+    assert len(rig.writes("/eviction")) == len(rig.writes("/status")) == 3
+    assert (rig.ready(), len(rig.incidents("training"))) == ([], 1)
 
 
 def uncordon(rig):
@@ -151,7 +160,7 @@ def hold(rig):
 
 
 SCENES = [evacuate, evacuate_for_a_hook, evacuate_for_a_retirement, drain, uncordon, replace]
-SCENES += [disk, monitors, health, memory, capacity, hold, drain_with_a_surge]
+SCENES += [disk, monitors, health, memory, capacity, hold, drain_with_a_surge, training]
 
 
 def hasten_the_watchdog(rig):

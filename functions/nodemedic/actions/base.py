@@ -17,6 +17,7 @@ from nodemedic.model.endings import Conclusion
 from nodemedic.model.facts import Fact
 from nodemedic.model.holding import Intent
 from nodemedic.model.incident import Incident
+from nodemedic.model.signals import Signal
 from nodemedic.world import World
 
 F = TypeVar("F", bound=Fact)
@@ -32,6 +33,8 @@ class Step:
     world: World
     # Puts a fact into words, for an annotation or an Event that people will read.
     say: Callable[[Fact], str]
+    # Queues a signal for the remedy that takes it, which opens an incident of its own.
+    send: Callable[[Signal], None]
     scope: str = ""
     # False while forced work goes on without the table.
     has_lease: bool = True

@@ -9,6 +9,7 @@ from nodemedic.actions import (
     cordon,
     eviction,
     listing,
+    notices,
     protection,
     succession,
     wave,
@@ -98,6 +99,7 @@ class Drain(Evicting):
         if not (node.cordon and node.cordon.forced):
             step.world.nodes.cordon(node, cordon.describe(node, terms, step))
         plan = self._look_ahead(step)
+        notices.preview(plan, terms, step)
         intents = [Intent(verb="cordon", target=node.name), *succession.preview(plan, step)]
         if evictions := self._probe(plan, step):
             intents.append(Intent(verb="evict", target=node.name, at_present=evictions))
@@ -107,7 +109,15 @@ class Drain(Evicting):
         try:
             cordon.lift(self.node, step)
         finally:
+            self.put_workloads_back(step)
+
+    def put_workloads_back(self, step: Step) -> None:
+        """Ends its surges. The jobs' notices are taken back too, unless they have come true."""
+        try:
             self.succession.undo(step)
+        finally:
+            if not (self.reached("empty") or self.forced):
+                self.notices.take_back(self.node, step)
 
     def by_hand(self, step: Step) -> str | None:
         return shell("nodemedic", "drain", self.node, *options_of(step))
@@ -149,18 +159,25 @@ class Drain(Evicting):
         if not self.reached("evicting"):
             if ends := wave.pause_ends(node.name, self.entered["cordoned"], terms, step.world):
                 if not self.in_wave:
-                    self._see_pods(step)
+                    self._see_pods(terms, step)
                 self.enter("waiting_for_storm")
                 return Again(ends - now(), is_routine=True)
             self.enter("evicting")
         return None
 
-    def _see_pods(self, step: Step) -> None:
-        """Once the node is known to have work on it, its replacement can start during the pause."""
-        pods = PodLedger(step.incident.facts)
-        for pod in listing.read(self.node, step.world, cached=True):
+    def _see_pods(self, terms: Terms, step: Step) -> None:
+        """So that the node's replacement can start, and its jobs can save, during the pause."""
+        pods, listed = (
+            PodLedger(step.incident.facts),
+            listing.read(self.node, step.world, cached=True),
+        )
+        for pod in listed:
             pods.see(pod)
         pods.save()
+        if terms.deadline:
+            running = [pod for pod in listed if not pod.stops_at]
+            self.notices.give(running, terms, step, in_wave=True)
+            self.notices.hear_back(running, step)
 
     def _look_ahead(self, step: Step) -> list[Planned]:
         pods = PodLedger(step.incident.facts)

@@ -56,6 +56,8 @@ class Emptied(Fact):
 class PodsRemain(Fact):
     count: int
     refused_by: list[Cause] = []
+    # How many of them are left running to save a checkpoint.
+    saving: int = 0
 
 
 class DrainRefused(NeedsPerson):

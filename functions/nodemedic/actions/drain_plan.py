@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from nodemedic.actions.obstacles import obstacle
 from nodemedic.actions.terms import Terms
+from nodemedic.model import jobs
 from nodemedic.model.cluster import Cause, Pod, Taint
 
 # Kept back for the delete to reach the kubelet.
@@ -38,6 +39,12 @@ def last_chance(pod: Pod, terms: Terms) -> datetime | None:
     if terms.deadline is None:
         return None
     return terms.deadline - min(timedelta(seconds=pod.grace), terms.max_shutdown) - MARGIN
+
+
+def checkpoint_wait(pod: Pod, longest: timedelta) -> timedelta:
+    """How long it is to be left running after its notice, unless its last chance comes first."""
+    wanted = jobs.checkpoint_wait(pod.annotations) if pod.phase == "Running" else None
+    return min(wanted or timedelta(0), longest)
 
 
 def decide(

@@ -60,7 +60,7 @@ def plan(
     def planned(pod: Pod, *, others_left: bool) -> Planned:
         pods.see(pod)
         mark, waits_for = mark_of(pod), _HELPER if others_left else None
-        if not cordoned and mark in returned and pod.workload in moved:
+        if not cordoned and mark in returned and pod.job_or_workload in moved:
             # Evicting it now would only bring its successor here. The cordon may yet succeed.
             waits_for = _NOT_CORDONED
         move = decide(pod, terms, moment, came_back=mark in came_back, waits_for=waits_for)
@@ -79,5 +79,5 @@ def plan(
 def _comes_back(pod: Pod, pods: PodLedger, cordoned_at: datetime) -> bool:
     """It has landed despite the cordon, and evicting it would only repeat that."""
     earlier = pods.met("arrived_late") & pods.met("evicted", "deleted")
-    again = any(pods.workload_of.get(mark) == pod.workload for mark in earlier)
+    again = any(pods.workload_of.get(mark) == pod.job_or_workload for mark in earlier)
     return (again and pod.created_at > cordoned_at) or pod.spec.tolerates(CORDON_TAINT)

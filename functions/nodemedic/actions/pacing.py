@@ -1,7 +1,7 @@
 """When a drain looks again: soon while things move, seldom while it only waits."""
 
-from collections.abc import Sequence
-from datetime import timedelta
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
 
 from nodemedic.actions.drain_plan import Planned, last_chance
 from nodemedic.actions.terms import Terms
@@ -18,19 +18,25 @@ _LAST_LOOK = seconds(2)
 
 def next_look(
     untold: Sequence[Planned],
+    saving: Mapping[str, datetime],
     refusers: Sequence[Cause],
     idle: timedelta,
     terms: Terms,
     in_wave: bool,
 ) -> timedelta:
-    """`idle` is the time since a pod was last told to stop."""
-    if in_wave or (not untold and idle > _USUAL_SHUTDOWN):
+    """`idle` is the time since a pod was last told to stop.
+
+    `saving` has the pods that are left running for a checkpoint, and until when.
+    """
+    only_waits = saving and all(one.mark in saving or one.is_to("wait") for one in untold)
+    if in_wave or only_waits or (not untold and idle > _USUAL_SHUTDOWN):
         interval = min(max(idle / 3, seconds(2)), _LONGEST_WAIT)
     else:
         interval = min(
             max(idle / 15, _shortest(untold, refusers)), seconds(2 if terms.deadline else 5)
         )
     limits = _until_last_chances(untold, terms)
+    limits += [max(end - now(), seconds(0.05)) for end in saving.values()]
     if terms.deadline and terms.deadline - _LAST_LOOK > now():
         limits.append(terms.deadline - _LAST_LOOK - now())
     return min([interval, *limits])

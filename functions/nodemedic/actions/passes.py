@@ -18,6 +18,7 @@ from nodemedic.actions.drain_facts import Emptied, PodsRemain
 from nodemedic.actions.drain_plan import Planned
 from nodemedic.actions.eviction import NO_ANSWER, Answer
 from nodemedic.actions.listing import OUTSTANDING
+from nodemedic.actions.notices import Notices
 from nodemedic.actions.pod_facts import PodLedger
 from nodemedic.actions.succession import Succession
 from nodemedic.actions.terms import Terms
@@ -28,7 +29,7 @@ from nodemedic.runtime.telemetry import measure
 
 # Passes between fresh lists, so that a cache that has fallen far behind hides no pod for long.
 _FRESH_EVERY = 10
-_LAST_REPLICA = Cause(kind="last_replica")
+_LAST_REPLICA, _CHECKPOINT = Cause(kind="last_replica"), Cause(kind="checkpoint")
 
 
 class Evicting(Action):
@@ -43,6 +44,7 @@ class Evicting(Action):
     came_back: list[str] = []
     # Set while a forced drain has no cordon, to when it last tried.
     cordon_failed_at: datetime | None = None
+    notices: Notices = Notices()
     succession: Succession = Succession()
     aftermath: Aftermath = Aftermath()
 
@@ -101,7 +103,7 @@ class Evicting(Action):
             return wait
         if not terms.forced:
             protection.respect(marks_of(untold))
-        has_moved = self._evict(plan, terms, pods, step)
+        has_moved, saving = self._evict(plan, terms, pods, step)
         untold = _untold(plan, pods)
         running = {one.pod.workload for one in plan if not one.pod.stops_at}
         self.succession.end_surges(running, step)
@@ -116,16 +118,20 @@ class Evicting(Action):
         if plan:
             if self.phase != "evicting":
                 self.enter("evicting")
-            after = pacing.next_look(untold, refusers, since(self.moved_at), terms, self.in_wave)
+            idle = since(self.moved_at)
+            after = pacing.next_look(untold, saving, refusers, idle, terms, self.in_wave)
+            if not self.notices.are_settled:
+                after = min(after, seconds(1))
             if has_moved and self._has_unasked(untold, pods):
                 after = seconds(0.05)
-            remain = PodsRemain(count=len(plan), refused_by=refusers[:3])
+            remain = PodsRemain(count=len(plan), refused_by=refusers[:3], saving=len(saving))
             # A wave shares one message, which shows only a line for each node.
             return Again(after, remain, is_routine=self.in_wave and not _is_trouble(refusers))
         if not self.reached("empty"):
             self._record_emptied(terms, step)
             self.succession.end_all_surges(step)
         is_tidy = has_events and knows_outages and not self.succession.surged
+        is_tidy = is_tidy and self.notices.are_settled
         if self._awaits_answer(pods, step) or not is_tidy:
             soon = Again.polling(self.moved_at, least=seconds(0.2), most=seconds(2))
             return replace(soon, is_routine=self.in_wave, can_wait=not self.cordon_failed_at)
@@ -133,22 +139,35 @@ class Evicting(Action):
             self.enter("empty")
         return None
 
-    def _evict(self, plan: list[Planned], terms: Terms, pods: PodLedger, step: Step) -> bool:
-        """True if any pod has now been told to stop."""
+    def _evict(
+        self, plan: list[Planned], terms: Terms, pods: PodLedger, step: Step
+    ) -> tuple[bool, dict[str, datetime]]:
+        """Whether a pod has now been told to stop, and which ones save a checkpoint until when."""
         untold = _untold(plan, pods)
         asking = [*untold, *(one for one in plan if one.is_to("shorten"))]
-        # The other pods do not wait for the looks that these take.
+        running = [one.pod for one in untold if one.is_to("evict", "wait")]
+        noticed = self.notices.give(running, terms, step, in_wave=self.in_wave)
+        # The other pods do not wait for the notices, or for the looks at a workload's replicas.
+        ranks = [one for one in untold if one.mark in noticed and not one.move.out_of_time]
         concerned = self.succession.concerned(untold, terms, step.world)
-        marks = {one.mark for one in concerned}
+        later = {one.mark for one in (*ranks, *concerned)}
         answers = self._ask(
-            [one for one in asking if one.mark not in marks], untold, terms, pods, step
+            [one for one in asking if one.mark not in later], untold, terms, pods, step
         )
+        self.notices.hear_back(running, step)
+        saving = self.notices.waits(ranks, step.world)
+        for mark in saving:
+            pods.note(mark, "waits", _CHECKPOINT)
+        concerned = [one for one in concerned if one.mark not in saving]
+        marks = {one.mark for one in concerned}
+        if due := [one for one in ranks if one.mark not in saving and one.mark not in marks]:
+            answers += self._ask(due, _untold(plan, pods), terms, pods, step)
         if concerned:
             free = self.succession.free_to_go(concerned, terms, step, self._uncordoned_since)
             for mark in marks.difference(one.mark for one in free):
                 pods.note(mark, "waits", _LAST_REPLICA)
             answers += self._ask(free, _untold(plan, pods), terms, pods, step)
-        return any(one.fate in ("evicted", "deleted", "gone") for one in answers)
+        return any(one.fate in ("evicted", "deleted", "gone") for one in answers), saving
 
     def _ask(
         self,

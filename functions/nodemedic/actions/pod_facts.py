@@ -131,7 +131,7 @@ class PodLedger:
 
     def see(self, pod: Pod) -> bool:
         """True for a pod that has to move and was not known."""
-        return self.add(mark_of(pod), pod.key, pod.workload if pod.is_work else None)
+        return self.add(mark_of(pod), pod.key, pod.job_or_workload if pod.is_work else None)
 
     def add(self, mark: str, name: str, workload: str | None) -> bool:
         """`workload` is None for a pod that stays."""

@@ -22,7 +22,7 @@ def record(answers: Sequence[Answer], pods: PodLedger, step: Step) -> None:
             pods.note(mark, "deleted", answer.cause)
         else:
             pods.note(mark, answer.fate, answer.cause)
-    if evicted := [one.planned.pod.workload for one in answers if one.fate == "evicted"]:
+    if evicted := [one.planned.pod.job_or_workload for one in answers if one.fate == "evicted"]:
         step.record(EvictionsBegan(workloads=Sample.of(evicted)))
     if deleted := [one.planned.pod.key for one in answers if one.fate == "deleted"]:
         step.record(RefusalOverridden(pods=Sample.of(deleted)))

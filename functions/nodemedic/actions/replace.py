@@ -166,7 +166,7 @@ class ReplaceNode(Drain):
         finally:
             # A hold that cannot be released is no reason to leave the node cordoned.
             self._put_back_in_service(step)
-        self.succession.undo(step)
+        self.put_workloads_back(step)
 
     def _put_back_in_service(self, step: Step) -> None:
         group = step.world.groups.get(self.asg)

@@ -16,7 +16,9 @@ class Events:
     def __init__(self, api: Api, gate: Gate) -> None:
         self._api, self._gate = api, gate
 
-    def record(self, kind: str, key: str, uid: str, reason: str, message: str) -> Cause | None:
+    def record(
+        self, kind: str, key: str, uid: str, reason: str, message: str, *, is_warning: bool = False
+    ) -> Cause | None:
         """`key` is a pod's namespace/name or a node's name.
 
         A failure never stops a remedy, so its cause is returned and not raised.
@@ -38,7 +40,7 @@ class Events:
             },
             "reason": reason,
             "message": clip(message, 1000),
-            "type": "Normal",
+            "type": "Warning" if is_warning else "Normal",
             "source": {"component": "nodemedic"},
             "firstTimestamp": moment,
             "lastTimestamp": moment,

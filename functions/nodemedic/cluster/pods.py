@@ -1,14 +1,15 @@
 """Pods: listing them, and telling them to stop."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from nodemedic.cluster import reading
-from nodemedic.cluster.api import STRATEGIC_PATCH, Answer, Api, Json, path
+from nodemedic.cluster.api import MERGE_PATCH, STRATEGIC_PATCH, Answer, Api, Json, path
 from nodemedic.model.clock import now
 from nodemedic.model.cluster import Cause, Pod, Terms, Workload
 from nodemedic.model.gate import Gate, Write
+from nodemedic.model.jobs import Job
 from nodemedic.model.text import clip, redact
 
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
@@ -58,6 +59,10 @@ class Pods:
             fieldSelector=f"spec.nodeName={node}" if node else None,
         )
         return [pod for pod in found if workload.owns(pod)]
+
+    def of_job(self, job: Job) -> list[Pod]:
+        found = self._list(_url(job.namespace), labelSelector=job.selector)
+        return [pod for pod in found if pod.job == job]
 
     def volume_terms(self, pod: Pod) -> list[Terms]:
         """For each bound volume, the nodes that can reach it."""
@@ -136,6 +141,24 @@ class Pods:
             {"metadata": {"uid": pod.uid}, "status": {"conditions": [condition]}},
             content_type=STRATEGIC_PATCH,
         ).checked()
+
+    def annotate(self, pod: Pod, changes: Mapping[str, str | None], kind: Write) -> bool:
+        """False if the pod has changed or gone since it was read.
+
+        It goes through `pods/status`, since the right to patch a pod would let us swap its image.
+        """
+        if not self._gate.allows(kind):
+            return True
+        meta = {"resourceVersion": pod.version, "annotations": changes}
+        answer = self._api.send(
+            "PATCH",
+            _url(pod.namespace, pod.name, "status"),
+            {"metadata": meta},
+            content_type=MERGE_PATCH,
+        )
+        if answer.status in (404, 409) and answer.stopped_by is None:
+            return False
+        return answer.checked().ok
 
     def delete(self, pod: Pod, grace: int) -> None:
         """Past whatever refuses its eviction."""

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from pydantic import ValidationError
 
-from nodemedic.cluster import well_known
+from nodemedic.cluster import ranks, well_known
 from nodemedic.cluster.api import Json
 from nodemedic.cluster.quantities import Quantities
 from nodemedic.model.cluster import (
@@ -23,6 +23,7 @@ from nodemedic.model.cluster import (
     Toleration,
     Workload,
 )
+from nodemedic.model.retries import FAILURES_OF_INDEX
 
 CORDON = "nodemedic/cordon"
 _KEPT_ANNOTATIONS = (
@@ -30,6 +31,7 @@ _KEPT_ANNOTATIONS = (
     "karpenter.sh/",
     "cluster-autoscaler.kubernetes.io/",
     "vpaUpdates",
+    FAILURES_OF_INDEX,
     "kubernetes.io/limit-ranger",
 )
 _OF_THE_KUBELET = ("Ready", "MemoryPressure", "DiskPressure", "PIDPressure")
@@ -204,6 +206,7 @@ def pod(raw: Json) -> Pod:
         namespace=meta["namespace"],
         name=meta["name"],
         uid=meta["uid"],
+        version=meta.get("resourceVersion", ""),
         node=spec.get("nodeName"),
         owner=owner,
         labels=meta.get("labels", {}),
@@ -230,6 +233,9 @@ def pod(raw: Json) -> Pod:
         claims=tuple(
             v["persistentVolumeClaim"]["claimName"] for v in volumes if "persistentVolumeClaim" in v
         ),
+        job=ranks.job_of(meta, owner),
+        hearing=ranks.hearing(spec),
+        is_uncounted="batch.kubernetes.io/job-tracking" in meta.get("finalizers", ()),
     )
 
 

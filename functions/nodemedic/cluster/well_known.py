@@ -2,7 +2,7 @@
 
 from nodemedic.cluster.api import Json
 
-_SIDECARS = ("istio-proxy", "istio-init", "istio-validation", "linkerd-proxy", "linkerd-init")
+SIDECARS = ("istio-proxy", "istio-init", "istio-validation", "linkerd-proxy", "linkerd-init")
 _SIDECAR_VOLUMES = ("istio-", "linkerd-", "workload-socket", "workload-certs", "credential-socket")
 _NAMING_LABELS = ("app", "k8s-app", "app.kubernetes.io/name")
 # emptyDir volumes that their pod fills again when it starts. A pod is known by a container's
@@ -35,7 +35,7 @@ def local_data(meta: Json, spec: Json) -> tuple[str, ...]:
     if not on_disk:
         return ()
     every, labels = [*spec["containers"], *spec.get("initContainers", ())], meta.get("labels", {})
-    sidecars = [c for c in every if c["name"] in _SIDECARS or c.get("restartPolicy") == "Always"]
+    sidecars = [c for c in every if c["name"] in SIDECARS or c.get("restartPolicy") == "Always"]
     no_data = mounted_by(sidecars) - mounted_by([c for c in every if c not in sidecars])
     names = {*labels, *map(labels.get, _NAMING_LABELS), *(c["name"] for c in every)}
     no_data |= {volume for volume, owners in _REFILLED.items() if owners & names}

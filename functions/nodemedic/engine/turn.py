@@ -59,6 +59,7 @@ class Turn:
             incident=self.incident,
             world=World(self.engine.services, gate, self.calls),
             say=lambda fact: self.engine.presenter.say(fact, self.incident),
+            send=lambda signal: self.engine.outbox.follow_up(FollowUp(signal=signal)),
             scope=scope,
             has_lease=self._has_lease,
             rehearsing=self.only_reports,

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 from nodemedic.model.base import Stored, Text
 from nodemedic.model.faults import Quarantine
+from nodemedic.model.jobs import CHECKPOINT_WAIT, Hearing, Job
 
 GPU = "nvidia.com/gpu"
 NEURON = "aws.amazon.com/neuron"
@@ -295,6 +296,8 @@ class Cause(Stored, frozen=True):
         "critical",
         "helper",
         "last_replica",
+        "checkpoint",
+        "protected_node",
         "not_cordoned",
         "marked",
         "marked_until",
@@ -338,6 +341,7 @@ class Pod:
     namespace: str
     name: str
     uid: str
+    version: str
     node: str | None
     # The workload: a Deployment rather than its ReplicaSet.
     owner: Owner | None
@@ -364,6 +368,11 @@ class Pod:
     local_data: tuple[str, ...]
     host_paths: tuple[str, ...]
     claims: tuple[str, ...]
+    # The distributed job that it is a rank of.
+    job: Job | None
+    hearing: Hearing | None
+    # Its Job has yet to count how it ended. During a back-off, that can take minutes.
+    is_uncounted: bool
 
     @property
     def key(self) -> str:
@@ -372,6 +381,18 @@ class Pod:
     @property
     def workload(self) -> str:
         return f"{self.namespace}/{self.owner.name if self.owner else self.name}"
+
+    @property
+    def job_or_workload(self) -> str:
+        """As people know it: a JobSet, and not the Jobs that it is made of."""
+        return self.job.key if self.job and self.job.selector else self.workload
+
+    @property
+    def told_with(self) -> Job | None:
+        """The pods with which it gets a drain's notice. None if it gets none."""
+        if self.job or not (self.hearing == "file" or CHECKPOINT_WAIT in self.annotations):
+            return self.job
+        return Job(namespace=self.namespace, name=self.owner.name if self.owner else self.name)
 
     @property
     def labels_hash(self) -> int:

@@ -113,6 +113,20 @@ class Evacuate(Section):
         return any(fnmatch.fnmatchcase(name, pattern) for pattern in (OUR_HOOK, *self.hooks))
 
 
+class Training(Section):
+    """Distributed jobs on a node that is being drained."""
+
+    mode: Mode = key(
+        "auto", "`off` and `notify` tell no job. Under `approve`, only a restart of peers waits."
+    )
+    max_checkpoint_wait: Duration = key(
+        "60s", "The most that a pod's `nodemedic/checkpoint-wait` counts for."
+    )
+    restart_within: Duration = key(
+        "10m", "How long after a rank's loss the surviving ranks may still be restarted."
+    )
+
+
 class Guards(Strict):
     """Limits on chosen work."""
 

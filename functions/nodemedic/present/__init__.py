@@ -17,6 +17,7 @@ from nodemedic.present import (
     memory,
     monitors,
     surges,
+    training,
 )
 from nodemedic.present.incidents import notice_of, page_of, say_alone, view_of
 from nodemedic.present.phrasebook import say
@@ -36,4 +37,5 @@ _WORDED = (
     memory,
     monitors,
     surges,
+    training,
 )

@@ -72,6 +72,8 @@ def cause_words(cause: Cause | None) -> str:
         "critical": "system-critical, so it goes after the others",
         "helper": "the node's other pods need it, so it goes after them",
         "last_replica": "its workload's last Ready pod, so it waits for a successor",
+        "checkpoint": "it is left running to save a checkpoint",
+        "protected_node": f"its node {cause.name} is one that nodemedic keeps off",
         "not_cordoned": "it came to the node, which could not be cordoned",
         "marked": f"is marked {cause.name}",
         "marked_until": f"is marked {cause.name}, which protects it until {until}",
@@ -232,7 +234,8 @@ def _event(fact: DrainEvent, incident: Incident) -> str:
 @sentence_of(PodsRemain)
 def _remain(fact: PodsRemain, _: Incident) -> str:
     waiting = f"; waiting for {some(map(cause_words, fact.refused_by))}" if fact.refused_by else ""
-    return f"{count(fact.count, 'pod')} left{waiting}"
+    saving = f"; {fact.saving} left running to save a checkpoint" if fact.saving else ""
+    return f"{count(fact.count, 'pod')} left{saving}{waiting}"
 
 
 def _blockers(fact: DrainRefused, _: Incident) -> list[str]:

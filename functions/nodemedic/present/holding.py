@@ -34,6 +34,7 @@ def _change(intent: Intent) -> str:
         "add_node": f"add a node to {target} (now {present})",
         "drain_and_terminate": f"then drain {target} and terminate {detail}",
         "restart": f"restart the {target} pod on {detail}",
+        "restart_peers": f"evict {count(present, 'surviving rank')} of {target}",
         "repeat": f"then do the same on {count(present, 'more node')} in turn",
         "drain": f"drain {target} ({count(present, 'pod')})",
         "reboot": f"reboot {target}, and uncordon the node once it has proved well",

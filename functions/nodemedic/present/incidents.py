@@ -13,7 +13,7 @@ from nodemedic.model.holding import Approved, HeldBy, Proposed
 from nodemedic.model.incident import About, Incident
 from nodemedic.model.messages import Heading, Notice
 from nodemedic.model.text import clip, shell
-from nodemedic.present import drains, holding
+from nodemedic.present import drains, holding, training
 from nodemedic.present.phrasebook import (
     DETAILS,
     TITLES,
@@ -201,7 +201,7 @@ def _ending(verdict: Conclusion, incident: Incident) -> str:
     began = max((one.at for one in facts.of(Reopened) if one.at < verdict.at), default=None)
     trailers = (fact for fact in facts.kept if type(fact) in TRAILERS)
     parts += [say(fact, incident) for fact in trailers if not began or fact.at > began]
-    parts += drains.troubles_of(incident)
+    parts += [*training.notices_of(incident), *drains.troubles_of(incident)]
     sentences = [drains.outage_of(incident), "; ".join(parts)]
     if verdict.state == "needs_person":
         successes = [one for one in incident.conclusions if one.state == "done" and not one.minor]

@@ -53,6 +53,22 @@ class NodeRow(Stored):
     chosen_drain: Rehearsal
 
 
+class JobRow(Stored):
+    """A distributed job."""
+
+    job: str
+    kind: str
+    ranks: int
+    nodes: int
+    spot_nodes: int
+    # What it would be given after a spot warning.
+    checkpoint_wait_seconds: int
+    restarts_peers: bool
+    hears_notice: bool
+    # Why it would not.
+    problems: list[str]
+
+
 class MonitorRow(Stored):
     daemonset: str
     pods: int
@@ -96,6 +112,7 @@ class Preview(Stored):
     policy_hash: str
     groups: list[GroupRow] | None
     nodes: list[NodeRow] | None
+    jobs: list[JobRow] | None
     # One for each of the first few workloads that have such pods, and how many pods wait in all.
     stuck_pods: list[WhyPending] | None
     stuck_pods_total: int | None

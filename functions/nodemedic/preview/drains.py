@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from nodemedic.actions import protection, succession, surge
 from nodemedic.actions.drain_plan import Move, decide
@@ -12,6 +12,7 @@ from nodemedic.model.budgets import Budget
 from nodemedic.model.cloud import Group
 from nodemedic.model.cluster import Cause, Node, Pod
 from nodemedic.model.text import count
+from nodemedic.policy import SharedPolicy
 from nodemedic.present.drains import cause_words
 from nodemedic.present.holding import held_words
 from nodemedic.preview.answer import NodeRow, PodNote, Rehearsal
@@ -20,6 +21,17 @@ from nodemedic.world import Snapshot
 _SPOT_NOTICE = timedelta(seconds=120)
 _SERVICES = ("Deployment", "StatefulSet", "ReplicaSet")
 _EMPTY = Rehearsal(outcome="drains", reason="no pod has to move")
+
+
+def spot_terms(policy: SharedPolicy, warned_at: datetime) -> Terms:
+    return Terms(
+        "",
+        warned_at,
+        forced=True,
+        deadline=warned_at + _SPOT_NOTICE,
+        override_budgets=policy.evacuate.override_budgets,
+        max_shutdown=policy.evacuate.max_shutdown,
+    )
 
 
 class Drains:
@@ -31,14 +43,7 @@ class Drains:
         for budget in known_budgets or ():
             self._budgets[budget.namespace].append(budget)
         self._serving = Counter(p.workload for p in self._world.pods.unfinished() if _serves(p))
-        self._forced = Terms(
-            "",
-            self._at,
-            forced=True,
-            deadline=self._at + _SPOT_NOTICE,
-            override_budgets=policy.override_budgets,
-            max_shutdown=policy.max_shutdown,
-        )
+        self._forced = spot_terms(snapshot.policy, self._at)
         self._chosen = Terms("", self._at, expendable_volumes=policy.expendable_volumes)
         # For the starting policy.
         self.blocking_volumes: set[str] = set()

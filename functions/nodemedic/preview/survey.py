@@ -9,7 +9,7 @@ from nodemedic.kit.checks import Examination
 from nodemedic.model.cloud import Group
 from nodemedic.model.errors import ServiceError
 from nodemedic.model.text import redact, some
-from nodemedic.preview import sections, starting_policy
+from nodemedic.preview import jobs, sections, starting_policy
 from nodemedic.preview.answer import CheckRow, FindingRow, GroupRow, NodeRow, Preview, Unread
 from nodemedic.preview.connecting import Target
 from nodemedic.preview.drains import Drains
@@ -45,6 +45,7 @@ class _Survey:
         budgets = self._attempt("the disruption budgets", partial(budgets_in, snapshot.api))
         drains = self._attempt("the pods", partial(Drains, snapshot, budgets))
         nodes = self._node_rows(drains, groups or []) if drains else None
+        job_rows = self._attempt("the training jobs", partial(jobs.job_rows, snapshot))
         progress("Looking at stuck pods, sick nodes, monitors and GPUs")
         stuck = self._attempt("the stuck pods", partial(sections.stuck_pods, snapshot))
         explained = self._attempt(
@@ -67,6 +68,7 @@ class _Survey:
             policy_hash=snapshot.policy.hash,
             groups=group_rows,
             nodes=nodes,
+            jobs=job_rows,
             stuck_pods=explained,
             stuck_pods_total=None if stuck is None else len(stuck),
             health=health,

@@ -10,6 +10,7 @@ _LISTED = (
     "drain:REPLACE",
     "uncordon:UNCORDON",
     "surge:SURGE",
+    "training:TRAINING",
     "health:HEALTH",
     "health:QUARANTINE",
     "health:REBOOT",

@@ -25,6 +25,7 @@ from nodemedic.cluster.access import Access
 from nodemedic.cluster.admission import Admission
 from nodemedic.cluster.api import Api
 from nodemedic.cluster.autoscalers import Autoscalers
+from nodemedic.cluster.batch import BatchJobs
 from nodemedic.cluster.connection import TokenConnection
 from nodemedic.cluster.events import Events
 from nodemedic.cluster.nodes import Nodes
@@ -99,6 +100,7 @@ class World:
         self.nodes = Nodes(api, gate)
         self.pods = Pods(api, gate)
         self.workloads = Workloads(api, gate)
+        self.batch_jobs = BatchJobs(api)
         self.events = Events(api, gate)
         self.access = Access(api)
         self.admission = Admission(api)

@@ -186,6 +186,10 @@ class Sandbox(Connection):
     def set_pod_log(self, namespace: str, name: str, text: str) -> None:
         self._call("set_pod_log", namespace=namespace, name=name, text=text)
 
+    def pod_log(self, namespace: str, name: str) -> str:
+        """What its command has printed, also once the pod has gone."""
+        return str(self._call("pod_log", namespace=namespace, name=name))
+
     def drop_events(self, dropping: bool = True) -> None:
         self._call("drop_events", dropping=dropping)
 

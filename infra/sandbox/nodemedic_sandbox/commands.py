@@ -122,6 +122,9 @@ class Commands:
     def set_pod_log(self, namespace: str, name: str, text: str) -> None:
         self.simulation.kubelets.logs[f"{namespace}/{name}"] = text
 
+    def pod_log(self, namespace: str, name: str) -> str:
+        return self.simulation.kubelets.log_of(namespace, name)
+
     def drop_events(self, dropping: bool) -> None:
         self.simulation.bus.dropping = dropping
 

@@ -50,7 +50,9 @@ async def _start(settings: Json, home: Home, processes: Processes) -> None:
     )
     template, kubelet_port = Path(settings["template"]), kubelet.getsockname()[1]
     moto = MotoProcess(home, processes)
-    fixtures = Fixtures(home, plane, runtime, template, endpoint, kubelet_port, flags, moto)
+    fixtures = Fixtures(
+        home, plane, runtime, template, endpoint, kubelet_port, flags, moto, settings["lock"]
+    )
     commands = Commands(fixtures)
     await Server(commands, secret).listen(home, main, kubelet)
     instance_types.catalogue()

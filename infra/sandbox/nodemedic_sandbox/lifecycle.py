@@ -51,7 +51,9 @@ def start(home: Home, settings: Json) -> None:
         shutil.rmtree(home / "", ignore_errors=True)
         (home / "").mkdir(mode=0o700)
         settings = settings | {"directory": str(home.directory), "lock": lock.fileno()}
-        inherited = {name: os.environ[name] for name in ("PYTHONPATH",) if name in os.environ}
+        inherited = {
+            name: os.environ[name] for name in ("PATH", "PYTHONPATH") if name in os.environ
+        }
         with (home / "daemon.log").open("ab") as log:
             daemon = subprocess.Popen(
                 [sys.executable, "-P", "-m", "nodemedic_sandbox.daemon"],

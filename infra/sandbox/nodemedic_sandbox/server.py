@@ -84,6 +84,6 @@ class Server:
         return web.json_response(status, status=code, headers=headers)
 
     async def _pod_log(self, request: web.Request) -> web.Response:
-        pod = "{namespace}/{pod}".format(**request.match_info)
-        lines = self._commands.simulation.kubelets.logs.get(pod, "").splitlines(keepends=True)
+        pod = request.match_info["namespace"], request.match_info["pod"]
+        lines = self._commands.simulation.kubelets.log_of(*pod).splitlines(keepends=True)
         return web.Response(text="".join(lines[-int(request.query.get("tailLines", 0)) :]))

@@ -85,7 +85,7 @@ class Sickness:
     async def _show(self, instance: Instance, fault: _Fault) -> None:
         node, gpus = instance.node_name, self._nodes.fitted_gpus(instance.node_name)
         if fault.name == "not-ready":
-            await self._nodes.stop(node)
+            await self._nodes.stop_kubelet(node)
         elif fault.name == "status-check":
             instance.broken_since = instance.broken_since or time.time()
             self._machines.on_impaired(instance)

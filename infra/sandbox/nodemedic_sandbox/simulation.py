@@ -31,6 +31,7 @@ from nodemedic_sandbox.aws.settings import Quotas, Sts
 from nodemedic_sandbox.aws.sns import Sns
 from nodemedic_sandbox.aws.sqs import Sqs
 from nodemedic_sandbox.aws.ssm import Ssm
+from nodemedic_sandbox.cluster.containers import Containers
 from nodemedic_sandbox.cluster.control_plane import ControlPlane
 from nodemedic_sandbox.cluster.iam_token import BadTokenError, signer_of
 from nodemedic_sandbox.cluster.kubelets import Kubelets
@@ -62,6 +63,8 @@ class Fixtures:
     kubelet_port: int
     flags: mmap.mmap
     moto: MotoProcess
+    # The open file that every process of the sandbox holds.
+    lock: int
 
 
 class Simulation:
@@ -75,7 +78,8 @@ class Simulation:
         self.resources: dict[str, str] = {}
         self.faults = Faults(tasks, fixtures.flags)
         self.slack = slack.Slack()
-        self.kubelets = Kubelets(plane.api, tasks, fixtures.kubelet_port)
+        containers = Containers(plane.api, tasks, fixtures.home / "pods", fixtures.lock)
+        self.kubelets = Kubelets(plane.api, tasks, fixtures.kubelet_port, containers)
         self.nodes = Nodes(plane.api, tasks, self.kubelets)
         self.sqs = Sqs(fixtures.endpoint)
         self.functions = Functions(fixtures.runtime, tasks, self.sqs)

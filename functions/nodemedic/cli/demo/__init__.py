@@ -37,6 +37,7 @@ def demo(
 
 def _play(name: str) -> dict[str, object]:
     scene = SCENES[name]
+    scene.check()
     output.say(
         "Starting a real Kubernetes control plane; nodes, AWS and Slack are simulated.", "dim"
     )

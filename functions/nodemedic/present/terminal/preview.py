@@ -22,6 +22,7 @@ def show(report: Report, *, has_policy: bool) -> None:
     no_group = f"No Auto Scaling group has the tag kubernetes.io/cluster/{report['cluster']}."
     _section("Groups", report["groups"], _groups, no_group)
     _section("Drains", report["nodes"], _nodes, "The cluster has no node.")
+    _section("Training jobs", report["jobs"], _jobs, "No distributed job is running.")
     total = report["stuck_pods_total"]
     _section(
         "Stuck pods", report["stuck_pods"], _stuck, "" if total else "No pod waits for a node."
@@ -116,6 +117,23 @@ def _rehearsal(title: str, rehearsal: Report) -> None:
         _line(f"{note['pod']}: {note['why']}", depth=3)
     if len(notes) > _MOST_NOTES:
         _line(f"and {len(notes) - _MOST_NOTES} more", "dim", 3)
+
+
+def _jobs(jobs: list[Report]) -> None:
+    for job in jobs[:_MOST_NODES]:
+        where = f"{count(job['nodes'], 'node')}, {job['spot_nodes'] or 'none'} of them spot"
+        _line(f"{job['kind']} {job['job']}: {count(job['ranks'], 'rank')} on {where}", "cyan")
+        if job["hears_notice"]:
+            then = "; its surviving ranks are then restarted" if job["restarts_peers"] else ""
+            wait = f"{job['checkpoint_wait_seconds']}s to checkpoint"
+            _line(f"It hears the notice, and is given {wait}{then}", "green", 2)
+        else:
+            deaf = f"It would not hear the notice: {'; '.join(job['problems'])}"
+            _line(deaf, "red" if job["spot_nodes"] else "dim", 2)
+    if rest := jobs[_MOST_NODES:]:
+        _line(f"And {count(len(rest), 'more job')}; --json has them all.")
+    if not all(job["hears_notice"] for job in jobs):
+        _line("docs/training.md shows what a job needs.", "dim")
 
 
 def _stuck(pods: list[Report]) -> None:

@@ -8,12 +8,14 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import aiohttp
 
 from nodemedic_sandbox.account import Json
 from nodemedic_sandbox.cluster import pod_status
 from nodemedic_sandbox.cluster.api import Api
+from nodemedic_sandbox.cluster.containers import Container, Containers
 from nodemedic_sandbox.cluster.node_status import node_status, resources
 from nodemedic_sandbox.cluster.pod_status import Health, Pod
 from nodemedic_sandbox.errors import KubeError
@@ -33,11 +35,18 @@ class _Run:
     exited: bool = False
     writing: bool = False
     timer: asyncio.TimerHandle | None = None
+    # Set for a pod whose command runs.
+    container: Container | None = None
+
+    @property
+    def exit_code(self) -> int | None:
+        return self.container.exit_code if self.container else None
 
 
 class Kubelets:
-    def __init__(self, api: Api, tasks: Tasks, port: int) -> None:
+    def __init__(self, api: Api, tasks: Tasks, port: int, containers: Containers) -> None:
         self._api, self._tasks, self.port = api, tasks, port
+        self._containers = containers
         self._runs: dict[str, _Run] = {}
         self._on_node: defaultdict[str, set[str]] = defaultdict(set)
         self._node_names: dict[str, str] = {}
@@ -58,6 +67,17 @@ class Kubelets:
 
     def serves(self, uid: str) -> bool:
         return uid in self._runs
+
+    def log_of(self, namespace: str, name: str) -> str:
+        written = self._containers.log(namespace, name)
+        given = self.logs.get(f"{namespace}/{name}", "")
+        return written.read_text(errors="replace") if written.exists() else given
+
+    def end_processes(self, node: str) -> None:
+        """The machine has lost its power."""
+        for uid in self._on_node[node]:
+            if container := self._runs[uid].container:
+                container.kill()
 
     async def switch_off(self, node: str) -> None:
         self._off.add(node)
@@ -103,6 +123,10 @@ class Kubelets:
             run = _Run(pod, time.time(), "ready" if pod.phase == "Running" else None)
             self._runs[pod.uid] = run
             self._on_node[pod.node].add(pod.uid)
+            if pod.runs_command:
+                run.container = Container(raw, self._containers, partial(self._sync, run))
+        if run.container and pod.node not in self._off:
+            run.container.see(raw)
         if pod.grace is not None and run.told_to_stop is None:
             run.told_to_stop = time.time()
         self._sync(run)
@@ -110,6 +134,8 @@ class Kubelets:
     def _pod_removed(self, uid: str) -> None:
         if run := self._runs.pop(uid, None):
             self._on_node[run.pod.node].discard(uid)
+            if run.container:
+                run.container.kill()
             if run.pod.daemonset:
                 self._vacated.add((run.pod.node, run.pod.daemonset))
 
@@ -123,7 +149,9 @@ class Kubelets:
         if run.writing or run.exited or not served or pod.uid not in self._runs:
             return
         finished = pod.phase in ("Succeeded", "Failed")
-        if run.told_to_stop is not None:
+        if run.told_to_stop is not None and run.container and run.container.is_active:
+            self._stop_command(run, run.container, run.told_to_stop + (pod.grace or 0) - now)
+        elif run.told_to_stop is not None:
             exits = run.told_to_stop + min(pod.exit_after, pod.grace or 0)
             if finished or now >= exits:
                 self._write(run, "stopped")
@@ -141,10 +169,37 @@ class Kubelets:
                 self._write(run, "starting")
             else:
                 self._wake(run, run.started + pod.ready_after - now)
+        elif run.container:
+            self._keep_running(run, run.container)
         elif run.reported != pod.health or (pod.health in _LOOPING and now >= run.next_restart):
             self._write(run, pod.health)
         elif pod.health in _LOOPING:
             self._wake(run, run.next_restart - now)
+
+    def _stop_command(self, run: _Run, container: Container, grace_left: float) -> None:
+        if grace_left > 0:
+            container.terminate()
+            self._wake(run, grace_left)
+        else:
+            container.kill()
+
+    def _keep_running(self, run: _Run, container: Container) -> None:
+        if container.is_active:
+            health: Health = run.pod.health if container.is_running else "starting"
+            if run.reported != health and (container.is_running or run.reported is None):
+                self._write(run, health)
+        elif container.exit_code is None:
+            container.start()
+            self._keep_running(run, container)
+        elif not container.restarts:
+            self._write(run, "ended")
+        elif run.reported != "crashing":
+            self._write(run, "crashing")
+        elif time.time() < run.next_restart:
+            self._wake(run, run.next_restart - time.time())
+        else:
+            container.start()
+            run.reported = "starting"
 
     def _refuses(self, run: _Run) -> bool:
         """Short of disk, a kubelet admits only critical pods, whatever the others tolerate."""
@@ -175,7 +230,7 @@ class Kubelets:
     async def _report(self, run: _Run, health: Health) -> bool:
         pod = run.pod
         restarts = run.restarts + (health in _LOOPING)
-        status = pod_status.status(pod.containers, health, run.started, restarts)
+        status = pod_status.status(pod.containers, health, run.started, restarts, run.exit_code)
         status |= pod_status.of_init_containers(pod, health)
         patch = {"metadata": {"resourceVersion": pod.version}, "status": status}
         if not (stored := await self._api.attempt("PATCH", f"{pod.path}/status", patch)):
@@ -194,7 +249,9 @@ class Kubelets:
         pod = run.pod
         # Only the holder of a finalizer, such as the Job controller, can see the last phase.
         if pod.has_finalizers and pod.phase not in ("Succeeded", "Failed"):
-            status = pod_status.status(pod.containers, "stopped", run.started, run.restarts)
+            status = pod_status.status(
+                pod.containers, "stopped", run.started, run.restarts, run.exit_code
+            )
             patch = {"metadata": {"resourceVersion": pod.version}, "status": status}
             if not await self._api.attempt("PATCH", f"{pod.path}/status", patch):
                 return False

@@ -66,6 +66,10 @@ class Nodes:
                 self._tasks.later(gpu_after, lambda: self._restore_gpus(node.name))
 
     async def stop(self, name: str) -> None:
+        self._kubelets.end_processes(name)
+        await self.stop_kubelet(name)
+
+    async def stop_kubelet(self, name: str) -> None:
         await self._kubelets.switch_off(name)
         unknown = condition("Ready", "Unknown", "NodeStatusUnknown")
         await self.patch_status(name, {"conditions": [unknown]})
@@ -77,6 +81,7 @@ class Nodes:
         """The kubelet of a machine that has been rebooted comes back."""
         if not await self._api.attempt("GET", f"/api/v1/nodes/{name}"):
             return
+        self._kubelets.end_processes(name)
         boot_id, ready = new_id(), condition("Ready", "True", "KubeletReady")
         status: Json = {"nodeInfo": {"bootID": boot_id}, "conditions": [ready]}
         self._hidden_gpus.discard(name)

@@ -15,6 +15,8 @@ Health = Literal[
     "crashing",
     "out-of-memory",
     "stopped",
+    # By itself, and for good. Only a pod whose command runs does that.
+    "ended",
 ]
 
 _PREFIX = "sandbox.nodemedic/"
@@ -49,6 +51,7 @@ class Pod:
     ready_after: float
     exit_after: float
     health: Health
+    runs_command: bool
 
     @property
     def validates(self) -> bool:
@@ -83,20 +86,32 @@ class Pod:
             ready_after=_number(annotations.get(f"{_PREFIX}ready-after", "")),
             exit_after=_number(annotations.get(f"{_PREFIX}exit-after", "")),
             health=health,
+            runs_command=annotations.get(f"{_PREFIX}run") == "true"
+            and "command" in spec["containers"][0],
         )
 
 
 def status(
-    containers: tuple[tuple[str, str], ...], health: Health, started: float, restarts: int = 0
+    containers: tuple[tuple[str, str], ...],
+    health: Health,
+    started: float,
+    restarts: int = 0,
+    exit_code: int | None = None,
 ) -> Json:
     """Only the first container crashes or runs out of memory; the others are its sidecars."""
     if health == "rejected":
         message = "Pod was rejected: The node had condition: [DiskPressure]. "
         return {"phase": "Failed", "reason": "Evicted", "message": message}
+    health = "stopped" if health == "ended" else health
+    last_phase = "Succeeded" if exit_code == 0 else "Failed"
     sidecars: Health = health if health in (*_WAITS, "stopped") else "ready"
     (name, image), *others = containers
     return {
-        "phase": "Pending" if health in _WAITS else "Failed" if health == "stopped" else "Running",
+        "phase": "Pending"
+        if health in _WAITS
+        else last_phase
+        if health == "stopped"
+        else "Running",
         "startTime": timestamp(started),
         "conditions": [
             {
@@ -107,7 +122,7 @@ def status(
             *readiness(health == "ready"),
         ],
         "containerStatuses": [
-            _container(name, image, health, started, restarts),
+            _container(name, image, health, started, restarts, exit_code),
             *(_container(name, image, sidecars, started, 0) for name, image in others),
         ],
     }
@@ -132,7 +147,14 @@ def readiness(ready: bool) -> list[Json]:
     ]
 
 
-def _container(name: str, image: str, health: Health, started: float, restarts: int) -> Json:
+def _container(
+    name: str,
+    image: str,
+    health: Health,
+    started: float,
+    restarts: int,
+    exit_code: int | None = None,
+) -> Json:
     report: Json = {"name": name, "image": image, "imageID": image, "restartCount": restarts}
     report |= {"ready": health == "ready", "started": health in ("ready", "unready")}
     if health in _WAITS:
@@ -140,6 +162,8 @@ def _container(name: str, image: str, health: Health, started: float, restarts: 
     if health not in _EXITS:
         return report | {"state": {"running": {"startedAt": timestamp(started)}}}
     reason, code = _EXITS[health]
+    if exit_code is not None:
+        reason, code = "Error" if exit_code else "Completed", exit_code
     ended = {"reason": reason, "exitCode": code, "startedAt": timestamp()}
     ended["finishedAt"] = timestamp()
     if health == "stopped":

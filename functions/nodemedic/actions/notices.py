@@ -1,0 +1,276 @@
+"""A drain's notices: each job on the node is told the deadline, and may get time to checkpoint.
+
+The telling runs beside the drain. It holds a job's own pods back for half a second at most, and
+the node's other pods not at all.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from concurrent.futures import wait
+from contextlib import suppress
+from datetime import datetime, timedelta
+from functools import partial
+
+from nodemedic.actions.base import Step
+from nodemedic.actions.drain_plan import Planned, checkpoint_wait, last_chance
+from nodemedic.actions.eviction import NO_ANSWER
+from nodemedic.actions.notice_facts import (
+    AnnotationIgnored,
+    JobTold,
+    JobWouldBeTold,
+    NoticeTakenBack,
+    RanksDoomed,
+    TooManyJobs,
+)
+from nodemedic.actions.pod_facts import mark_of
+from nodemedic.actions.telling import LONGEST_TRY, Telling
+from nodemedic.actions.terms import Terms
+from nodemedic.model import deadlines, jobs
+from nodemedic.model.base import Sample, Stored
+from nodemedic.model.clock import now, seconds, since
+from nodemedic.model.cluster import Pod
+from nodemedic.model.errors import LeaseLost, PermanentError, ServiceError, TemporaryError
+from nodemedic.model.gate import Write
+from nodemedic.model.jobs import Job
+from nodemedic.policy.sections import Training
+from nodemedic.runtime.background import UNTIL_ANSWERED, Pending, in_background
+from nodemedic.runtime.telemetry import report_error
+from nodemedic.world import World
+
+# Each takes threads and room in the record. A kubelet runs at most 110 pods by default.
+MOST_JOBS = 110
+# In seconds, how long a job's own pods are held back while it is being told.
+_SHARE = 0.5
+# In seconds, how long a try then waits for the queue and for its Events.
+_EXTRAS_SHARE = 2
+_BETWEEN_TRIES = seconds(2)
+# By then a worker that could stay would have had its answer.
+_LATE = seconds(LONGEST_TRY + _EXTRAS_SHARE + 1)
+
+
+class Given(Stored):
+    """One job's notice."""
+
+    job: Job
+    deadline: datetime
+    began: datetime
+    # From the notice to the first eviction.
+    wait: timedelta
+    # Its pods' waits run from here, which is once the first try has had its share.
+    told_at: datetime | None = None
+    restart: RanksDoomed | None = None
+    # When a try last fell short, and whether there is to be no other.
+    failed_at: datetime | None = None
+    is_settled: bool = False
+
+
+class Notices(Stored):
+    # By the mark of the job.
+    given: dict[str, Given] = {}
+
+    @property
+    def are_settled(self) -> bool:
+        return all(one.is_settled for one in self.given.values())
+
+    def give(self, running: Sequence[Pod], terms: Terms, step: Step, *, in_wave: bool) -> set[str]:
+        """Begin to tell the jobs of these pods. Returns the marks of those that have one."""
+        policy, here = step.world.policy.section(Training), _by_job(running, step.world)
+        if policy.mode == "notify":
+            for job, pods in here.items():
+                step.record(_would_tell(job, pods, terms, step.world))
+            return set()
+        for job, pods in here.items():
+            if self._needs_notice(job, terms, step):
+                step.world.calls.forget(_call(job))
+                self.given[job.mark] = _notice(job, pods, terms, step)
+        if left_out := [job.key for job in here if job.mark not in self.given]:
+            step.record(TooManyJobs(jobs=Sample.of(left_out)))
+        for one in self.given.values():
+            if not one.is_settled and not (one.failed_at and since(one.failed_at) < _BETWEEN_TRIES):
+                tell = partial(_tell, one, here.get(one.job, []), terms, step, in_wave)
+                step.world.calls.start(_call(one.job), tell)
+        return {mark_of(pod) for job, pods in here.items() for pod in pods}
+
+    def hear_back(self, running: Sequence[Pod], step: Step) -> None:
+        """Record the tries that have ended. A job is tried again while it has pods here."""
+        calls, here = step.world.calls, {pod.told_with for pod in running}
+        for one in self.given.values():
+            told: JobTold | None = None
+            if calls.has(name := _call(one.job)):
+                share = _SHARE if one.told_at is None or not running else 0
+                told = _outcome(one, share, step)
+                if told is None and one.job not in here and since(one.began) > _LATE:
+                    # One worker after another has left before an answer came.
+                    calls.forget(name)
+                    told = _unanswered(one)
+            one.told_at = one.told_at or now()
+            if told:
+                one.is_settled, one.failed_at = step.record(told).is_complete, now()
+            if one.failed_at and one.job not in here and not calls.has(name):
+                one.is_settled = True
+
+    def waits(self, plan: Iterable[Planned], world: World) -> dict[str, datetime]:
+        """For each pod that is left running to save a checkpoint, by its mark, until when."""
+        longest, ends = world.policy.section(Training).max_checkpoint_wait, {}
+        for pod, mark, move in plan:
+            one = self.given.get(pod.told_with.mark) if self.given and pod.told_with else None
+            if one and one.told_at and move.kind == "evict" and not move.out_of_time:
+                ends[mark] = one.told_at + checkpoint_wait(pod, longest)
+        return {mark: end for mark, end in ends.items() if end > now()}
+
+    def take_back(self, node: str, step: Step) -> None:
+        """For a chosen drain that has been called off."""
+        world = step.world
+        for one in self.given.values():
+            if world.calls.has(name := _call(one.job)):
+                world.calls.result(name, lambda: None, share=UNTIL_ANSWERED)
+        # A worker may have died between telling a job and recording that.
+        here: dict[Job, list[Pod]] = {}
+        with suppress(PermanentError):
+            here = _by_job(world.pods.on_node(node), world)
+        for job in dict.fromkeys([*(one.job for one in self.given.values()), *here]):
+            change = partial(deadlines.taken_back, by=step.incident.id, now=now())
+            reach = Telling(job, change, Write.UNDO, world).run(here.get(job, []), lambda _: True)
+            if reach.changed:
+                step.record(NoticeTakenBack(job=job))
+            stays = [pod.key for pod in reach.missed if change(pod.annotations)]
+            if stays or (reach.unlisted and job.mark in self.given):
+                raise TemporaryError(f"the notice is still on pods of {job.key}")
+            self.given.pop(job.mark, None)
+
+    def _needs_notice(self, job: Job, terms: Terms, step: Step) -> bool:
+        known = self.given.get(job.mark)
+        if known is None:
+            return len(self.given) < MOST_JOBS
+        if terms.deadline is None:
+            # While a guard held the drain, the job has gone back to work.
+            return bool(step.incident.time_held(known.began))
+        # A warning has come on top of a hook, or an earlier one on top of the first.
+        deadline = _whole_seconds(terms.deadline)
+        return deadline < known.deadline or known.deadline < min(now(), deadline)
+
+
+def preview(plan: Sequence[Planned], terms: Terms, step: Step) -> None:
+    """A job that ends is no reason to ask for approval again, so these are facts and no intents."""
+    world, running = step.world, [one.pod for one in plan if one.is_to("evict", "wait")]
+    for job, pods in _by_job(running, world).items():
+        ranks = world.pods.of_job(job) if job.selector else pods
+        count = sum(not (pod.finished or pod.stops_at) for pod in ranks)
+        step.record(_would_tell(job, pods, terms, world).model_copy(update={"ranks": count}))
+
+
+def _by_job(pods: Iterable[Pod], world: World) -> dict[Job, list[Pod]]:
+    found = defaultdict(list)
+    if world.policy.section(Training).mode != "off":
+        for pod in pods:
+            if pod.is_work and (job := pod.told_with):
+                found[job].append(pod)
+    return dict(found)
+
+
+def _call(job: Job) -> str:
+    return f"notice to {job.key} {job.mark}"
+
+
+def _whole_seconds(moment: datetime) -> datetime:
+    return moment.replace(microsecond=0)
+
+
+def time_given(pod: Pod, terms: Terms, world: World) -> timedelta:
+    """How long the pod would be left running after a notice that is given now."""
+    wanted = checkpoint_wait(pod, world.policy.section(Training).max_checkpoint_wait)
+    chance = last_chance(pod, terms)
+    return min(wanted, max(chance - now(), timedelta(0))) if chance else wanted
+
+
+def _wants_restart(job: Job, pods: Sequence[Pod]) -> bool:
+    return bool(job.selector) and any(jobs.restarts_peers(pod.annotations) for pod in pods)
+
+
+def _would_tell(job: Job, pods: Sequence[Pod], terms: Terms, world: World) -> JobWouldBeTold:
+    shortest = min(time_given(pod, terms, world) for pod in pods)
+    return JobWouldBeTold(job=job, wait=shortest, restarts_peers=_wants_restart(job, pods))
+
+
+def _notice(job: Job, pods: Sequence[Pod], terms: Terms, step: Step) -> Given:
+    began, waits = now(), [time_given(pod, terms, step.world) for pod in pods]
+    deadline = _whole_seconds(terms.deadline or began + min(waits))
+    notice = Given(job=job, deadline=deadline, began=began, wait=min(waits))
+    if _wants_restart(job, pods):
+        notice.restart = RanksDoomed(
+            at=began,
+            job=job,
+            node=pods[0].node or "",
+            drained_by=step.incident.id,
+            forced=terms.forced,
+            ranks=[mark_of(pod) for pod in pods[:16]],
+            due=began + max(waits),
+            until=terms.cordon_until,
+        )
+    return notice
+
+
+def _unanswered(notice: Given) -> JobTold:
+    return JobTold(
+        job=notice.job,
+        deadline=notice.deadline,
+        wait=notice.wait,
+        cause=NO_ANSWER,
+        is_listed=False,
+        restart_is_lost=notice.restart is not None,
+    )
+
+
+def _outcome(notice: Given, share: float, step: Step) -> JobTold | None:
+    """Of the try that is under way. None while it has yet to end."""
+    try:
+        return step.world.calls.result(_call(notice.job), partial(_unanswered, notice), share=share)
+    except Pending:
+        return None
+    except LeaseLost:
+        raise
+    except Exception as error:  # noqa: BLE001 - not even a bug here may keep a pod from its SIGTERM
+        report_error("a job was not told", error, unexpected=True)
+        return _unanswered(notice)
+
+
+def _tell(notice: Given, here: Sequence[Pod], terms: Terms, step: Step, in_wave: bool) -> JobTold:
+    """One try. It runs in a thread, so it leaves the incident alone."""
+    asking = in_background(partial(step.send, notice.restart)) if notice.restart else None
+    ignored = {name for pod in here for name in jobs.unreadable(pod.annotations)}
+    events = in_background(partial(_explain_ignored, here, step)) if ignored else None
+
+    def is_peer(pod: Pod) -> bool:
+        """A pod that has taken an evicted one's place is in no danger."""
+        return not pod.stops_at and pod.created_at <= notice.began
+
+    by = deadlines.FORCED if terms.forced else step.incident.id
+    change = partial(deadlines.given, by=by, deadline=notice.deadline, now=now())
+    telling = Telling(notice.job, change, Write.CHANGE, step.world, in_wave=in_wave)
+    reach = telling.run(here, is_peer)
+    wait(filter(None, (asking, events)), timeout=_EXTRAS_SHARE)
+    is_lost = asking is not None and not asking.done()
+    if asking and asking.done():
+        try:
+            asking.result()
+        except ServiceError:
+            is_lost = True
+    return JobTold(
+        job=notice.job,
+        deadline=notice.deadline,
+        wait=notice.wait,
+        told=len(reach.pods) - len(reach.missed),
+        untold=Sample.of(sorted(pod.key for pod in reach.missed)),
+        cause=reach.cause,
+        is_listed=reach.unlisted is None,
+        restart_is_lost=is_lost,
+        ignored=sorted(ignored),
+    )
+
+
+def _explain_ignored(pods: Sequence[Pod], step: Step) -> None:
+    for pod in pods:
+        for name, why in jobs.unreadable(pod.annotations).items():
+            words = step.say(AnnotationIgnored(name=name, why=why))
+            reason = "NodemedicAnnotationIgnored"
+            step.world.events.record("Pod", pod.key, pod.uid, reason, words, is_warning=True)

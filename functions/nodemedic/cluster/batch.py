@@ -1,0 +1,44 @@
+"""Kubernetes' own Jobs: how many failed pods each can still take."""
+
+from nodemedic.cluster.api import Api, Json, path
+from nodemedic.model.retries import FailureAction, Retries
+
+# What a process ends with on SIGTERM or SIGKILL, and what torchrun does.
+_EXIT_CODES = {143, 137, 1}
+
+
+class BatchJobs:
+    def __init__(self, api: Api) -> None:
+        self._api = api
+
+    def retries(self, namespace: str, name: str) -> Retries | None:
+        """None if there is no such Job."""
+        raw = self._api.get("/apis/batch/v1/" + path("namespaces", namespace, "jobs", name))
+        if raw is None:
+            return None
+        spec, status = raw["spec"], raw.get("status", {})
+        uncounted = status.get("uncountedTerminatedPods", {}).get("failed", ())
+        rules = spec.get("podFailurePolicy", {}).get("rules", ())
+        return Retries(
+            limit=spec.get("backoffLimit", 6),
+            limit_per_index=spec.get("backoffLimitPerIndex"),
+            failed=status.get("failed", 0) + len(uncounted),
+            on_eviction=_on_eviction(rules),
+            annotations=raw["metadata"].get("annotations", {}),
+        )
+
+
+def _on_eviction(rules: list[Json]) -> FailureAction:
+    """The first rule that matches counts. The exit code is a guess, so it can only do harm."""
+    for rule in rules:
+        action: FailureAction = rule["action"]
+        patterns = rule.get("onPodConditions") or ()
+        if any(
+            (p["type"], p.get("status", "True")) == ("DisruptionTarget", "True") for p in patterns
+        ):
+            return action
+        if (codes := rule.get("onExitCodes")) and action != "Ignore":
+            listed = set(codes["values"])
+            if _EXIT_CODES & listed if codes["operator"] == "In" else _EXIT_CODES - listed:
+                return action
+    return "Count"

@@ -1,0 +1,65 @@
+"""A distributed job, and the annotations with which it and nodemedic speak to each other.
+
+Each pod of such a job is a rank. The ranks work in step, so the loss of one stops them all.
+"""
+
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import Literal
+
+from nodemedic.model.base import Stored, fingerprint
+from nodemedic.model.units import parse_duration
+
+# Set by nodemedic.
+DEADLINE = "nodemedic/deadline"
+# Set by a pod's owner.
+CHECKPOINT_WAIT = "nodemedic/checkpoint-wait"
+RESTART_PEERS = "nodemedic/restart-peers"
+
+# How a pod's containers would see the notice. Only a `file` changes while they run.
+Hearing = Literal["file", "sub_path", "environment"]
+
+
+class Job(Stored, frozen=True):
+    """The pods that get a notice together. They are always in one namespace."""
+
+    namespace: str
+    name: str
+    # Such as PyTorchJob. Empty for a workload whose pods each work alone.
+    kind: str = ""
+    # The label selector that finds its ranks. Empty where no peers are to be told.
+    selector: str = ""
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def mark(self) -> str:
+        """Short, and different for two jobs of one name."""
+        return fingerprint(self.model_dump_json(), 6)
+
+
+def checkpoint_wait(annotations: Mapping[str, str]) -> timedelta | None:
+    """None where it is not set, or cannot be read."""
+    try:
+        return parse_duration(annotations.get(CHECKPOINT_WAIT))
+    except ValueError:
+        return None
+
+
+def restarts_peers(annotations: Mapping[str, str]) -> bool:
+    return annotations.get(RESTART_PEERS, "").strip().lower() == "true"
+
+
+def unreadable(annotations: Mapping[str, str]) -> dict[str, str]:
+    """For each of the owner's annotations that has to be ignored, why."""
+    problems = {}
+    try:
+        parse_duration(annotations.get(CHECKPOINT_WAIT, "0"))
+    except ValueError as error:
+        problems[CHECKPOINT_WAIT] = str(error)
+    switch = annotations.get(RESTART_PEERS, "false")
+    if switch.strip().lower() not in ("true", "false"):
+        problems[RESTART_PEERS] = f'"{switch[:40]}" is neither true nor false'
+    return problems

@@ -1,0 +1,32 @@
+"""What evictions cost one of Kubernetes' own Jobs, which counts an evicted pod as a failed one."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from nodemedic.model.cluster import Pod
+
+FailureAction = Literal["Ignore", "Count", "FailJob", "FailIndex"]
+FAILURES_OF_INDEX = "batch.kubernetes.io/job-index-failure-count"
+
+
+@dataclass(frozen=True)
+class Retries:
+    # `backoffLimit` and `backoffLimitPerIndex`.
+    limit: int
+    limit_per_index: int | None
+    failed: int
+    # What its `podFailurePolicy` does with an evicted pod.
+    on_eviction: FailureAction
+    annotations: Mapping[str, str]
+
+    def would_run_out(self, evicted: Sequence[Pod], uncounted: int) -> bool:
+        """Whether it would have no retry left. It has lost `uncounted` pods besides `failed`."""
+        if self.on_eviction != "Count":
+            return self.on_eviction != "Ignore"
+        if self.limit_per_index is not None:
+            counts = (pod.annotations.get(FAILURES_OF_INDEX, "0") for pod in evicted)
+            most = max((int(one) for one in counts if one.isdecimal() and len(one) < 10), default=0)
+            if most + 1 >= self.limit_per_index:
+                return True
+        return self.failed + uncounted + len(evicted) >= self.limit

@@ -1,0 +1,155 @@
+"""The words for a job's notice, and for the restart of its surviving ranks."""
+
+from nodemedic.actions.drain_facts import PodLeft
+from nodemedic.actions.notice_facts import (
+    AnnotationIgnored,
+    JobTold,
+    JobWouldBeTold,
+    NoticeTakenBack,
+    RanksDoomed,
+    TooManyJobs,
+)
+from nodemedic.model.base import Sample
+from nodemedic.model.clock import clock_time, seconds, span
+from nodemedic.model.incident import Incident
+from nodemedic.model.jobs import Job
+from nodemedic.model.text import count
+from nodemedic.present.drains import cause_words
+from nodemedic.present.phrasebook import (
+    continued,
+    details,
+    listed,
+    say,
+    says,
+    sentence_of,
+    titles,
+)
+from nodemedic.remedies.training.facts import (
+    AwaitingRanks,
+    NoRankLost,
+    NoSurvivors,
+    PeersLeft,
+    PeersRestarted,
+    RankLost,
+)
+from nodemedic.remedies.training.restart import PeerEvent, RestartPeers
+
+# More jobs than this are in the message's details, and in the timeline.
+_MOST_IN_THE_ENDING = 3
+
+
+def job_words(job: Job) -> str:
+    return f"{job.kind} {job.key}".strip()
+
+
+def notices_of(incident: Incident) -> list[str]:
+    """For the ending: first the jobs that were not wholly told, and then the largest."""
+    facts = incident.facts
+    latest = {one.job: one for one in facts.of(JobTold)}
+    called_off = {one.job: one for one in facts.of(NoticeTakenBack)}
+    standing = [
+        called_off[job] if job in called_off and called_off[job].at > one.at else one
+        for job, one in sorted(
+            latest.items(), key=lambda item: (item[1].is_complete, -item[1].told)
+        )
+    ]
+    shown = [*standing[:_MOST_IN_THE_ENDING], *facts.of(TooManyJobs)[-1:]]
+    more = len(standing[_MOST_IN_THE_ENDING:]) + facts.count(JobTold) - len(facts.of(JobTold))
+    rest = [f"the timeline has {count(more, 'more job')}"] if more else []
+    return [*(continued(say(one, incident)) for one in shown), *rest]
+
+
+def _members(number: int, job: Job) -> str:
+    return f"{count(number, 'rank' if job.selector else 'pod')} of {job_words(job)}"
+
+
+@sentence_of(JobTold)
+def _told(fact: JobTold, _: Incident) -> str:
+    job, why = fact.job, cause_words(fact.cause)
+    if fact.is_complete and not fact.told:
+        return f"Had no time to tell {job_words(job)} of the deadline"
+    told = f"Told {_members(fact.told, job)} of the deadline, {clock_time(fact.deadline)}"
+    parts = [told if fact.told else f"Could not tell {job_words(job)} of the deadline"]
+    if fact.wait:
+        parts[0] += f", and gave it {span(fact.wait)} to checkpoint"
+    elif fact.told:
+        parts[0] += ", with no wait for a checkpoint"
+    if fact.untold:
+        parts.append(f"not told, because of {why}: {listed(fact.untold)}")
+    if not fact.is_listed:
+        parts.append(f"its other pods were not told, since their list met with {why}")
+    if fact.restart_is_lost:
+        parts.append("its peers may not be restarted, since the queue did not take the request")
+    if fact.ignored:
+        parts.append(f"ignored {' and '.join(fact.ignored)}, which cannot be read")
+    return "; ".join(parts)
+
+
+@sentence_of(JobWouldBeTold)
+def _would_tell(fact: JobWouldBeTold, _: Incident) -> str:
+    whom = job_words(fact.job) if fact.ranks is None else _members(fact.ranks, fact.job)
+    wait = f"give it {span(fact.wait)} to checkpoint" if fact.wait else "not wait for a checkpoint"
+    restart = "; would then restart its surviving ranks" if fact.restarts_peers else ""
+    return f"Would tell {whom} of the deadline, and {wait}{restart}"
+
+
+@sentence_of(PeersLeft)
+def _peers_left(fact: PeersLeft, _: Incident) -> str:
+    kept = Sample(names=[_kept(one) for one in fact.left], total=fact.total)
+    advice = "A podFailurePolicy that first ignores DisruptionTarget allows the restart"
+    why = {
+        "backoff_limit": f"that would use up the backoffLimit of Job {fact.detail},"
+        f" which is {fact.limit}. {advice}",
+        "failure_policy": f"the podFailurePolicy of Job {fact.detail} might fail it. {advice}",
+        "job_unread": f"its backoffLimit could not be read: {fact.detail}",
+        "ignored": f"Job {fact.detail} is marked nodemedic/ignore",
+        "too_late": f"it lost a rank over {span(fact.waited or seconds(0))} ago,"
+        " and may have recovered by itself",
+        "kept": listed(kept),
+    }[fact.why]
+    if fact.restarted:
+        return f"Restarted {_survivors(fact.restarted, fact.job)}, but not {fact.total}: {why}"
+    return f"Did not restart {_survivors(fact.total, fact.job)}: {why}"
+
+
+def _kept(one: PodLeft) -> str:
+    if one.cause is None:
+        return f"{one.pod} (its time ran out)"
+    if one.cause.kind == "no_controller":
+        return f"{one.pod} (nothing would recreate it)"
+    refused = "refused by " if one.cause.is_budget or one.cause.is_admission else ""
+    return f"{one.pod} ({refused}{cause_words(one.cause)})"
+
+
+def _survivors(number: int, job: Job) -> str:
+    return f"{count(number, 'surviving rank')} of {job_words(job)}"
+
+
+def _told_details(fact: JobTold, incident: Incident) -> list[str]:
+    is_in_the_ending = not incident.is_open and incident.facts.count(JobTold) <= _MOST_IN_THE_ENDING
+    return [] if is_in_the_ending else [say(fact, incident)]
+
+
+details(JobTold, _told_details)
+details(JobWouldBeTold, lambda fact, i: [] if i.has(JobTold) else [say(fact, i)])
+titles(RanksDoomed, "Restart of a job's surviving ranks")
+says(RanksDoomed, lambda s, _: f"Incident {s.drained_by} drains {s.node}, which has a rank of it")
+says(NoticeTakenBack, lambda fact, _: f"Took the notice to {job_words(fact.job)} back")
+says(TooManyJobs, lambda fact, _: f"The node has too many jobs to tell {listed(fact.jobs)}")
+says(AnnotationIgnored, lambda fact, _: f"nodemedic ignores {fact.name}: {fact.why}")
+says(AwaitingRanks, lambda _, __: "waiting until the doomed ranks have been evicted")
+says(RankLost, lambda fact, _: f"{job_words(fact.job)} has lost a rank on {listed(fact.nodes)}")
+says(NoRankLost, lambda _, __: "The job has lost no rank")
+says(NoSurvivors, lambda _, __: "No rank is left to restart")
+says(RestartPeers, lambda action, _: f"evicting {_survivors(len(action.ranks), action.job)}")
+says(
+    PeersRestarted,
+    lambda fact, _: f"Evicted {_survivors(fact.count, fact.job)}, so that all start again together",
+)
+says(
+    PeerEvent,
+    lambda fact, incident: (
+        f"Evicted by nodemedic: {job_words(fact.job)} has lost a rank,"
+        f" and has nodemedic/restart-peers (incident {incident.id})"
+    ),
+)

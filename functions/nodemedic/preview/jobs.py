@@ -1,0 +1,74 @@
+"""The distributed jobs, and whether each would hear of a spot interruption in time."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from datetime import timedelta
+
+from nodemedic.actions.notices import time_given
+from nodemedic.model import jobs
+from nodemedic.model.clock import now
+from nodemedic.model.cluster import Pod
+from nodemedic.model.jobs import CHECKPOINT_WAIT, DEADLINE, Hearing, Job
+from nodemedic.policy.sections import Training
+from nodemedic.preview.answer import JobRow
+from nodemedic.preview.drains import spot_terms
+from nodemedic.world import Snapshot
+
+_DEAF: dict[Hearing | None, str] = {
+    None: f"no downward-API file shows {DEADLINE}",
+    "sub_path": "the notice is mounted with a subPath, which is never updated",
+    "environment": "the notice is read from the environment, which is never updated",
+}
+
+
+def job_rows(snapshot: Snapshot) -> list[JobRow]:
+    """Those on spot nodes that would not hear the notice come first."""
+    ranks: dict[Job, list[Pod]] = defaultdict(list)
+    for pod in snapshot.world.pods.unfinished():
+        if pod.job and pod.job.selector and pod.node and not pod.stops_at:
+            ranks[pod.job].append(pod)
+    used = {pod.node for pods in ranks.values() for pod in pods}
+    spot = _spot_nodes(used, snapshot) if ranks else set()
+    rows = [_row(job, pods, spot, snapshot) for job, pods in ranks.items()]
+    return sorted(rows, key=lambda row: (not row.spot_nodes, row.hears_notice, row.job))
+
+
+def _spot_nodes(names: Collection[str | None], snapshot: Snapshot) -> set[str]:
+    """Self-managed groups put no label on a spot node, so EC2 is asked."""
+    nodes = {node.instance_id: name for name, node in snapshot.nodes.items() if name in names}
+    instances = snapshot.world.instances.among(filter(None, nodes))
+    return {nodes[instance.id] for instance in instances if instance.spot}
+
+
+def _row(job: Job, pods: Sequence[Pod], spot: set[str], snapshot: Snapshot) -> JobRow:
+    nodes, terms = {pod.node for pod in pods}, spot_terms(snapshot.policy, now())
+    # Only a doomed rank's own wait counts.
+    at_risk = [pod for pod in pods if pod.node in spot] or pods
+    wait = min(time_given(pod, terms, snapshot.world) for pod in at_risk)
+    problems = list(_problems(pods, at_risk, wait, snapshot))
+    return JobRow(
+        job=job.key,
+        kind=job.kind,
+        ranks=len(pods),
+        nodes=len(nodes),
+        spot_nodes=len(nodes & spot),
+        checkpoint_wait_seconds=round(wait.total_seconds()),
+        restarts_peers=all(jobs.restarts_peers(pod.annotations) for pod in at_risk),
+        hears_notice=not problems,
+        problems=problems,
+    )
+
+
+def _problems(
+    pods: Sequence[Pod], at_risk: Sequence[Pod], wait: timedelta, snapshot: Snapshot
+) -> Iterator[str]:
+    if (mode := snapshot.policy.section(Training).mode) in ("off", "notify"):
+        yield f"training.mode is {mode}"
+    # The ranks agree among themselves, so one that hears is enough.
+    if not any(pod.hearing == "file" for pod in pods):
+        yield _DEAF[next((pod.hearing for pod in pods if pod.hearing), None)]
+    unread = (jobs.unreadable(pod.annotations).get(CHECKPOINT_WAIT) for pod in at_risk)
+    if why := next(filter(None, unread), None):
+        yield f"{CHECKPOINT_WAIT} cannot be read: {why}"
+    elif not wait:
+        yield f"a rank is evicted before it sees the notice, for lack of a {CHECKPOINT_WAIT}"

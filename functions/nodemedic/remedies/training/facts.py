@@ -1,0 +1,53 @@
+"""The facts and conclusions of a restart of peers."""
+
+from datetime import timedelta
+from typing import Literal
+
+from nodemedic.actions.drain_facts import PodLeft
+from nodemedic.model.base import Sample, Text
+from nodemedic.model.endings import Conclusion, NothingToDo, Notified
+from nodemedic.model.facts import Fact
+from nodemedic.model.jobs import Job
+
+
+class AwaitingRanks(Fact):
+    """They are saving a checkpoint, or their drain has yet to evict them."""
+
+
+class RankLost(Fact):
+    incidental = {"nodes"}
+
+    job: Job
+    nodes: Sample
+
+    @property
+    def namespaces(self) -> set[str]:
+        return {self.job.namespace}
+
+
+class NoRankLost(NothingToDo):
+    """The drain was called off, or the ranks had done their work."""
+
+
+class NoSurvivors(NothingToDo):
+    """The job's controller has been quicker, or every rank was on a doomed node."""
+
+
+class PeersRestarted(Conclusion):
+    job: Job
+    count: int
+
+
+class PeersLeft(Notified):
+    """Some or all of the surviving ranks were not restarted."""
+
+    job: Job
+    why: Literal["backoff_limit", "failure_policy", "job_unread", "ignored", "too_late", "kept"]
+    restarted: int = 0
+    total: int
+    # For `kept`: some of them, each with what kept it.
+    left: list[PodLeft] = []
+    # The name of the Job, or the error.
+    detail: Text = ""
+    limit: int = 0
+    waited: timedelta | None = None

@@ -1,0 +1,102 @@
+"""Whether a job has lost a rank, and whether the time has come to restart the others."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from nodemedic.actions.base import Action, Again, Step
+from nodemedic.actions.drain_plan import checkpoint_wait
+from nodemedic.actions.notice_facts import RanksDoomed
+from nodemedic.actions.pod_facts import mark_of
+from nodemedic.model.base import Sample
+from nodemedic.model.clock import now, seconds, since
+from nodemedic.model.cluster import Pod
+from nodemedic.model.endings import Conclusion
+from nodemedic.model.jobs import DEADLINE, Job
+from nodemedic.policy.sections import Training
+from nodemedic.remedies.training.facts import (
+    AwaitingRanks,
+    NoRankLost,
+    NoSurvivors,
+    PeersLeft,
+    RankLost,
+)
+
+# Warnings come in waves. A restart before the last of them would have to be repeated.
+_WAVE = seconds(5)
+# A doomed rank that is still running this long after it was due counts as a survivor.
+_OVERDUE = seconds(15)
+
+
+@dataclass(frozen=True)
+class Broken:
+    step: Step
+    job: Job
+    # None once they have been dealt with.
+    loss: RankLost | None = None
+    survivors: tuple[Pod, ...] = ()
+    # The lost ranks that their Jobs have yet to count as failed.
+    uncounted: tuple[Pod, ...] = ()
+
+
+def job_has_lost_a_rank(step: Step) -> Broken | Again | Conclusion:
+    incident, policy = step.incident, step.world.policy.section(Training)
+    job = incident.signals_of(RanksDoomed)[-1].job
+    restarts = [one.began_at for one in incident.actions_of(Action) if one.began_at]
+    # A restart covers every notice that was given before it began.
+    notices = [s for s in incident.signals_of(RanksDoomed) if all(s.at > at for at in restarts)]
+    if not notices:
+        return Broken(step, job)
+    pods = step.world.pods.of_job(job)
+    # One that has succeeded has done its work, and leaves nobody hanging.
+    unharmed = {mark_of(pod) for pod in pods if not (pod.stops_at or pod.phase == "Failed")}
+    running = [pod for pod in pods if mark_of(pod) in unharmed and not pod.finished]
+    marks = {mark_of(pod) for pod in running}
+    awaited = [one for one in notices if marks.intersection(one.ranks) and _stands(one, step)]
+    lost_on = [one.node for one in notices if not unharmed.issuperset(one.ranks)]
+    first, latest = min(one.at for one in notices), max(one.at for one in notices)
+    if not lost_on:
+        return (
+            _look_again(min(one.due for one in awaited))
+            if awaited
+            else _called_off(restarts, step, job)
+        )
+    loss = incident.facts.add(RankLost(job=job, nodes=Sample.of(lost_on)), f"{len(restarts)}")
+    survivors = tuple(pod for pod in running if _ran_before(pod, first))
+    if not survivors:
+        return Broken(step, job) if restarts else NoSurvivors()
+    if since(loss.at) > policy.restart_within:
+        return PeersLeft(
+            job=job, why="too_late", total=len(survivors), waited=policy.restart_within
+        )
+    saved = first + max(checkpoint_wait(pod, policy.max_checkpoint_wait) for pod in survivors)
+    due = max(latest + _WAVE, saved, *(one.due + _OVERDUE for one in awaited))
+    if now() < due:
+        return Again(min(due - now(), seconds(2)), AwaitingRanks())
+    uncounted = tuple(pod for pod in pods if pod.is_uncounted and mark_of(pod) not in unharmed)
+    return Broken(step, job, loss, survivors, uncounted)
+
+
+def _called_off(restarts: list[datetime], step: Step, job: Job) -> Broken | Conclusion:
+    return Broken(step, job) if restarts else NoRankLost()
+
+
+def _look_again(due: datetime) -> Again:
+    if now() < due:
+        return Again(min(due - now() + seconds(0.5), seconds(10)), AwaitingRanks())
+    return Again.polling(due, AwaitingRanks(), most=seconds(20))
+
+
+def _stands(notice: RanksDoomed, step: Step) -> bool:
+    """Its drain has not been called off."""
+    if notice.forced or now() >= notice.until:
+        return now() < notice.until
+    node = step.world.nodes.get(notice.node)
+    cordon = node.cordon if node and node.unschedulable else None
+    return bool(cordon and cordon.incident == notice.drained_by and not cordon.quarantine)
+
+
+def _ran_before(pod: Pod, notice_at: datetime) -> bool:
+    """Unlike a pod that has taken a lost rank's place. Kubernetes keeps only whole seconds."""
+    second = notice_at.replace(microsecond=0)
+    is_older = pod.created_at < second or (pod.created_at == second and DEADLINE in pod.annotations)
+    return is_older and pod.node is not None

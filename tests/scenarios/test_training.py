@@ -1,0 +1,281 @@
+"""A job's notice, its wait and its restart. A real training run is in tests/peers."""
+
+import json
+import time
+
+import pytest
+
+from tests.jobs import (
+    DEADLINE,
+    IGNORES_EVICTIONS,
+    RESTART,
+    WAIT,
+    hearing,
+    indexed_job,
+    kubeflow,
+    pytorch_job,
+    rank,
+)
+from tests.manifests import GPU, budget, namespace, pod, sandboxed
+from tests.rig import moment, story, until
+from tests.webhooks import HANG, deny
+
+ON_A_GPU = {"limits": {GPU: "1"}}
+RESTARTS = {RESTART: "true"}
+
+
+def notices(rig, ns="ml"):
+    """By pod, the deadline that it shows."""
+    marks = {p["metadata"]["name"]: p["metadata"].get("annotations", {}) for p in rig.pods(ns=ns)}
+    return {name: its[DEADLINE] for name, its in marks.items() if DEADLINE in its}
+
+
+def annotated_at(rig):
+    return {call["path"].split("/")[6]: call["time"] for call in reversed(rig.writes("/status"))}
+
+
+def evictions(rig):
+    return sorted(call["path"].split("/")[6] for call in rig.writes("/eviction"))
+
+
+def events(rig, reason):
+    found = rig.kube("GET", f"/api/v1/namespaces/ml/events?fieldSelector=reason={reason}")["items"]
+    return {one["involvedObject"]["name"]: one["message"] for one in found}
+
+
+def test_every_rank_of_each_kind_of_job_is_told_and_no_pod_of_another(rig):
+    doomed, other = rig.group(size=2, spot=True, boot_time=600)
+    lws, jobset = "leaderworkerset.sigs.k8s.io/", "jobset.sigs.k8s.io/"
+    # For each kind, the labels of its ranks and those of a pod that only looks like one.
+    kinds = {
+        "torch": (kubeflow("a"), kubeflow("a", "tfjob-controller")),
+        "mpi": (kubeflow("b", "mpi-operator"), kubeflow("c", "mpi-operator")),
+        "jobset": tuple({f"{jobset}jobset-name": "d", f"{jobset}jobset-uid": n} for n in "12"),
+        "lws": tuple({f"{lws}name": "e", f"{lws}group-index": n} for n in "01"),
+        "volcano": tuple({"volcano.sh/job-name": n} for n in "fg"),
+        "kueue": tuple({"kueue.x-k8s.io/pod-group-name": n} for n in "hi"),
+    }
+    pods = [
+        rank(f"{kind}-{role}", node, labels)
+        for kind, (ours, theirs) in kinds.items()
+        for role, node, labels in [("0", doomed, ours), ("1", other, ours), ("x", other, theirs)]
+    ]
+    ray = {"ray.io/cluster": "j", "kueue.x-k8s.io/pod-group-name": "h"}
+    pods += [rank("ray-0", doomed, ray), rank("ray-x", other, ray)]
+    pods += [pod("notebook-0", doomed.name, **hearing()), pod("web", doomed.name)]
+    rig.run(*pods)
+    rig.run(indexed_job("indexed", 2, **ON_A_GPU), pods=len(pods) + 2)
+    rig.apply(namespace("theirs"))
+    rig.run(rank("torch-x", other, kubeflow("a"), ns="theirs"), ns="theirs")
+    indexed = {one["metadata"]["name"] for one in rig.pods(app="indexed")}
+    here = sorted(one["metadata"]["name"] for one in rig.pods(doomed))
+
+    warned = time.time()
+    rig.interrupt(doomed)
+    incident = rig.ended("evacuate", state="done")
+    ranks = {f"{kind}-{n}" for kind in kinds for n in "01"}
+    assert set(annotated_at(rig)) == ranks | indexed | {"ray-0", "notebook-0"}
+    [deadline] = set(notices(rig).values())
+    assert abs(moment(deadline).timestamp() - warned - 120) < 3
+    assert (evictions(rig), notices(rig, "theirs"), rig.incidents("training")) == (here, {}, [])
+    message = rig.posted("Done")["text"]
+    for job in ("PyTorchJob ml/a", "MPIJob ml/b", "JobSet ml/d", "Indexed Job ml/indexed"):
+        assert f"Told 2 ranks of {job}" in message
+    assert "ml/h" in incident["workloads"]
+    assert all(call["verb"] != "patch" for call in rig.writes() if call["path"].endswith("-1"))
+
+
+def test_rank_is_left_running_for_its_wait_within_the_limits_and_other_pods_go_at_once(rig):
+    rig.deploy("training: {max_checkpoint_wait: 8s}\nevacuate: {max_shutdown: 2m}")
+    doomed, other = rig.group(size=2, spot=True, boot_time=600)
+    rig.run(
+        *pytorch_job("llm", [doomed, other], annotations={WAIT: "4s"}),
+        pod("greedy", doomed.name, annotations={WAIT: "300d"}),
+        pod("slow-to-stop", doomed.name, annotations={WAIT: "8s"}, grace=120),
+        pod("typo", doomed.name, annotations={WAIT: "<!here>", RESTART: "yes"}),
+        pod("web", doomed.name),
+    )
+    rig.interrupt(doomed)
+    incident = rig.ended("evacuate", state="done")
+    told, evicted = annotated_at(rig), rig.told_at()
+    assert sorted(evicted, key=evicted.get)[-2:] == ["llm-0", "greedy"]
+    assert evicted["llm-0"] - told["llm-0"] >= 3.5
+    assert "told 2 ranks of PyTorchJob ml/llm" in incident["reason"]
+    assert "gave it 4s to checkpoint" in incident["reason"]
+    assert "gave it 8s to checkpoint" in story(incident)
+    assert "ignored nodemedic/checkpoint-wait and nodemedic/restart-peers" in story(incident)
+    assert set(events(rig, "NodemedicAnnotationIgnored")) == {"typo"}
+    assert "llm-1" not in evicted
+
+
+def test_earliest_deadline_wins_and_a_drain_that_is_called_off_takes_only_its_own_back(rig):
+    rig.deploy("guards: {max_nodes: 3}")
+    first, second, third, safe = rig.group(size=4, spot=True, boot_time=600)
+    rig.run(*pytorch_job("llm", [first, safe], annotations={WAIT: "50s"} | RESTARTS))
+    rig.run(*(rank(f"rank-{n.name}", n, kubeflow("llm"), grace=1) for n in (second, third)))
+    rehearsal = rig.cli("drain", first.name, "--dry-run").stdout
+    assert "Would tell 4 ranks of PyTorchJob ml/llm of the deadline, and give it 50s" in rehearsal
+    assert rig.writes() == []
+
+    def drain():
+        began, asked = time.time(), rig.ask("drain", node=first.name)
+        until(lambda: "gave it 50s" in story(rig.ask("incidents", id=asked["id"])[0]))
+        assert 48 < moment(notices(rig)["llm-1"]).timestamp() - began < 60
+        return asked["id"]
+
+    drained = drain()
+    rig.ask("uncordon", node=first.name)
+    assert "took the notice to PyTorchJob ml/llm back" in rig.ended(id=drained)["reason"]
+    assert "nodemedic/notices" not in json.dumps(rig.pod("llm-1")["metadata"]["annotations"])
+    assert (notices(rig), evictions(rig)) == ({}, [])
+
+    drained = drain()
+    chosen = notices(rig)["llm-1"]
+    rig.interrupt(second, age=10)
+    rig.ended("evacuate")
+    rig.interrupt(third)
+    rig.ended("evacuate", count=2)
+    assert notices(rig)["llm-1"] == chosen
+    rig.ask("close", id=drained)
+    rig.ended(id=drained)
+    [deadline] = set(notices(rig).values())
+    spot = rig.incident("evacuate", node=second.name)
+    assert f"terminated at {deadline[11:19]}" in story(spot)
+    assert rig.ended("training")["reason"] == "The job has lost no rank"
+    assert ("llm-1" in evictions(rig), "surviving" in rig.all_of_slack()) == (False, False)
+
+
+def test_hook_gives_the_time_of_the_eviction_as_the_deadline(rig):
+    doomed, other = rig.group(size=2)
+    rig.run(*pytorch_job("llm", [doomed, other], annotations={WAIT: "3s"}))
+    rig.scale_in(doomed)
+    assert rig.ended("evacuate")["state"] == "done"
+    deadline = moment(notices(rig)["llm-1"]).timestamp()
+    assert annotated_at(rig)["llm-0"] + 1 < deadline <= rig.told_at()["llm-0"]
+    assert rig.hook_result(doomed)["result"] == "CONTINUE"
+
+
+def test_survivors_are_restarted_once_after_the_wait_however_many_nodes_are_warned(rig):
+    nodes = rig.group(size=4, max=6, spot=True, boot_time=600)
+    annotations = {WAIT: "3s"} | RESTARTS | sandboxed(exit_after=1)
+    spec = {"backoffLimit": 0} | IGNORES_EVICTIONS
+    rig.run(indexed_job("llm", 4, spec, annotations=annotations, **ON_A_GPU), pods=4)
+    ranks = sorted(one["metadata"]["name"] for one in rig.pods())
+    doomed = [one["metadata"]["name"] for node in nodes[:2] for one in rig.pods(node)]
+    rig.ask("pause")
+    for node in nodes[:2]:
+        rig.interrupt(node)
+    rig.ended("evacuate", count=2)
+    rig.incident("training", held_by="pause")
+    assert evictions(rig) == sorted(doomed)
+    rig.ask("resume")
+    restart = rig.ended("training", state="done")
+    assert restart["reason"].startswith("Evicted 2 surviving ranks of Indexed Job ml/llm")
+    assert (evictions(rig), len(rig.incidents("training"))) == (ranks, 1)
+    assert sum("restart-peers" in one for one in events(rig, "NodemedicEviction").values()) == 2
+    job = rig.kube("GET", "/apis/batch/v1/namespaces/ml/jobs/llm")
+    assert (job["status"].get("failed"), job["status"].get("conditions")) == (None, None)
+    rig.posted("Evicted 2 surviving ranks")
+
+
+def test_restart_is_left_out_where_it_would_do_harm_and_says_so(rig):
+    rig.deploy("training: {restart_within: 12s}")
+    doomed, other, guarded = rig.group(size=3, type="g5.12xlarge", spot=True, boot_time=600)
+    rig.patch_node(guarded, {"metadata": {"annotations": {"nodemedic/ignore": "true"}}})
+    marked = pytorch_job("marked", [doomed, other, other, guarded], annotations=RESTARTS)
+    marked[1]["metadata"]["annotations"] = {"nodemedic/ignore": "true"}
+    kept = pytorch_job("kept", [doomed, other], annotations=RESTARTS)
+    kept[0]["metadata"]["labels"]["app"] = "free"
+    group = {"kueue.x-k8s.io/pod-group-name": "bare"}
+    bare = [
+        rank(f"bare-{n}", on, group, annotations=RESTARTS) for n, on in enumerate([doomed, other])
+    ]
+    rig.run(*marked, *kept, *bare, budget("kept"))
+    rig.patch_node(guarded, {"spec": {"unschedulable": True}})
+    fragile = indexed_job(
+        "fragile", 2, {"backoffLimit": 2}, annotations=RESTARTS, limits={GPU: "4"}
+    )
+    rig.run(fragile, pods=10)
+    [survivor] = rig.pods(other, "fragile")
+    rig.interrupt(doomed)
+    ended = {one["workloads"][0]: one for one in rig.ended("training", count=4)}
+    for job, words in {
+        "fragile": "would use up the backoffLimit of Job fragile, which is 2",
+        "marked": "Restarted 1 surviving rank of PyTorchJob ml/marked, but not 2: ml/marked-1 (is",
+        "kept": "ml/kept-1 (refused by disruption budget kept)",
+        "bare": "ml/bare-1 (nothing would recreate it)",
+    }.items():
+        assert words in ended[f"ml/{job}"]["reason"]
+        assert ended[f"ml/{job}"]["state"] == "notified"
+    left = {one["metadata"]["name"] for node in (other, guarded) for one in rig.ready(node=node)}
+    assert left == {"marked-1", "marked-3", "kept-1", "bare-1", survivor["metadata"]["name"]}
+
+
+def test_modes(rig):
+    nodes = rig.group(size=4, spot=True, boot_time=600)
+    rig.run(*pytorch_job("llm", nodes, annotations={WAIT: "1s"} | RESTARTS))
+
+    def interrupt(mode, node):
+        rig.redeploy(policy=f"training: {{mode: '{mode}'}}")
+        rig.interrupt(node)
+        return story(rig.ended("evacuate", node=node.name))
+
+    assert "PyTorchJob" not in interrupt("off", nodes[0])
+    assert "Would tell PyTorchJob ml/llm" in interrupt("notify", nodes[1])
+    assert (annotated_at(rig), rig.incidents("training")) == ({}, [])
+    assert "Told 2 ranks" in interrupt("approve", nodes[2])
+    held = rig.incident("training", held_by="approval")
+    assert held["proposed"] == ["evict 1 surviving rank of ml/llm"]
+    rig.ask("approve", id=held["id"])
+    assert (rig.ended("training")["state"], rig.ready()) == ("done", [])
+
+
+@pytest.mark.parametrize(
+    ("answer", "cause"), [(deny(403), "admission webhook strict.test.io"), (HANG, "no answer")]
+)
+def test_peer_that_cannot_be_told_delays_nothing_and_is_named(rig, webhooks, answer, cause):
+    doomed, other = rig.group(size=2, spot=True, boot_time=600)
+    rig.run(*pytorch_job("llm", [doomed, other, other]))
+
+    def judge(request):
+        return answer if request["name"] == "llm-2" else None
+
+    webhooks.add("strict.test.io", "pods/status", "UPDATE", judge, timeout=30)
+    rig.interrupt(doomed)
+    incident = rig.ended("evacuate", state="done")
+    assert "told 2 ranks of PyTorchJob ml/llm" in incident["reason"]
+    assert f"{cause}: ml/llm-2" in incident["reason"]
+    assert (evictions(rig), set(notices(rig))) == (["llm-0"], {"llm-1"})
+
+
+def test_notice_that_is_refused_at_first_is_given_during_the_wait(rig):
+    doomed, other = rig.group(size=2, spot=True, boot_time=600)
+    rig.run(*pytorch_job("llm", [doomed, other], annotations={WAIT: "60s"}))
+    give_back = rig.restrict("pods/status", ["get"])
+    rig.interrupt(doomed)
+    rig.told("Could not tell PyTorchJob ml/llm")
+    give_back()
+    assert "Could not tell" not in story(rig.told("Told 2 ranks"))
+    assert (set(notices(rig)), evictions(rig)) == ({"llm-0", "llm-1"}, [])
+
+
+def test_preview_names_the_jobs_on_spot_nodes_that_would_not_hear_the_notice(rig):
+    spot = rig.group(size=2, spot=True)
+    steady = rig.group("steady")
+    waits = {"annotations": {WAIT: "5m"}}
+    rig.run(
+        *pytorch_job("ready", spot, **waits, **hearing()),
+        *pytorch_job("deaf", spot, **waits),
+        *pytorch_job("frozen", spot, **waits, **hearing(subPath="deadline")),
+        *pytorch_job("hasty", spot, **hearing()),
+        *pytorch_job("safe", steady),
+    )
+    rows = {row["job"]: row for row in json.loads(rig.cli("preview", "--json").stdout)["jobs"]}
+    at_risk = [job for job, row in rows.items() if row["spot_nodes"] and not row["hears_notice"]]
+    assert at_risk == ["ml/deaf", "ml/frozen", "ml/hasty"]
+    assert rows["ml/ready"]["checkpoint_wait_seconds"] == 60
+    shown = rig.cli("preview").stdout
+    assert "PyTorchJob ml/deaf: 2 ranks on 2 nodes, 2 of them spot" in shown
+    for why in ("no downward-API file", "subPath", "for lack of a nodemedic/checkpoint-wait"):
+        assert why in shown
+    assert rig.writes() == []
