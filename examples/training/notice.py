@@ -13,12 +13,15 @@ import torch.distributed as dist
 
 # A notice stays on a pod that survives. It is old news this many seconds after its deadline.
 STALE_AFTER = 30
+# One rank's file may show the notice this many seconds after another's.
+SHOWS_WITHIN = 15
 
 
 class Notice:
     def __init__(self) -> None:
         self._file = Path(os.environ.get("NOTICE_FILE", "/etc/nodemedic/deadline"))
-        self._handled = {0}
+        # A notice from before this process began has been saved for, or finds nothing to save.
+        self._handled = {0, self._deadline()}
 
     def arrived(self) -> bool:
         """True once for each notice, on every rank at the same step. All ranks must call it."""
@@ -38,8 +41,12 @@ class Notice:
         It returns if the notice is taken back. `longest` must be more than the pod's
         checkpoint-wait, and less than the timeout of the process group.
         """
-        give_up = time.monotonic() + longest
-        while self._deadline() and time.monotonic() < give_up:
+        began, has_shown = time.monotonic(), False
+        while (waited := time.monotonic() - began) < longest:
+            if self._deadline():
+                has_shown = True
+            elif has_shown or waited > SHOWS_WITHIN:
+                return
             time.sleep(0.2)
 
     def _deadline(self) -> int:

@@ -61,7 +61,7 @@ def time_to_tell(rig, teller, warned=1):
     if teller == "nodemedic":
         # A warm worker is one that has told a job before.
         warm = rig.group("warm-up", size=2)
-        rig.run(*pytorch_job("warm-up", [warm[0], *[warm[1]] * 63]))
+        rig.run(*pytorch_job("warm-up", [warm[0], *[warm[1]] * 255]))
         rig.send(samples.spot(warm[0].instance_id))
         rig.posted("Done")
         drop_follow_ups(rig)

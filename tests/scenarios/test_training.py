@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from tests import samples
 from tests.jobs import (
     DEADLINE,
     IGNORES_EVICTIONS,
@@ -136,6 +137,7 @@ def test_earliest_deadline_wins_and_a_drain_that_is_called_off_takes_only_its_ow
     rig.interrupt(third)
     rig.ended("evacuate", count=2)
     assert notices(rig)["llm-1"] == chosen
+    assert "an earlier deadline stays on 3" in rig.incident("evacuate", node=third.name)["reason"]
     rig.ask("close", id=drained)
     rig.ended(id=drained)
     [deadline] = set(notices(rig).values())
@@ -153,6 +155,29 @@ def test_hook_gives_the_time_of_the_eviction_as_the_deadline(rig):
     deadline = moment(notices(rig)["llm-1"]).timestamp()
     assert annotated_at(rig)["llm-0"] + 1 < deadline <= rig.told_at()["llm-0"]
     assert rig.hook_result(doomed)["result"] == "CONTINUE"
+
+
+def test_warning_on_top_of_a_hook_does_not_begin_the_wait_again(rig):
+    doomed, other = rig.group(size=2, spot=True, boot_time=600)
+    rig.run(*pytorch_job("llm", [doomed, other], annotations={WAIT: "8s"}))
+    rig.scale_in(doomed)
+    rig.told("Told 2 ranks")
+    rig.send(samples.spot(doomed.instance_id))
+    assert rig.ended("evacuate")["state"] == "done"
+    assert rig.told_at()["llm-0"] - annotated_at(rig)["llm-0"] < 16
+
+
+def test_doomed_rank_that_was_never_told_is_named_after_it_has_gone(rig, webhooks):
+    doomed, other = rig.group(size=2, spot=True, boot_time=600)
+    slow = {WAIT: "3s"} | sandboxed(exit_after=5)
+    rig.run(*pytorch_job("llm", [doomed, other], annotations=slow))
+
+    def judge(request):
+        return deny(403) if request["name"] == "llm-0" else None
+
+    webhooks.add("strict.test.io", "pods/status", "UPDATE", judge)
+    rig.interrupt(doomed)
+    assert "strict.test.io: ml/llm-0" in rig.ended("evacuate")["reason"]
 
 
 def test_survivors_are_restarted_once_after_the_wait_however_many_nodes_are_warned(rig):

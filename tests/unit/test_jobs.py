@@ -132,22 +132,22 @@ def on_exit(action, operator, *values):
 
 
 @pytest.mark.parametrize(
-    ("spec", "failed", "runs_out"),
+    ("spec", "failed", "exhausted"),
     [
-        ({}, 1, False),
-        ({}, 2, True),
-        ({"backoffLimit": 0} | IGNORES_EVICTIONS, 0, False),
-        (on_exit("FailJob", "In", 42), 9, False),
-        (on_exit("FailJob", "NotIn", 42), 0, True),
-        ({"backoffLimit": 2**31 - 1, "backoffLimitPerIndex": 3}, 50, False),
-        ({"backoffLimit": 2**31 - 1, "backoffLimitPerIndex": 2}, 0, True),
+        ({}, 1, None),
+        ({}, 2, "backoff_limit"),
+        ({"backoffLimit": 0} | IGNORES_EVICTIONS, 0, None),
+        (on_exit("FailJob", "In", 42), 9, None),
+        (on_exit("FailJob", "NotIn", 42), 0, "failure_policy"),
+        ({"backoffLimit": 2**31 - 1, "backoffLimitPerIndex": 3}, 50, None),
+        ({"backoffLimit": 2**31 - 1, "backoffLimitPerIndex": 2}, 0, "limit_per_index"),
     ],
 )
-def test_evicting_three_ranks_beside_one_that_is_lost_and_not_yet_counted(spec, failed, runs_out):
+def test_evicting_three_ranks_beside_one_that_is_lost_and_not_yet_counted(spec, failed, exhausted):
     job = {"metadata": {}, "spec": spec, "status": {"failed": failed}}
     retries = BatchJobs(SimpleNamespace(get=lambda _: job)).retries("ml", "a")
     ranks = [pod(annotations={f"{BATCH}job-index-failure-count": "1"})] * 3
-    assert retries.would_run_out(ranks, uncounted=1) == runs_out
+    assert retries.exhausted_by(ranks, uncounted=1) == exhausted
 
 
 def templates_in(document):

@@ -43,8 +43,7 @@ def last_chance(pod: Pod, terms: Terms) -> datetime | None:
 
 def checkpoint_wait(pod: Pod, longest: timedelta) -> timedelta:
     """How long it is to be left running after its notice, unless its last chance comes first."""
-    wanted = jobs.checkpoint_wait(pod.annotations) if pod.phase == "Running" else None
-    return min(wanted or timedelta(0), longest)
+    return min(jobs.checkpoint_wait(pod.annotations) or timedelta(0), longest)
 
 
 def decide(

@@ -15,12 +15,15 @@ class JobTold(Fact):
 
     keeps = (10, 10)
     incidental = {"told", "untold", "cause", "is_listed", "restart_is_lost", "ignored"}
+    incidental |= {"had_earlier", "is_known"}
 
     job: Job
     deadline: datetime
     # From the notice to the first eviction of one of its pods.
     wait: timedelta
     told: int = 0
+    # How many of those go on showing another drain's deadline, which is earlier.
+    had_earlier: int = 0
     untold: Sample = Sample()
     cause: Cause | None = None
     # False where its pods on other nodes could not be listed.
@@ -29,15 +32,18 @@ class JobTold(Fact):
     restart_is_lost: bool = False
     # The owner's annotations that could not be read.
     ignored: list[str] = []
+    # False where no try was seen to its end, so that nothing above is known.
+    is_known: bool = True
 
     @property
     def is_complete(self) -> bool:
-        return self.is_listed and not (self.untold or self.restart_is_lost)
+        return self.is_known and self.is_listed and not (self.untold or self.restart_is_lost)
 
     def joined(self, other: Self) -> Self:
         def merit(one: JobTold) -> tuple[object, ...]:
             rest = one.model_dump_json(exclude={"at"})
-            return one.is_listed, -one.untold.total, not one.restart_is_lost, one.told, rest
+            reach = one.is_known, one.is_listed, -one.untold.total, not one.restart_is_lost
+            return *reach, one.told, rest
 
         return max(self, other, key=merit).model_copy(update={"at": min(self.at, other.at)})
 

@@ -13,7 +13,6 @@ from functools import partial
 
 from nodemedic.actions.base import Step
 from nodemedic.actions.drain_plan import Planned, checkpoint_wait, last_chance
-from nodemedic.actions.eviction import NO_ANSWER
 from nodemedic.actions.notice_facts import (
     AnnotationIgnored,
     JobTold,
@@ -78,15 +77,17 @@ class Notices(Stored):
         if policy.mode == "notify":
             for job, pods in here.items():
                 step.record(_would_tell(job, pods, terms, step.world))
+            self.given = {}
             return set()
         for job, pods in here.items():
             if self._needs_notice(job, terms, step):
                 step.world.calls.forget(_call(job))
-                self.given[job.mark] = _notice(job, pods, terms, step)
+                self.given[job.mark] = _notice(job, pods, self.given.get(job.mark), terms, step)
         if left_out := [job.key for job in here if job.mark not in self.given]:
             step.record(TooManyJobs(jobs=Sample.of(left_out)))
         for one in self.given.values():
-            if not one.is_settled and not (one.failed_at and since(one.failed_at) < _BETWEEN_TRIES):
+            tries_again = one.job in here and since(one.failed_at or now()) >= _BETWEEN_TRIES
+            if not one.is_settled and (one.failed_at is None or tries_again):
                 tell = partial(_tell, one, here.get(one.job, []), terms, step, in_wave)
                 step.world.calls.start(_call(one.job), tell)
         return {mark_of(pod) for job, pods in here.items() for pod in pods}
@@ -192,11 +193,17 @@ def _would_tell(job: Job, pods: Sequence[Pod], terms: Terms, world: World) -> Jo
     return JobWouldBeTold(job=job, wait=shortest, restarts_peers=_wants_restart(job, pods))
 
 
-def _notice(job: Job, pods: Sequence[Pod], terms: Terms, step: Step) -> Given:
+def _notice(job: Job, pods: Sequence[Pod], before: Given | None, terms: Terms, step: Step) -> Given:
     began, waits = now(), [time_given(pod, terms, step.world) for pod in pods]
     deadline = _whole_seconds(terms.deadline or began + min(waits))
     notice = Given(job=job, deadline=deadline, began=began, wait=min(waits))
-    if _wants_restart(job, pods):
+    longest = step.world.policy.section(Training).max_checkpoint_wait
+    if terms.deadline and before and since(before.began) < longest + _LATE:
+        # The job is saving already, or has just saved. A new deadline does not begin a new wait.
+        ends = before.began + before.wait
+        notice.wait = min(ends, began + notice.wait) - before.began
+        notice.told_at, notice.restart = before.told_at, before.restart
+    elif _wants_restart(job, pods):
         notice.restart = RanksDoomed(
             at=began,
             job=job,
@@ -211,14 +218,7 @@ def _notice(job: Job, pods: Sequence[Pod], terms: Terms, step: Step) -> Given:
 
 
 def _unanswered(notice: Given) -> JobTold:
-    return JobTold(
-        job=notice.job,
-        deadline=notice.deadline,
-        wait=notice.wait,
-        cause=NO_ANSWER,
-        is_listed=False,
-        restart_is_lost=notice.restart is not None,
-    )
+    return JobTold(job=notice.job, deadline=notice.deadline, wait=notice.wait, is_known=False)
 
 
 def _outcome(notice: Given, share: float, step: Step) -> JobTold | None:
@@ -249,6 +249,7 @@ def _tell(notice: Given, here: Sequence[Pod], terms: Terms, step: Step, in_wave:
     telling = Telling(notice.job, change, Write.CHANGE, step.world, in_wave=in_wave)
     reach = telling.run(here, is_peer)
     wait(filter(None, (asking, events)), timeout=_EXTRAS_SHARE)
+    told = [pod.annotations for uid, pod in reach.pods.items() if uid in reach.done]
     is_lost = asking is not None and not asking.done()
     if asking and asking.done():
         try:
@@ -259,7 +260,8 @@ def _tell(notice: Given, here: Sequence[Pod], terms: Terms, step: Step, in_wave:
         job=notice.job,
         deadline=notice.deadline,
         wait=notice.wait,
-        told=len(reach.pods) - len(reach.missed),
+        told=len(told),
+        had_earlier=sum(deadlines.shows_earlier(its, notice.deadline, now()) for its in told),
         untold=Sample.of(sorted(pod.key for pod in reach.missed)),
         cause=reach.cause,
         is_listed=reach.unlisted is None,

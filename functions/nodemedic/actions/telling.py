@@ -64,7 +64,9 @@ class Telling:
         self._job, self._change, self._kind, self._world = job, change, kind, world
         self._pace = _IN_A_WAVE if in_wave else _PACE
         self._give_up = time.monotonic() + LONGEST_TRY
-        self._reach, self._fanout = Reach(), Fanout[None]()
+        self._reach = Reach()
+        # It outlives this try, so that writes which hang do not pile up.
+        self._fanout: Fanout[None] = world.calls.fanout(f"notices of {job.mark}")
         self._conflicts: set[str] = set()
 
     def run(self, known: Sequence[Pod], is_peer: Callable[[Pod], bool]) -> Reach:
@@ -78,14 +80,16 @@ class Telling:
             if listed is None:
                 break
             if is_first:
-                reach.pods |= {pod.uid: pod for pod in listed if is_peer(pod)}
+                reach.pods = {pod.uid: pod for pod in listed if is_peer(pod)} | reach.pods
             is_first = False
             present = {pod.uid: pod for pod in listed}
             for pod in reach.missed:
                 if pod.uid not in present:
                     # It has gone or finished, and needs no notice.
                     del reach.pods[pod.uid]
-            rest = [present[pod.uid] for pod in reach.missed if pod.uid not in reach.refused]
+                else:
+                    reach.pods[pod.uid] = present[pod.uid]
+            rest = [pod for pod in reach.missed if pod.uid not in reach.refused]
             # In another order than the other drains', so that they share the work.
             self._write(random.sample(rest, len(rest)))
         # Calls that hang may yet write to the original.
@@ -96,11 +100,14 @@ class Telling:
         return self._give_up - time.monotonic()
 
     def _begin_list(self) -> Future[list[Pod]] | None:
-        return in_background(self._list) if self._job.selector else None
+        """A notice that is to be taken back may be newer than the API server's cache."""
+        listing = partial(self._list, cached=self._kind is not Write.UNDO)
+        return in_background(listing) if self._job.selector else None
 
-    def _list(self) -> list[Pod]:
+    def _list(self, *, cached: bool = False) -> list[Pod]:
         if self._job.selector:
-            return [pod for pod in self._world.pods.of_job(self._job) if not pod.finished]
+            pods = self._world.pods.of_job(self._job, cached=cached)
+            return [pod for pod in pods if not pod.finished]
         found = (self._world.pods.get(pod.key) for pod in self._reach.missed)
         return [pod for pod in found if pod]
 

@@ -13,6 +13,8 @@ from nodemedic.model.jobs import Job
 from nodemedic.model.text import clip, redact
 
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+# The answer to a patch is not read, so the API server need not write the whole pod.
+_SHORT_ANSWER = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1, application/json"
 _SHARED = {"ReadWriteMany", "ReadOnlyMany"}
 _BUDGET_NAME = re.compile(r'(?:The disruption budget|(?i:poddisruptionbudget)\S*) "?([\w.-]+)')
 
@@ -60,8 +62,8 @@ class Pods:
         )
         return [pod for pod in found if workload.owns(pod)]
 
-    def of_job(self, job: Job) -> list[Pod]:
-        found = self._list(_url(job.namespace), labelSelector=job.selector)
+    def of_job(self, job: Job, *, cached: bool = False) -> list[Pod]:
+        found = self._list(_url(job.namespace), cached=cached, labelSelector=job.selector)
         return [pod for pod in found if pod.job == job]
 
     def volume_terms(self, pod: Pod) -> list[Terms]:
@@ -155,6 +157,7 @@ class Pods:
             _url(pod.namespace, pod.name, "status"),
             {"metadata": meta},
             content_type=MERGE_PATCH,
+            accept=_SHORT_ANSWER,
         )
         if answer.status in (404, 409) and answer.stopped_by is None:
             return False

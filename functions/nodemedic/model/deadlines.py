@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
-from pydantic import AwareDatetime, TypeAdapter, ValidationError
+from pydantic import AwareDatetime, RootModel, ValidationError
 
 from nodemedic.model.jobs import DEADLINE
 
@@ -22,6 +22,14 @@ _FARTHEST = timedelta(days=366)
 Annotations = Mapping[str, str]
 # The annotations to set. None removes one.
 Change = dict[str, str | None]
+
+
+class _Listed(RootModel[dict[str, AwareDatetime]], defer_build=True):
+    """The value of NOTICES."""
+
+
+def shows_earlier(annotations: Annotations, deadline: datetime, now: datetime) -> bool:
+    return any(at < deadline for at in _ahead(_read(annotations), now).values())
 
 
 def given(annotations: Annotations, by: str, deadline: datetime, now: datetime) -> Change:
@@ -51,7 +59,7 @@ def _read(annotations: Annotations) -> dict[str, datetime]:
         return {}
     present: dict[str, datetime] = {}
     with suppress(KeyError, ValidationError):
-        present = TypeAdapter(dict[str, AwareDatetime]).validate_json(annotations[NOTICES])
+        present = _Listed.model_validate_json(annotations[NOTICES]).root
     with suppress(ValueError):
         shown = datetime.fromisoformat(annotations[DEADLINE])
         if shown.tzinfo and shown not in present.values():

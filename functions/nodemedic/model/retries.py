@@ -7,6 +7,7 @@ from typing import Literal
 from nodemedic.model.cluster import Pod
 
 FailureAction = Literal["Ignore", "Count", "FailJob", "FailIndex"]
+Exhausted = Literal["backoff_limit", "limit_per_index", "failure_policy"]
 FAILURES_OF_INDEX = "batch.kubernetes.io/job-index-failure-count"
 
 
@@ -20,13 +21,13 @@ class Retries:
     on_eviction: FailureAction
     annotations: Mapping[str, str]
 
-    def would_run_out(self, evicted: Sequence[Pod], uncounted: int) -> bool:
-        """Whether it would have no retry left. It has lost `uncounted` pods besides `failed`."""
+    def exhausted_by(self, evicted: Sequence[Pod], uncounted: int) -> Exhausted | None:
+        """What would leave it no retry. It has lost `uncounted` pods besides `failed`."""
         if self.on_eviction != "Count":
-            return self.on_eviction != "Ignore"
+            return None if self.on_eviction == "Ignore" else "failure_policy"
         if self.limit_per_index is not None:
             counts = (pod.annotations.get(FAILURES_OF_INDEX, "0") for pod in evicted)
             most = max((int(one) for one in counts if one.isdecimal() and len(one) < 10), default=0)
             if most + 1 >= self.limit_per_index:
-                return True
-        return self.failed + uncounted + len(evicted) >= self.limit
+                return "limit_per_index"
+        return "backoff_limit" if self.failed + uncounted + len(evicted) >= self.limit else None

@@ -66,14 +66,18 @@ def _members(number: int, job: Job) -> str:
 @sentence_of(JobTold)
 def _told(fact: JobTold, _: Incident) -> str:
     job, why = fact.job, cause_words(fact.cause)
+    if not fact.is_known:
+        return f"It is not known whether all of {job_words(job)} was told of the deadline"
     if fact.is_complete and not fact.told:
-        return f"Had no time to tell {job_words(job)} of the deadline"
+        return f"The pods of {job_words(job)} had gone before a notice to them was confirmed"
     told = f"Told {_members(fact.told, job)} of the deadline, {clock_time(fact.deadline)}"
     parts = [told if fact.told else f"Could not tell {job_words(job)} of the deadline"]
     if fact.wait:
         parts[0] += f", and gave it {span(fact.wait)} to checkpoint"
     elif fact.told:
         parts[0] += ", with no wait for a checkpoint"
+    if fact.had_earlier:
+        parts.append(f"an earlier deadline stays on {fact.had_earlier} of them")
     if fact.untold:
         parts.append(f"not told, because of {why}: {listed(fact.untold)}")
     if not fact.is_listed:
@@ -97,9 +101,10 @@ def _would_tell(fact: JobWouldBeTold, _: Incident) -> str:
 def _peers_left(fact: PeersLeft, _: Incident) -> str:
     kept = Sample(names=[_kept(one) for one in fact.left], total=fact.total)
     advice = "A podFailurePolicy that first ignores DisruptionTarget allows the restart"
+    limit = f"of Job {fact.detail}, which is {fact.limit}. {advice}"
     why = {
-        "backoff_limit": f"that would use up the backoffLimit of Job {fact.detail},"
-        f" which is {fact.limit}. {advice}",
+        "backoff_limit": f"that would use up the backoffLimit {limit}",
+        "limit_per_index": f"that would use up the backoffLimitPerIndex {limit}",
         "failure_policy": f"the podFailurePolicy of Job {fact.detail} might fail it. {advice}",
         "job_unread": f"its backoffLimit could not be read: {fact.detail}",
         "ignored": f"Job {fact.detail} is marked nodemedic/ignore",

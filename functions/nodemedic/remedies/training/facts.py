@@ -8,6 +8,7 @@ from nodemedic.model.base import Sample, Text
 from nodemedic.model.endings import Conclusion, NothingToDo, Notified
 from nodemedic.model.facts import Fact
 from nodemedic.model.jobs import Job
+from nodemedic.model.retries import Exhausted
 
 
 class AwaitingRanks(Fact):
@@ -42,7 +43,7 @@ class PeersLeft(Notified):
     """Some or all of the surviving ranks were not restarted."""
 
     job: Job
-    why: Literal["backoff_limit", "failure_policy", "job_unread", "ignored", "too_late", "kept"]
+    why: Exhausted | Literal["job_unread", "ignored", "too_late", "kept"]
     restarted: int = 0
     total: int
     # For `kept`: some of them, each with what kept it.

@@ -50,6 +50,8 @@ class RestartPeers(Action):
     left: list[PodLeft] = []
     left_count: int = 0
     still_running: int = 0
+    # The marks of the ranks whose last eviction was refused. They may yet end by other means.
+    refused: list[str] = []
 
     def targets(self, step: Step) -> Targets:
         return Targets(is_capped_apart=True) if now() < self.until else Targets()
@@ -71,6 +73,9 @@ class RestartPeers(Action):
         plan = [Planned(pod, mark_of(pod), Move("evict")) for pod in running]
         answers = eviction.Round(Terms("", self.until), {}, _PACE, world).ask(plan, UNTIL_ANSWERED)
         self._write_events([one.planned.pod for one in answers if one.fate == "evicted"], step)
+        asked = {one.planned.mark for one in answers}
+        self.refused = [mark for mark in self.refused if mark not in asked]
+        self.refused += [one.planned.mark for one in answers if one.fate != "evicted"]
         if error := next((one.error for one in answers if one.error), None):
             raise error
         refused = next((one for one in answers if one.fate == "refused" and one.cause), None)
@@ -86,12 +91,10 @@ class RestartPeers(Action):
         Fanout[Cause | None]().run(writes, _PACE, within=5)
 
     def conclusion(self) -> Conclusion:
-        restarted, total = (
-            len(self.ranks) - self.still_running,
-            self.left_count + self.still_running,
-        )
+        restarted = len(self.ranks) - max(len(self.refused), self.still_running)
+        total = self.left_count + self.still_running
         if not total:
-            return PeersRestarted(job=self.job, count=restarted)
+            return PeersRestarted(job=self.job, count=restarted) if restarted else NoSurvivors()
         return _left(self.job, why="kept", restarted=restarted, total=total, left=self.left)
 
 
@@ -150,7 +153,8 @@ def _harm_to_its_jobs(pods: Sequence[Pod], broken: Broken) -> PeersLeft | None:
     """Only Kubernetes' own Jobs count an evicted pod as a failure. A JobSet is made of them."""
     by_owner: dict[str, list[Pod]] = defaultdict(list)
     for pod in pods:
-        if pod.owner and pod.owner.kind == "Job":
+        # Volcano's owner is called a Job too, and does not track its pods in this way.
+        if pod.owner and pod.is_uncounted:
             by_owner[pod.owner.name].append(pod)
     left = partial(_left, broken.job, total=len(broken.survivors))
     for name, its in by_owner.items():
@@ -162,8 +166,8 @@ def _harm_to_its_jobs(pods: Sequence[Pod], broken: Broken) -> PeersLeft | None:
             continue
         if is_ignored(retries.annotations):
             return left(why="ignored", detail=name)
-        if retries.would_run_out(its, sum(pod.owner == its[0].owner for pod in broken.uncounted)):
-            why = "backoff_limit" if retries.on_eviction == "Count" else "failure_policy"
-            limit = retries.limit if retries.limit_per_index is None else retries.limit_per_index
+        uncounted = sum(pod.owner == its[0].owner for pod in broken.uncounted)
+        if why := retries.exhausted_by(its, uncounted):
+            limit = retries.limit_per_index if why == "limit_per_index" else retries.limit
             return left(why=why, detail=name, limit=limit)
     return None
