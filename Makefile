@@ -10,7 +10,7 @@ export NODEMEDIC_TORCH_PYTHON := $(CURDIR)/.venv-training/bin/python
 # Tests start hundreds of interpreters, each of which would compile its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-slow test-peers test-kills lint bench sam-build test-build template schema
+.PHONY: install demo test test-slow test-peers test-callbacks test-kills lint bench sam-build test-build template schema
 
 install: .venv/.installed
 
@@ -60,6 +60,11 @@ test-slow: install
 # Against real programs, which must be installed. docs/contributing.md lists them.
 test-peers: install .venv-training/.installed
 	$(BIN)/pytest tests/peers
+
+# Too large for CI: the example callbacks, under the real Lightning and Hugging Face Trainer.
+test-callbacks: install .venv-training/.installed
+	$(NODEMEDIC_TORCH_PYTHON) -m pip install --quiet -r requirements-callbacks.txt
+	$(BIN)/pytest tests/callbacks
 
 # Too slow for CI: each remedy once for each of its writes, with the worker killed there.
 test-kills: install

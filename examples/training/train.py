@@ -57,7 +57,7 @@ def main() -> None:
         batch = torch.randn(32, 16, generator=data)
         loss = torch.nn.functional.mse_loss(model(batch), batch[:, :1] * batch[:, 1:2])
         optimizer.zero_grad()
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         optimizer.step()
         time.sleep(options.step_time)
         if step % options.log_every == 0:

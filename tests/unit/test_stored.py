@@ -14,6 +14,7 @@ from nodemedic.commands.doctor import Known
 from nodemedic.engine.guards import Ledger
 from nodemedic.engine.history import Backlog, Pointer
 from nodemedic.engine.outbox import SharedPage
+from nodemedic.model import deadlines
 from nodemedic.model.action import ACTIONS
 from nodemedic.model.cluster import Cordon
 from nodemedic.model.facts import FACTS
@@ -30,6 +31,7 @@ from nodemedic.remedies.registry import REMEDIES
 from nodemedic.slack.posts import Placement, Post, Stream
 from nodemedic.world.access import LastRun
 from nodemedic.world.last_nodes import Remembered
+from tests.rig import moment
 from tests.samples import ROOT, stored
 
 IN_THE_TABLE = {
@@ -181,3 +183,11 @@ def test_every_fact_that_an_incident_can_hold_has_words():
     assert {kind.__name__ for kind in kinds if kind not in SENTENCES} == {"Heard"}
     for document in stored("incident", "v2"):
         assert present.view_of(Incident.model_validate(document)).timeline
+
+
+def test_deadlines_on_a_pod_open_whole():
+    for annotations in stored("deadlines"):
+        listed = json.loads(annotations[deadlines.NOTICES])
+        first, second = sorted(listed, key=listed.get)[:2]
+        change = deadlines.taken_back(annotations, first, moment(listed[first]))
+        assert change["nodemedic/deadline"] == listed[second]

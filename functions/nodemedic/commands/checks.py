@@ -32,6 +32,7 @@ VERBS = {
 }
 # Without these, nodemedic knows less and still works. A role from an earlier release lacks them.
 OPTIONAL_VERBS = {
+    ("batch", "jobs"): ("get",),
     ("", "limitranges"): ("list",),
     ("admissionregistration.k8s.io", "mutatingwebhookconfigurations"): ("list",),
     ("admissionregistration.k8s.io", "validatingwebhookconfigurations"): ("list",),

@@ -29,14 +29,6 @@ def is_quiet(incident: Incident) -> bool:
     return not (has_news or incident.actions)
 
 
-def may_read_jobs(snapshot: Snapshot) -> Iterator[Check]:
-    if snapshot.policy.section(Training).mode != "off":
-        may = snapshot.world.access.we_may("get", "jobs", "batch")
-        yield judged(
-            "RBAC for training", "granted", None if may else "may not get jobs", APPLY_RBAC
-        )
-
-
 TRAINING = Remedy(
     name="training",
     section=Training,
@@ -45,6 +37,5 @@ TRAINING = Remedy(
     ladder=Ladder(
         symptom=job_has_lost_a_rank, rungs=[Rung(restart_survivors)], out_of_rungs=what_came_of_it
     ),
-    checks=(Examination("RBAC for training", may_read_jobs),),
     is_quiet=is_quiet,
 )
