@@ -50,7 +50,8 @@ def rbac(snapshot: Snapshot) -> Iterator[Check]:
 
     missing = lacking(VERBS)
     if not missing and (optional := lacking(OPTIONAL_VERBS)):
-        unnamed = f"may not {some(optional)}, so a webhook or a LimitRange may go unseen"
+        unseen = "a webhook, a LimitRange or a Job's backoffLimit may go unseen"
+        unnamed = f"may not {some(optional, 4)}, so {unseen}"
         yield Check("optional RBAC", "skipped", unnamed, APPLY_RBAC)
     yield judged(
         "RBAC",

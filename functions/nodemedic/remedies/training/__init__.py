@@ -4,10 +4,7 @@ The notice and the wait for a checkpoint are part of every drain (actions/notice
 is chosen work, with one incident for each job, which the drains of all its nodes share.
 """
 
-from collections.abc import Iterator
-
 from nodemedic.actions.notice_facts import RanksDoomed
-from nodemedic.kit.checks import APPLY_RBAC, Check, Examination, judged
 from nodemedic.kit.ladder import Ladder, Rung
 from nodemedic.kit.remedy import Case, Remedy
 from nodemedic.model.holding import HeldBy
@@ -15,7 +12,7 @@ from nodemedic.model.incident import About, Incident
 from nodemedic.policy.sections import Training
 from nodemedic.remedies.training.restart import restart_survivors, what_came_of_it
 from nodemedic.remedies.training.symptom import job_has_lost_a_rank
-from nodemedic.world import Snapshot, World
+from nodemedic.world import World
 
 
 def admit(signal: RanksDoomed, world: World) -> list[Case]:
