@@ -25,6 +25,16 @@ Parameters:
     AllowedPattern: ^(here|channel|[UWS][A-Z0-9]{4,})$
     ConstraintDescription: here, channel, or a Slack user or user group id
     Default: here
+  SlackInteractive:
+    Type: String
+    Description: true adds buttons and /nodemedic, through a public Function URL. It needs SlackSecretArn.
+    AllowedValues: ["true", "false"]
+    Default: "false"
+  PagerAllClear:
+    Type: String
+    Description: true also sends the pager's topic an all-clear when a page no longer needs anybody.
+    AllowedValues: ["true", "false"]
+    Default: "false"
   MountAlarm:
     Type: String
     Description: Alarm on disks other than the root. It is billed for each CloudWatch agent disk metric in the account.
@@ -74,6 +84,11 @@ Rules:
     Assertions:
       - Assert: !Not [!Equals [!Ref SecurityGroupIds, ""]]
         AssertDescription: SubnetIds needs SecurityGroupIds.
+  InteractiveNeedsSlack:
+    RuleCondition: !Equals [!Ref SlackInteractive, "true"]
+    Assertions:
+      - Assert: !Not [!Equals [!Ref SlackSecretArn, ""]]
+        AssertDescription: SlackInteractive needs SlackSecretArn.
   EndpointNeedsCa:
     RuleCondition: !Not [!Equals [!Ref ClusterEndpoint, ""]]
     Assertions:
@@ -83,6 +98,8 @@ Rules:
 Conditions:
   IsEks: !Equals [!Ref ClusterEndpoint, ""]
   HasSlack: !Not [!Equals [!Ref SlackSecretArn, ""]]
+  IsInteractive: !And [!Equals [!Ref SlackInteractive, "true"], !Condition HasSlack]
+  SendsAllClears: !Equals [!Ref PagerAllClear, "true"]
   WatchesMounts: !Equals [!Ref MountAlarm, "true"]
   InVpc: !And
     - !Not [!Equals [!Ref SubnetIds, ""]]
@@ -110,10 +127,12 @@ Globals:
         NODEMEDIC_NOTICE_QUEUE: !Ref NoticeQueue
         NODEMEDIC_EVENT_DEAD_LETTERS: !Ref EventDeadLetters
         NODEMEDIC_PAGER_TOPIC: !Ref PagerTopic
+        NODEMEDIC_PAGER_ALL_CLEAR: !Ref PagerAllClear
+        NODEMEDIC_SLACK_INTERACTIVE: !Ref SlackInteractive
         NODEMEDIC_CLEAN_DOCUMENT: !Ref CleanHostDocument
 
 Resources:
-  # Functions. The notifier stays outside the VPC: it needs Slack and never the cluster.
+  # Functions. The last three stay outside the VPC: they need Slack and never the cluster.
 
   EventsFunction:
     Type: AWS::Serverless::Function
@@ -299,6 +318,7 @@ Resources:
         Variables:
           NODEMEDIC_ROLE: !GetAtt MedicRole.Arn
           NODEMEDIC_TOPIC_KEY: !GetAtt TopicKey.Arn
+          NODEMEDIC_SLACK_URL: !If [IsInteractive, !GetAtt SlackFunctionUrl.FunctionUrl, ""]
           NODEMEDIC_MOUNT_ALARM: !Ref MountAlarm
           NODEMEDIC_SECURITY_GROUPS: !If [InVpc, !Ref SecurityGroupIds, ""]
           NODEMEDIC_INBOX_QUEUE: !Ref InboxQueue
@@ -329,6 +349,7 @@ Resources:
           NODEMEDIC_NOTICE_DEAD_LETTERS: !Ref NoticeDeadLetters
           NODEMEDIC_SLACK_SECRET: !Ref SlackSecretArn
           NODEMEDIC_SLACK_MENTION: !Ref SlackMention
+          NODEMEDIC_SLACK_URL: !If [IsInteractive, !GetAtt SlackFunctionUrl.FunctionUrl, ""]
       Events:
         Queue:
           Type: SQS
@@ -336,6 +357,50 @@ Resources:
             Queue: !GetAtt NoticeQueue.Arn
             BatchSize: 10
             FunctionResponseTypes: [ReportBatchItemFailures]
+
+  # The sweep caps its concurrency. A cap here would fail the deploy under a low account limit.
+  SlackFunction:
+    Type: AWS::Serverless::Function
+    Condition: IsInteractive
+    Metadata: {BuildMethod: makefile, ContextPath: ., WorkingDirectory: .}
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-slack
+      Description: Verifies a click or a command from Slack, and queues it
+      Handler: nodemedic.handlers.slack.handler
+      Role: !GetAtt SlackRole.Arn
+      Timeout: 5
+      # One whole CPU, since even a cold start has to answer within 3 s.
+      MemorySize: 1769
+      LoggingConfig: {LogGroup: !Ref Logs}
+      # Slack cannot sign for IAM. The function checks Slack's own signature.
+      FunctionUrlConfig: {AuthType: NONE}
+      Environment:
+        Variables:
+          NODEMEDIC_SLACK_SECRET: !Ref SlackSecretArn
+          NODEMEDIC_SLACK_QUEUE: !Ref SlackQueue
+
+  SlackRequestsFunction:
+    Type: AWS::Serverless::Function
+    Condition: IsInteractive
+    Metadata: {BuildMethod: makefile, ContextPath: ., WorkingDirectory: .}
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-requests
+      Description: Checks who has asked in Slack, passes the request to the manual function, and answers
+      Handler: nodemedic.handlers.slack_requests.handler
+      Role: !GetAtt SlackRequestsRole.Arn
+      Timeout: 180
+      RecursiveLoop: Allow
+      LoggingConfig: {LogGroup: !Ref Logs}
+      Environment:
+        Variables:
+          NODEMEDIC_SLACK_SECRET: !Ref SlackSecretArn
+      Events:
+        Queue:
+          Type: SQS
+          Properties:
+            Queue: !GetAtt SlackQueue.Arn
+            BatchSize: 1
+            ScalingConfig: {MaximumConcurrency: 2}
 
   Logs:
     Type: AWS::Logs::LogGroup
@@ -425,6 +490,15 @@ Resources:
       FifoQueue: true
       SqsManagedSseEnabled: true
       MessageRetentionPeriod: 1209600
+
+  # It has no dead letters: a request that is late is worth nothing, and its person is told so.
+  SlackQueue:
+    Type: AWS::SQS::Queue
+    Condition: IsInteractive
+    Properties:
+      SqsManagedSseEnabled: true
+      VisibilityTimeout: 190
+      MessageRetentionPeriod: 1500
 
   # CloudWatch cannot publish to a topic under the AWS-managed key, so the topics have their own.
   TopicKey:
@@ -520,6 +594,12 @@ Resources:
               - Effect: Allow
                 Action: lambda:InvokeFunction
                 Resource: !Sub arn:${AWS::Partition}:lambda:${AWS::Region}:${AWS::AccountId}:function:${AWS::StackName}-notifier
+              - !If
+                - IsInteractive
+                - Effect: Allow
+                  Action: [lambda:GetFunctionConcurrency, lambda:PutFunctionConcurrency]
+                  Resource: !Sub arn:${AWS::Partition}:lambda:${AWS::Region}:${AWS::AccountId}:function:${AWS::StackName}-slack
+                - !Ref AWS::NoValue
               - Effect: Allow
                 Action: events:PutEvents
                 Resource: !Sub arn:${AWS::Partition}:events:${AWS::Region}:${AWS::AccountId}:event-bus/default
@@ -653,6 +733,58 @@ Resources:
                   Action: secretsmanager:GetSecretValue
                   Resource: !Ref SlackSecretArn
                 - !Ref AWS::NoValue
+
+  SlackRole:
+    Type: AWS::IAM::Role
+    Condition: IsInteractive
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - {Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: sts:AssumeRole}
+      Policies:
+        - PolicyName: verify-and-queue
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt Logs.Arn
+              - Effect: Allow
+                Action: secretsmanager:GetSecretValue
+                Resource: !Ref SlackSecretArn
+              - Effect: Allow
+                Action: sqs:SendMessage
+                Resource: !GetAtt SlackQueue.Arn
+
+  SlackRequestsRole:
+    Type: AWS::IAM::Role
+    Condition: IsInteractive
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - {Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: sts:AssumeRole}
+      Policies:
+        - PolicyName: ask-and-answer
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt Logs.Arn
+              - Effect: Allow
+                Action: secretsmanager:GetSecretValue
+                Resource: !Ref SlackSecretArn
+              - Effect: Allow
+                Action: [sqs:ReceiveMessage, sqs:DeleteMessage, sqs:GetQueueAttributes]
+                Resource: !GetAtt SlackQueue.Arn
+              - Effect: Allow
+                Action: [dynamodb:GetItem, dynamodb:PutItem]
+                Resource: !GetAtt Table.Arn
+              - Effect: Allow
+                Action: lambda:InvokeFunction
+                Resource: !Sub arn:${AWS::Partition}:lambda:${AWS::Region}:${AWS::AccountId}:function:${AWS::StackName}-manual
 
   AccessEntry:
     Type: AWS::EKS::AccessEntry
@@ -867,6 +999,7 @@ Resources:
     Properties:
       AlarmDescription: Dead letters are waiting. Run nodemedic doctor, mend the cause, then nodemedic redrive.
       AlarmActions: [!Ref PagerTopic]
+      OKActions: !If [SendsAllClears, [!Ref PagerTopic], !Ref AWS::NoValue]
       ComparisonOperator: GreaterThanThreshold
       Threshold: 0
       EvaluationPeriods: 1
@@ -906,6 +1039,7 @@ Resources:
     Properties:
       AlarmDescription: nodemedic's functions keep failing. Run nodemedic doctor and read the log group.
       AlarmActions: [!Ref PagerTopic]
+      OKActions: !If [SendsAllClears, [!Ref PagerTopic], !Ref AWS::NoValue]
       ComparisonOperator: GreaterThanThreshold
       Threshold: 0
       EvaluationPeriods: 3
@@ -964,6 +1098,7 @@ Resources:
     Properties:
       AlarmDescription: No sweep has reached the cluster for ten minutes. Run nodemedic doctor.
       AlarmActions: [!Ref PagerTopic]
+      OKActions: !If [SendsAllClears, [!Ref PagerTopic], !Ref AWS::NoValue]
       Namespace: nodemedic
       MetricName: Sweeps
       Dimensions: [{Name: service, Value: nodemedic}, {Name: stack, Value: !Ref AWS::StackName}]
@@ -1030,6 +1165,10 @@ Outputs:
   InboxQueueArn:
     Description: Optional. Point lifecycle hooks here instead of at EventBridge.
     Value: !GetAtt InboxQueue.Arn
+  SlackUrl:
+    Condition: IsInteractive
+    Description: Where Slack sends clicks and commands. nodemedic slack-manifest prints it in its place.
+    Value: !GetAtt SlackFunctionUrl.FunctionUrl
   ManualFunctionName:
     Description: The function that the nodemedic command invokes.
     Value: !Ref ManualFunction

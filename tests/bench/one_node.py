@@ -98,7 +98,7 @@ def full_node_with_latency(rig):
 
 def round_trips(rig):
     """110 pods: calls in a row, from how much longer a drain takes when each call is slower"""
-    quick, slow = LATENCY, 5 * LATENCY
+    quick, slow = LATENCY, 10 * LATENCY
 
     def trial(name):
         before, after = (drain_full_node(rig, name, latency) for latency in (quick, slow))

@@ -40,7 +40,7 @@ class Bench(ScriptedAws):
     def __init__(self):
         self.now, self.kitchen = datetime(2026, 3, 10, 14, tzinfo=UTC), Kitchen()
         self.follow_ups, self.notices, self.pages, self.failing = [], [], [], set()
-        self.items_read = 0
+        self.items_read, self.all_clears = 0, []
         self._table = DynamoDb()
         self._table.ensure_table("table", TABLE)
         self.services = object.__new__(Services)
@@ -52,6 +52,7 @@ class Bench(ScriptedAws):
             urgent_queue="urgent",
             notice_queue="notices",
             dry_run=False,
+            pager_all_clear=True,
             kitchen=self.kitchen,
         )
         self.deploy()
@@ -64,7 +65,8 @@ class Bench(ScriptedAws):
         if service in self.failing:
             raise TemporaryError(f"{service} is down")
         if service == "sns":
-            self.pages.append(arguments["Message"])
+            is_page = arguments["MessageAttributes"]["status"]["StringValue"] == "firing"
+            (self.pages if is_page else self.all_clears).append(arguments["Message"])
         elif arguments.get("QueueUrl") == "notices":
             self.notices.append(json.loads(arguments["MessageBody"]))
         elif service == "sqs":

@@ -23,6 +23,15 @@ class Account:
         limits = self._aws.lambda_.get_account_settings()["AccountLimit"]
         return int(limits["UnreservedConcurrentExecutions"])
 
+    def reserved_for(self, function: str) -> int | None:
+        answer = self._aws.lambda_.get_function_concurrency(FunctionName=function)
+        return answer.get("ReservedConcurrentExecutions")
+
+    def reserve(self, function: str, slots: int) -> None:
+        self._aws.lambda_.put_function_concurrency(
+            FunctionName=function, ReservedConcurrentExecutions=slots
+        )
+
     def has_slots_to_spare(self) -> bool:
         """False also while Lambda does not say, since giving a slot up is always safe."""
         # Wall time, because the monotonic clock may stand still while Lambda is frozen.

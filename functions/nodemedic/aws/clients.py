@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from json import JSONDecodeError
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -42,6 +43,7 @@ _CONFIG = Config(
 CREDENTIAL_PROCESS_ERRORS = (OSError, JSONDecodeError)
 # For calls that must not be repeated blindly, or that wait for another function.
 _ONCE = Config(connect_timeout=2, read_timeout=20, retries={"total_max_attempts": 1})
+_PATIENT = _ONCE.merge(Config(read_timeout=125))
 _BUSY = (
     "Throttl",
     "RequestLimitExceeded",
@@ -96,6 +98,13 @@ class Aws:
         self._clients: dict[tuple[str, bool], Any] = {}
         # A client may be shared between threads; making one may not.
         self._making = threading.Lock()
+
+    @cached_property
+    def lambda_patient(self) -> LambdaClient:
+        """For a function that may take all of its two minutes."""
+        with self._making:
+            client: LambdaClient = self.session.client("lambda", config=_PATIENT)
+        return client
 
     def client(self, service: str, *, once: bool = False) -> Any:
         if (service, once) not in self._clients:

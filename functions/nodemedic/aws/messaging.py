@@ -2,8 +2,9 @@
 
 import json
 import math
+import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import timedelta
 from typing import Any, Final
 
@@ -12,6 +13,7 @@ from nodemedic.model.errors import TemporaryError
 from nodemedic.model.text import clip
 
 LONGEST_DELAY = timedelta(seconds=900)
+_THROTTLED_FOR = 20
 
 
 class Queue:
@@ -55,10 +57,17 @@ class Queue:
                 )
 
 
-def publish(aws: Aws, topic: str, subject: str, message: str) -> None:
+def publish(aws: Aws, topic: str, subject: str, message: str, **attributes: str) -> None:
     # SNS takes a subject of under 100 printable ASCII characters.
     subject = "".join(c if " " <= c <= "~" else "?" for c in subject)[:99]
-    aws.sns.publish(TopicArn=topic, Subject=subject, Message=message)
+    aws.sns.publish(
+        TopicArn=topic,
+        Subject=subject,
+        Message=message,
+        MessageAttributes={
+            name: {"DataType": "String", "StringValue": value} for name, value in attributes.items()
+        },
+    )
 
 
 def put_event(aws: Aws, source: str, detail_type: str, detail: dict[str, str]) -> None:
@@ -77,7 +86,26 @@ def rules_to(aws: Aws, target: str) -> dict[str, bool]:
 
 
 def invoke(aws: Aws, function: str, payload: dict[str, Any]) -> Any:
-    answer = aws.lambda_once.invoke(FunctionName=function, Payload=json.dumps(payload))
+    return _result(
+        function, aws.lambda_once.invoke(FunctionName=function, Payload=json.dumps(payload))
+    )
+
+
+def invoke_patiently(aws: Aws, function: str, payload: dict[str, Any]) -> Any:
+    """Waits for a slot, and for a long answer. What Lambda has throttled was not carried out."""
+    give_up = time.monotonic() + _THROTTLED_FOR
+    while True:
+        try:
+            answer = aws.lambda_patient.invoke(FunctionName=function, Payload=json.dumps(payload))
+        except TemporaryError as error:
+            if error.code != "TooManyRequestsException" or time.monotonic() > give_up:
+                raise
+            time.sleep(0.5)
+        else:
+            return _result(function, answer)
+
+
+def _result(function: str, answer: Mapping[str, Any]) -> Any:
     if answer.get("FunctionError"):
         raise TemporaryError(f"{function} failed; see its log")
     return json.load(answer["Payload"])

@@ -64,6 +64,9 @@ def needs(settings: Settings) -> Iterator[Need]:
     yield Need("kms:Decrypt kms:GenerateDataKey", settings.topic_key)
     yield Need("events:PutEvents", arn("events", "event-bus/default"))
     yield Need("lambda:InvokeFunction", arn("lambda", f"function:{settings.stack}-notifier"))
+    if settings.slack_interactive:
+        capping = "lambda:GetFunctionConcurrency lambda:PutFunctionConcurrency"
+        yield Need(capping, arn("lambda", f"function:{settings.stack}-slack"))
     log = arn("logs", f"log-group:/nodemedic/{settings.stack}:log-stream:any")
     yield Need("logs:CreateLogStream logs:PutLogEvents", log)
 

@@ -3,14 +3,16 @@
 import inspect
 import time
 from collections.abc import Callable, Iterator
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any
 
 import typer
 
 from nodemedic.cli.stack import AsJson, Profile, Region, Stack, StackName
+from nodemedic.commands.arguments import arguments_of
 from nodemedic.commands.registry import COMMANDS, Command
 from nodemedic.model.errors import BadInput, MedicError, ServiceError
-from nodemedic.model.requests import Change, Hidden, Positional
+from nodemedic.model.requests import Change
+from nodemedic.present import reports as shared
 from nodemedic.present.terminal import gpus, incidents, output, reports
 
 Json = dict[str, Any]
@@ -26,12 +28,14 @@ _VIEWS: dict[str, Callable[[Any, Json], None]] = {
     "why-pending": lambda report, _: reports.show_why_pending(report),
     "gpus": lambda report, asked: gpus.show(report, devices=bool(asked["node"])),
     "doctor": lambda report, _: reports.show_doctor(report),
-    "drill": lambda report, _: reports.show_drill(report),
+    "drill": lambda report, _: output.lines(shared.drill(report)),
+    "policy": lambda report, _: output.lines(shared.policy(report)),
+    "why": lambda report, _: output.lines(shared.why(report)),
 }
 
 
 def add_commands(app: typer.Typer) -> None:
-    for command in COMMANDS.values():
+    for command in (one for one in COMMANDS.values() if one.group):
         options = {"help": command.request.__doc__, "rich_help_panel": command.group}
         app.command(command.name, **options)(_function(command))  # type: ignore[arg-type]
 
@@ -60,23 +64,15 @@ def _parameters(command: Command) -> Iterator[inspect.Parameter]:
         kind = inspect.Parameter.KEYWORD_ONLY
         return inspect.Parameter(name, kind, annotation=annotation, default=default)
 
-    fields = command.request.model_fields
-    # The options that all changes share come last.
-    for name, field in sorted(fields.items(), key=lambda item: item[0] in Change.model_fields):
-        if name == "command" or any(isinstance(mark, Hidden) for mark in field.metadata):
-            continue
-        # Anything else stays text, for the request to check.
-        kinds = (field.annotation, *get_args(field.annotation))
-        kind: Any = next((one for one in (bool, int) if one in kinds), str)
-        positional = [mark for mark in field.metadata if isinstance(mark, Positional)]
-        if positional:
-            info = typer.Argument(help=field.description, metavar=positional[-1].metavar)
-            kind = list[str] if positional[-1].many else kind
+    for one in arguments_of(command.request):
+        kind: Any = one.kind
+        if one.positional:
+            info = typer.Argument(help=one.description, metavar=one.positional.metavar)
+            kind = list[str] if one.positional.many else kind
         else:
-            flag = "--" + (field.alias or name).replace("_", "-")
-            info = typer.Option(flag, help=field.description)
+            info = typer.Option(one.flag, help=one.description)
         unset = False if kind is bool else None
-        yield parameter(name, Annotated[kind, info], ... if field.is_required() else unset)
+        yield parameter(one.name, Annotated[kind, info], ... if one.is_required else unset)
     if issubclass(command.request, Change):
         yield parameter("no_wait", NoWait, False)
     yield parameter("stack", StackName, None)

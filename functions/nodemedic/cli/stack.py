@@ -64,7 +64,7 @@ class Stack:
         given = {key: one for key, one in fields.items() if one is not None and one is not False}
         # An empty name is a mistake to report, but these have always meant the default.
         # For a pause that would be for ever, which a script's unset variable must not bring about.
-        for key in () if command == "pause" else ("for", "timeout", "path"):
+        for key in () if command in ("pause", "override") else ("for", "timeout", "path"):
             if given.get(key) == "":
                 del given[key]
         request = {"command": command, "requested_by": _caller(), **given}

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from nodemedic.aws import messaging, rights
-from nodemedic.commands.drill import ask_notifier
+from nodemedic.commands import slack_app
 from nodemedic.commands.stack import dead_letter_queues
 from nodemedic.kit.checks import APPLY_RBAC, Check, Examination, judged
 from nodemedic.model.errors import PermanentError, TemporaryError
@@ -101,9 +101,8 @@ def lambda_limit(services: Services) -> Iterator[Check]:
     slots = services.account.slots()
     has = f"{count(slots, 'invocation')} may run at once"
     few = f"{has}, so any other function in the account can hold a drain up"
-    ask = ("aws", "service-quotas", "request-service-quota-increase", "--service-code", "lambda")
-    fix = shell(*ask, "--quota-code", "L-B99A9384", "--desired-value", 1000)
-    yield judged("Lambda limit", has, few if slots < _FEWEST_SLOTS else None, fix)
+    problem = few if slots < _FEWEST_SLOTS else None
+    yield judged("Lambda limit", has, problem, slack_app.ASK_FOR_SLOTS)
 
 
 def dead_letters(services: Services) -> Iterator[Check]:
@@ -120,18 +119,6 @@ def dead_letters(services: Services) -> Iterator[Check]:
     )
 
 
-def slack(services: Services) -> Iterator[Check]:
-    answer = ask_notifier(services)
-    if not answer["configured"]:
-        yield Check("Slack", "skipped", "no SlackSecretArn was given")
-        return
-    fix = (
-        "aws secretsmanager put-secret-value --secret-id SLACK_SECRET --secret-string"
-        " file://slack.json"
-    )
-    yield judged("Slack", "it accepts the secret", answer["error"], fix)
-
-
 RBAC = Examination("RBAC", rbac)
 
 
@@ -141,5 +128,6 @@ def of_the_stack(services: Services) -> list[Examination]:
         Examination("rules", lambda _: rules(services), needs_cluster=False),
         Examination("Lambda limit", lambda _: lambda_limit(services), needs_cluster=False),
         Examination("dead letters", lambda _: dead_letters(services), needs_cluster=False),
-        Examination("Slack", lambda _: slack(services), needs_cluster=False),
+        Examination("Slack", lambda _: slack_app.checks(services), needs_cluster=False),
+        Examination("Slack's cap", lambda _: slack_app.cap_check(services), needs_cluster=False),
     ]

@@ -1,23 +1,20 @@
 """A person's say over chosen work: `approve`, `close`, `pause` and `resume`."""
 
-import contextlib
-from collections.abc import Callable
-
 from nodemedic.commands import audit
 from nodemedic.commands.listing import find
 from nodemedic.engine.guards import EVERYTHING, Ledger, Pause
 from nodemedic.engine.parts import Engine
+from nodemedic.engine.waking import wake, wake_held
 from nodemedic.model import administration as admin
 from nodemedic.model.action import StoredAction
 from nodemedic.model.answers import IncidentView
 from nodemedic.model.base import Sample
 from nodemedic.model.clock import clock_time, now
-from nodemedic.model.course import CloseRequested, NotDelivered
+from nodemedic.model.course import CloseRequested
 from nodemedic.model.endings import Closed, ProposalExpired
 from nodemedic.model.errors import BadInput, ServiceError
 from nodemedic.model.holding import PAUSE, Approved, HeldBy, Proposed
 from nodemedic.model.incident import Incident
-from nodemedic.model.messages import FollowUp
 from nodemedic.model.signals import LifecycleHook
 from nodemedic.model.text import choice, clip
 from nodemedic.present import say, view_of
@@ -25,7 +22,13 @@ from nodemedic.world import World
 
 
 def approve(request: admin.ApproveRequest, engine: Engine) -> IncidentView:
-    incident = find(request.id, engine)
+    return approve_as_seen(find(request.id, engine), request, engine)
+
+
+def approve_as_seen(
+    incident: Incident, request: admin.ApproveRequest, engine: Engine
+) -> IncidentView:
+    """Only what this copy of the incident waits for."""
     pause = engine.guards.ledger().pause_of(incident.remedy)
     hold = _hold_to_approve(incident, pause)
     if request.dry_run:
@@ -100,34 +103,6 @@ def ask_to_close(incident: Incident, by: str, reason: str, engine: Engine) -> In
     return wake(incident, engine, add_request)
 
 
-def wake(
-    incident: Incident, engine: Engine, change: Callable[[Incident], object] = lambda _: None
-) -> Incident | None:
-    """Change an open incident, and have it take a step now. None if it has ended meanwhile."""
-
-    def amended(change: Callable[[Incident], object]) -> Incident | None:
-        def apply(latest: Incident | None) -> Incident | None:
-            if latest is None or latest.id != incident.id or not latest.is_open:
-                return None
-            change(latest)
-            latest.due_at = now()
-            return latest
-
-        latest = engine.store.amend(incident.key, apply)
-        return latest if latest and latest.id == incident.id and latest.is_open else None
-
-    changed = amended(change)
-    try:
-        if changed:
-            engine.outbox.follow_up(FollowUp(key=incident.key))
-    except ServiceError as error:
-        # The change is stored and will take effect, so the answer must not be a failure.
-        late = NotDelivered(to="worker", error=str(error))
-        with contextlib.suppress(ServiceError):
-            return amended(lambda latest: latest.facts.add(late)) or changed
-    return changed
-
-
 def switch(request: admin.PauseRequest | admin.ResumeRequest, engine: Engine) -> IncidentView:
     name = request.remedy or EVERYTHING
     if request.remedy and name not in engine.remedies:
@@ -148,11 +123,7 @@ def switch(request: admin.PauseRequest | admin.ResumeRequest, engine: Engine) ->
         flip(ledger := engine.guards.ledger())
     else:
         ledger = engine.guards.amend(flip)
-        # The switch has been flipped. Held work that is not woken looks again within a minute.
-        with contextlib.suppress(ServiceError):
-            for incident in engine.store.open_ones():
-                if incident.held_by == PAUSE:
-                    wake(incident, engine)
+        wake_held(engine, PAUSE)
     pauses = {name: pause.until for name, pause in ledger.in_force().items()}
     return audit.record(request, admin.Switched(pauses=pauses), engine)
 

@@ -4,7 +4,7 @@ import time
 import uuid
 from collections.abc import Callable
 from datetime import datetime
-from typing import Any, Literal
+from typing import Literal
 
 from nodemedic.actions.pod_facts import PodLedger
 from nodemedic.aws.messaging import invoke, put_event
@@ -44,9 +44,9 @@ class DrillReport(Stored):
     incident: IncidentView | None
 
 
-def ask_notifier(services: Services) -> dict[str, Any]:
-    """Only the notifier may read the Slack secret."""
-    return dict(invoke(services.aws, f"{services.settings.stack}-notifier", {"check": True}))
+def _has_slack(services: Services) -> bool:
+    """Only the notifier knows of the Slack secret."""
+    return bool(invoke(services.aws, f"{services.settings.stack}-notifier", {})["configured"])
 
 
 def rehearse(request: DrillRequest, engine: Engine) -> DrillReport:
@@ -54,7 +54,7 @@ def rehearse(request: DrillRequest, engine: Engine) -> DrillReport:
     node = World(services).nodes.named(request.node)
     if node.instance_id is None:
         raise BadInput(f"{node.name} is no EC2 instance, so it can get no spot warning")
-    has_slack = ask_notifier(services)["configured"]
+    has_slack = _has_slack(services)
     mark, sent = uuid.uuid4().hex[:8], now()
     detail = {"instance-id": node.instance_id, "instance-action": "terminate", "drill": mark}
     put_event(services.aws, DRILL_SOURCE, SPOT_WARNING, detail)

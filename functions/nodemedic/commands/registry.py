@@ -8,7 +8,18 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
-from nodemedic.commands import controls, doctor, drill, listing, stack, status
+from nodemedic.commands import (
+    clicks,
+    controls,
+    doctor,
+    drill,
+    listing,
+    policy,
+    slack_app,
+    stack,
+    status,
+    why,
+)
 from nodemedic.commands.paging import Page, page_of
 from nodemedic.engine.intake import Intake
 from nodemedic.engine.parts import Engine
@@ -23,10 +34,12 @@ from nodemedic.model.signals import Asked
 from nodemedic.model.text import clip, has_credential, suggestion
 from nodemedic.present import say_alone, view_of
 from nodemedic.remedies.registry import REMEDIES
+from nodemedic.runtime.background import BackgroundCalls
 from nodemedic.runtime.telemetry import logger
 from nodemedic.world import World
 
 Group = Literal["Remedies", "Incidents and the switch", "Diagnosis", "Looking after the stack"]
+UPKEEP: Group = "Looking after the stack"
 
 
 @dataclass(frozen=True)
@@ -34,7 +47,8 @@ class Command:
     request: type[Request]
     # A request for a change is answered with an IncidentView, and a question with its own model.
     handler: Callable[[Any, Engine], BaseModel | Page]
-    group: Group
+    # None for a request that no person types.
+    group: Group | None
 
     @property
     def name(self) -> str:
@@ -51,7 +65,15 @@ def _start_remedy(request: Change, engine: Engine) -> IncidentView:
 
 
 def _asking(question: Question) -> Callable[[Request, Engine], BaseModel]:
-    return lambda request, engine: question.answer(request, World(engine.services), say_alone)
+    def ask(request: Request, engine: Engine) -> BaseModel:
+        engine.guards.learn_overrides(BackgroundCalls())
+        return question.answer(request, World(engine.services), say_alone)
+
+    return ask
+
+
+def _click(request: clicks.ClickRequest, engine: Engine) -> BaseModel:
+    return clicks.click(request, engine, lambda meant: answer(parse_request(meant), engine).result)
 
 
 def _declared() -> Iterator[Command]:
@@ -66,14 +88,19 @@ def _declared() -> Iterator[Command]:
     yield Command(admin.CloseRequest, controls.close, switch)
     yield Command(admin.PauseRequest, controls.switch, switch)
     yield Command(admin.ResumeRequest, controls.switch, switch)
+    yield Command(policy.PolicyRequest, policy.show, switch)
+    yield Command(admin.OverrideRequest, policy.override, switch)
+    yield Command(clicks.ClickRequest, _click, None)
+    yield Command(why.WhyRequest, why.why, "Diagnosis")
     for remedy in REMEDIES.values():
         for question in remedy.questions:
             yield Command(question.request, _asking(question), "Diagnosis")
     yield Command(doctor.DoctorRequest, doctor.examine, "Diagnosis")
     yield Command(drill.DrillRequest, drill.rehearse, "Diagnosis")
-    yield Command(admin.InstallHooksRequest, stack.install_hooks, "Looking after the stack")
-    yield Command(admin.RedriveRequest, stack.redrive, "Looking after the stack")
-    yield Command(admin.UninstallRequest, stack.uninstall, "Looking after the stack")
+    yield Command(admin.InstallHooksRequest, stack.install_hooks, UPKEEP)
+    yield Command(slack_app.ManifestRequest, slack_app.manifest, UPKEEP)
+    yield Command(admin.RedriveRequest, stack.redrive, UPKEEP)
+    yield Command(admin.UninstallRequest, stack.uninstall, UPKEEP)
 
 
 COMMANDS = {command.name: command for command in _declared()}

@@ -7,6 +7,7 @@ from typing import Literal
 from nodemedic import __version__
 from nodemedic.actions import hold
 from nodemedic.aws.table import damaged_records
+from nodemedic.commands.policy import OverrideRow, override_rows
 from nodemedic.engine.guards import EVERYTHING
 from nodemedic.engine.parts import Engine
 from nodemedic.model.answers import IncidentView
@@ -59,6 +60,7 @@ class Status(Stored):
     modes: dict[str, str]
     paused: bool
     pauses: list[PauseRow]
+    overrides: list[OverrideRow]
     unreadable: list[str]
     holds: list[HoldRow]
     cordons: list[CordonRow]
@@ -74,8 +76,9 @@ def _cordon_row(node: str, cordon: Cordon) -> CordonRow:
 
 
 def status(_: StatusRequest, engine: Engine) -> Status:
-    world, settings = World(engine.services), engine.services.settings
-    pauses = engine.guards.ledger().in_force()
+    # The ledger comes first, since it has the overrides.
+    ledger, settings = engine.guards.ledger(), engine.services.settings
+    world, pauses = World(engine.services), ledger.in_force()
     try:
         cordons, unreachable = world.nodes.cordoned(), None
     except ServiceError as error:
@@ -88,7 +91,7 @@ def status(_: StatusRequest, engine: Engine) -> Status:
     damaged = damaged_records(engine.services.aws, settings.table).all()
     return Status(
         version=__version__,
-        policy_hash=world.policy.hash,
+        policy_hash=engine.services.policy.hash,
         stack=settings.stack,
         cluster=settings.cluster,
         cluster_error=unreachable,
@@ -96,6 +99,7 @@ def status(_: StatusRequest, engine: Engine) -> Status:
         modes=world.policy.modes,
         paused=EVERYTHING in pauses,
         pauses=[PauseRow(remedy=name, **dict(pause)) for name, pause in pauses.items()],
+        overrides=override_rows(ledger),
         unreadable=[one.record for one in damaged],
         holds=[
             HoldRow(group=record.name, original_min=record.original_min, **dict(held))

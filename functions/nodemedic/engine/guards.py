@@ -1,5 +1,6 @@
 """The guards on chosen work. One record holds them all, so a slot is reserved atomically."""
 
+import contextlib
 from collections.abc import Callable
 from datetime import datetime, timedelta
 from functools import partial
@@ -11,9 +12,10 @@ from nodemedic.aws.table import Row
 from nodemedic.model.base import Sample, Stored
 from nodemedic.model.clock import now, since
 from nodemedic.model.endings import Displaced, Superseded
-from nodemedic.model.errors import Unreadable
+from nodemedic.model.errors import ServiceError, Unreadable
 from nodemedic.model.holding import PAUSE, Held, HeldBy
 from nodemedic.model.incident import Incident
+from nodemedic.policy.overrides import Override
 from nodemedic.runtime.background import UNTIL_ANSWERED, BackgroundCalls, in_background
 from nodemedic.world import Services, World
 
@@ -22,6 +24,8 @@ _HOUR = timedelta(hours=1)
 # For this many seconds, a worker's checks share one read of the ledger.
 _READ_LASTS = 0.5
 _LEDGER = "ledger"
+# In seconds, how long a worker waits to learn of the overrides.
+_OVERRIDES_SHARE = 6
 # No step takes longer from counting what a pool has left to claiming its share.
 _RELEASED_KEPT = timedelta(minutes=3)
 
@@ -57,6 +61,11 @@ class Ledger(Stored):
     claims: list[Claim] = []
     # The shares of pools that were lately let go, each with the time when it was.
     released: list[Claim] = []
+    # By policy key.
+    overrides: dict[str, Override] = {}
+
+    def overrides_in_force(self) -> dict[str, Override]:
+        return {key: one for key, one in self.overrides.items() if one.until > now()}
 
     def in_force(self) -> dict[str, Pause]:
         return {k: p for k, p in self.pauses.items() if p.until is None or p.until > now()}
@@ -87,8 +96,10 @@ class Guards:
     def amend(self, change: Callable[[Ledger], object]) -> Ledger:
         return self._records.update(_LEDGER, partial(_changed, change)).value or Ledger()
 
-    def read_ahead(self, calls: BackgroundCalls) -> None:
-        calls.start(_LEDGER, self._read, reuse_for=_READ_LASTS)
+    def learn_overrides(self, calls: BackgroundCalls) -> None:
+        """Brings `live_policy` up to date. Without the table, no chosen work goes ahead anyway."""
+        with contextlib.suppress(ServiceError):
+            calls.result(_LEDGER, self._read, reuse_for=_READ_LASTS, share=_OVERRIDES_SHARE)
 
     def check_pause(self, remedy: str, calls: BackgroundCalls) -> None:
         _hold_if((self._recent(calls).value or Ledger()).pause_of(remedy))
@@ -141,7 +152,9 @@ class Guards:
             calls.forget(_LEDGER)
 
     def _read(self) -> Row[Ledger]:
-        return self._records.row(_LEDGER)
+        row = self._records.row(_LEDGER)
+        self._services.overrides = dict(row.value.overrides) if row.value else {}
+        return row
 
     def _recent(self, calls: BackgroundCalls) -> Row[Ledger]:
         return calls.result(_LEDGER, self._read, reuse_for=_READ_LASTS, share=UNTIL_ANSWERED)
@@ -152,7 +165,7 @@ class Guards:
             not one.is_capped_apart for one in _past_guards(incident)
         ):
             return None
-        limits = self._services.policy.guards
+        limits = self._services.live_policy.guards
         kept = max(_HOUR, limits.cooldown)
         others = {key: start for key, start in ledger.starts.items() if since(start.at) < kept}
         ledger.starts = others | {incident.id: Start(at=now(), subject=incident.subject)}
@@ -183,7 +196,7 @@ class Guards:
             cordons = world.nodes.cordoned().items()
             # Quarantines have a cap of their own.
             out = {name for name, one in cordons if not (one and one.quarantine)}.union(claimed)
-            most = self._services.policy.guards.node_cap(counting.result())
+            most = self._services.live_policy.guards.node_cap(counting.result())
             if new - out and len(out | new) > most:
                 nodes = Sample.of(sorted(out))
                 cap = HeldBy(guard="max_nodes", is_cap=True, subjects=nodes, limit=most)

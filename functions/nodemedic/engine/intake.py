@@ -58,6 +58,8 @@ class Intake:
             logger.info("a stale signal is dropped", extra={"signal": signal.kind})
             return []
         calls = BackgroundCalls()
+        if self._may_hang_on_an_override(signal):
+            self._engine.guards.learn_overrides(calls)
         cases = self._admit(signal, calls)
         if not cases:
             logger.debug("none of our business", extra={"signal": signal.kind})
@@ -143,13 +145,21 @@ class Intake:
         # A message that is early was overtaken by another, and ends here.
         return stored is not None and due(stored)
 
+    def _may_hang_on_an_override(self, signal: Signal) -> bool:
+        """Most events are about others' instances, and are not worth a read of the table."""
+        services = self._engine.services
+        wanting = (one for one in self._engine.remedies.values() if one.wants(signal))
+        modes = {one.mode(p) for one in wanting for p in (services.policy, services.live_policy)}
+        is_chosen = not (signal.is_urgent or isinstance(signal, Asked))
+        return is_chosen and (isinstance(signal, Detected) or "off" in modes)
+
     def _takers(self, signal: Signal) -> list[Remedy]:
         return [
             remedy
             for remedy in self._engine.remedies.values()
             if remedy.wants(signal)
             and (
-                remedy.mode(self._engine.services.policy) != "off"
+                remedy.mode(self._engine.services.live_policy) != "off"
                 or isinstance(signal, Asked)
                 or remedy.always(signal)
             )
@@ -169,12 +179,9 @@ class Intake:
                 time.sleep(_RETRY.after.total_seconds())
 
     def _open(self, remedy: Remedy, case: Case, calls: BackgroundCalls) -> Incident | None:
-        new = merging.draft(remedy, case, remedy.policy_hash(self._engine.services.policy))
+        new = merging.draft(remedy, case, remedy.policy_hash(self._engine.services.live_policy))
         claim = partial(self._store.open, new, remedy)
         lease = Lease(self._store, claim, new if case.forced else None)
-        if isinstance(case.signal, Asked):
-            # A person is waiting, and the guards are the first thing that the work will need.
-            self._engine.guards.read_ahead(calls)
         return self._work(lease, calls, forced=case.forced, watched=False)
 
     def _work(
@@ -183,6 +190,8 @@ class Intake:
         if forced:
             calls.await_briefly(lease.first_try)
         else:
+            # This travels beside the claim, and the guards then need no read of their own.
+            self._engine.guards.learn_overrides(calls)
             try:
                 lease.first_try.result()
             except ServiceError:

@@ -7,11 +7,12 @@ from typing import Protocol
 from nodemedic.aws.messaging import Queue, publish
 from nodemedic.model.base import Stored
 from nodemedic.model.clock import minutes, now, since
+from nodemedic.model.course import PageCleared, Paged
 from nodemedic.model.endings import Conclusion
 from nodemedic.model.errors import ServiceError
 from nodemedic.model.facts import Fact
 from nodemedic.model.incident import Incident
-from nodemedic.model.messages import FollowUp, Notice
+from nodemedic.model.messages import FollowUp, Notice, PagerMessage
 from nodemedic.world import Services
 
 # For this long, one page stands for every incident with the same cause.
@@ -25,7 +26,11 @@ class Presenter(Protocol):
 
     def notice_of(self, incident: Incident) -> Notice: ...
 
-    def page_of(self, incident: Incident, call: Conclusion, cluster: str) -> tuple[str, str]: ...
+    def page_of(self, incident: Incident, call: Conclusion, cluster: str) -> PagerMessage: ...
+
+    def all_clear_of(
+        self, incident: Incident, runbook: str, key: str, cluster: str
+    ) -> PagerMessage: ...
 
 
 class SharedPage(Stored):
@@ -48,19 +53,41 @@ class Outbox:
     def announce(self, notice: Notice) -> None:
         Queue(self._aws, self._settings.notice_queue).send(notice.model_dump_json())
 
-    def page(self, incident: Incident, call: Conclusion) -> None:
-        """Straight to the topic: a pager must not depend on Slack."""
+    def page(self, incident: Incident, call: Conclusion) -> str:
+        """Straight to the topic, since a pager must not depend on Slack. Returns the page's key."""
         if not self._is_ours_to_page(incident, call):
-            return
-        subject, message = self._presenter.page_of(incident, call, self._settings.cluster)
+            return ""
+        message = self._presenter.page_of(incident, call, self._settings.cluster)
         try:
-            publish(self._aws, self._settings.pager_topic, subject, message)
+            self._publish(message)
         except ServiceError:
             if call.shared_cause:
                 # Others with this cause must not rely on a page that was never sent.
                 with contextlib.suppress(ServiceError):
                     self._pages.delete(f"{call.runbook} {call.shared_cause}")
             raise
+        return message.key
+
+    def send_all_clears(self, incident: Incident) -> None:
+        """Those that are due, each of which is then recorded in the incident."""
+        cluster = self._settings.cluster
+        for page in incident.all_clears_due if self._settings.pager_all_clear else ():
+            self._stop_covering(incident, page)
+            self._publish(self._presenter.all_clear_of(incident, page.runbook, page.key, cluster))
+            incident.facts.add(PageCleared(), page.id)
+
+    def _stop_covering(self, incident: Incident, page: Paged) -> None:
+        """Should a shared cause come back, this page no longer stands for it."""
+        calls = (one for one in incident.facts.of(Conclusion) if one.runbook == page.runbook)
+        for name in {f"{call.runbook} {call.shared_cause}" for call in calls if call.shared_cause}:
+            row = self._pages.row(name)
+            if row.value and row.value.incident == incident.id:
+                self._pages.delete(name, if_still=row)
+
+    def _publish(self, message: PagerMessage) -> None:
+        subject, text, key, status, severity = message
+        topic = self._settings.pager_topic
+        publish(self._aws, topic, subject, text, key=key, status=status, severity=severity)
 
     def _is_ours_to_page(self, incident: Incident, call: Conclusion) -> bool:
         if call.shared_cause is None:

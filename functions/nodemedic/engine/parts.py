@@ -8,7 +8,7 @@ from nodemedic.engine.history import History
 from nodemedic.engine.outbox import Outbox, Presenter
 from nodemedic.engine.store import Store
 from nodemedic.kit.remedy import Remedy
-from nodemedic.model.course import NotDelivered
+from nodemedic.model.course import NotDelivered, PageCleared
 from nodemedic.model.errors import ServiceError
 from nodemedic.model.incident import Incident
 from nodemedic.world import Services
@@ -46,22 +46,30 @@ class Engine:
         return next(found, None) or self.history.get(incident_id)
 
     def revise(self, incident: Incident, change: Callable[[Incident], bool]) -> Incident:
-        """Change an incident that has ended, and tell Slack. `change` says whether it did."""
+        """Change an incident that has ended, and tell people. `change` says whether it did."""
         revised = self._revise(incident, change)
         if revised is None:
             return incident
-        try:
-            self.outbox.announce(self.presenter.notice_of(revised))
-        except ServiceError as error:
-            failure = NotDelivered(to="slack", error=str(error))
+        told, failures = revised.snapshot(), []
+        sends: dict[str, Callable[[], None]] = {
+            "pager": lambda: self.outbox.send_all_clears(told),
+            "slack": lambda: self.outbox.announce(self.presenter.notice_of(told)),
+        }
+        for to, send in sends.items():
+            try:
+                send()
+            except ServiceError as error:
+                failures.append(NotDelivered(to=to, error=str(error)))
 
-            def owe_notice(incident: Incident) -> bool:
+        def note_what_was_sent(incident: Incident) -> bool:
+            incident.facts.unite(told.facts.of(PageCleared))
+            for failure in failures:
                 incident.facts.add(failure)
-                incident.notice_owed = True
-                return True
+            incident.notice_owed |= bool(failures)
+            return True
 
-            return self._revise(revised, owe_notice) or revised
-        return revised
+        is_news = failures or told.all_clears_due != revised.all_clears_due
+        return (self._revise(revised, note_what_was_sent) if is_news else None) or revised
 
     def _revise(self, incident: Incident, change: Callable[[Incident], bool]) -> Incident | None:
         revised = None

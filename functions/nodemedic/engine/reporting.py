@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from typing import Any
+from typing import Any, TypeVar
 
 from nodemedic.engine.lease import Lease
 from nodemedic.engine.parts import Engine
@@ -15,6 +15,7 @@ from nodemedic.model.incident import Incident
 from nodemedic.runtime.background import in_background
 from nodemedic.runtime.telemetry import logger, report_error
 
+T = TypeVar("T")
 _SEND_PATIENCE = 3
 # The SDK's two tries, each up to its timeout.
 _PAGE_PATIENCE = 15
@@ -23,9 +24,9 @@ _PAGE_PATIENCE = 15
 class Reporter:
     def __init__(self, engine: Engine, lease: Lease) -> None:
         self._engine, self._lease, self._presenter = engine, lease, engine.presenter
-        self._sending: list[Future[None]] = []
+        self._sending: list[Future[Any]] = []
         self._last_notice: Future[None] | None = None
-        self._paging: tuple[Conclusion, str, Future[None]] | None = None
+        self._paging: tuple[Conclusion, str, Future[str]] | None = None
         # What the incident was like when Slack's need of a notice was last considered.
         self._considered: object = None
 
@@ -34,16 +35,16 @@ class Reporter:
             if fact.id not in known and (words := self._presenter.say(fact, incident)):
                 logger.info(words, extra={"fact": fact.kind})
 
-    def send(self, send: Callable[..., None], *arguments: Any) -> Future[None]:
-        def logged() -> None:
+    def send(self, send: Callable[..., T], *arguments: Any) -> Future[T]:
+        def logged() -> T:
             try:
-                send(*arguments)
+                return send(*arguments)
             except ServiceError as error:
                 logger.warning("a message was not sent", extra={"error": str(error)})
                 raise
 
-        self._sending.append(in_background(logged))
-        return self._sending[-1]
+        self._sending.append(sending := in_background(logged))
+        return sending
 
     def finish(self) -> None:
         # Lambda freezes threads once the handler returns.
@@ -66,7 +67,17 @@ class Reporter:
             if error:
                 report_error("the pager was not called", error)
                 incident.facts.add(NotDelivered(to="pager", error=str(error)))
-            incident.facts.add(Paged(runbook=call.runbook or ""), epoch)
+            key = "" if error else sending.result()
+            incident.facts.add(Paged(runbook=call.runbook or "", key=key), epoch)
+        # An all-clear is never so urgent that work which is in a hurry should wait for it.
+        return patience < _PAGE_PATIENCE or self._has_sent_all_clears(incident)
+
+    def _has_sent_all_clears(self, incident: Incident) -> bool:
+        try:
+            self._engine.outbox.send_all_clears(incident)
+        except ServiceError as error:
+            report_error("an all-clear was not sent", error)
+            return isinstance(error, PermanentError)
         return True
 
     @property
@@ -125,5 +136,5 @@ class Reporter:
         if incident.has(Announced) or incident.calls_for_person or incident.drill:
             return True
         remedy = self._engine.remedies[incident.remedy]
-        is_off = remedy.mode(self._engine.services.policy) == "off" and not incident.request
+        is_off = remedy.mode(self._engine.services.live_policy) == "off" and not incident.request
         return not (is_off or is_dry_run(incident) or remedy.is_quiet(incident))

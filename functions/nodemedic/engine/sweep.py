@@ -13,6 +13,7 @@ from nodemedic.model.errors import MedicError
 from nodemedic.model.incident import Incident
 from nodemedic.model.messages import FollowUp
 from nodemedic.model.signals import Signal
+from nodemedic.runtime.background import BackgroundCalls
 from nodemedic.runtime.telemetry import measure, report_error
 from nodemedic.world import Snapshot, World
 
@@ -27,6 +28,7 @@ def sweep(engine: Engine) -> dict[str, int]:
     open_ids = {incident.id for incident in incidents if incident.is_open}
     engine.guards.release(lambda c: c.incident not in open_ids and since(c.at) > minutes(2))
 
+    engine.guards.learn_overrides(BackgroundCalls())
     snapshot = Snapshot(World(engine.services), incidents)
     heard = {one.symptom: incident for incident in incidents for one in incident.signals_of(Signal)}
     symptoms: set[str] = set()
@@ -58,7 +60,7 @@ def sweep(engine: Engine) -> dict[str, int]:
 
 def _is_news(signal: Signal, known: Incident, engine: Engine) -> bool:
     remedy = engine.remedies[known.remedy]
-    return is_news(signal, known, remedy, remedy.policy_hash(engine.services.policy))
+    return is_news(signal, known, remedy, remedy.policy_hash(engine.services.live_policy))
 
 
 def _look_after_ended(snapshot: Snapshot, engine: Engine) -> None:

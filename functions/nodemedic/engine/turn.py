@@ -29,7 +29,7 @@ class Turn:
         self.engine, self.incident, self.check_lease = engine, incident, check_lease
         self.calls, self._has_lease = calls, has_lease
         self.remedy = engine.remedies[incident.remedy]
-        self.policy, request = engine.services.policy, incident.request
+        self.policy, request = engine.services.live_policy, incident.request
         # What a person asks for is done whatever the remedy's mode.
         self.mode: Mode = "auto" if request else self.remedy.mode(self.policy)
         # `--dry-run` and a drill change nothing at all, and sit through no wait.

@@ -9,9 +9,11 @@ from pydantic import ValidationError
 
 from nodemedic.aws.messaging import read_secret
 from nodemedic.handlers.batches import dead_letter, failures, retry_soon
+from nodemedic.kit.checks import Check
 from nodemedic.model.errors import PermanentError, ServiceError
 from nodemedic.model.messages import Notice
 from nodemedic.runtime.telemetry import logger, report_error
+from nodemedic.slack import checks
 from nodemedic.slack.channel import Channel, Wait
 from nodemedic.slack.notifier import Notifier
 from nodemedic.world import services
@@ -24,7 +26,7 @@ _RESERVE_MS = 18_000
 def handler(event: dict[str, Any], context: Any) -> dict[str, Any]:
     settings = services().settings
     if "Records" not in event:
-        return _check()
+        return _check(event)
     # Not Powertools' batch processor: notices of one post are folded into one call to Slack.
     left = list(event["Records"]) if settings.slack_secret else []
     try:
@@ -43,20 +45,22 @@ def _channel() -> Channel:
     return Channel(read_secret(services().aws, services().settings.slack_secret))
 
 
-def _check() -> dict[str, Any]:
-    configured = bool(services().settings.slack_secret)
+def _check(event: dict[str, Any]) -> dict[str, Any]:
+    settings = services().settings
+    results: list[Check] = []
     try:
-        if configured:
-            _channel().check()
+        if settings.slack_secret and event.get("check"):
+            secret = read_secret(services().aws, settings.slack_secret)
+            results += checks.run(secret, settings, services().policy.slack, services().records)
     except ServiceError as error:
-        return {"configured": configured, "error": str(error)}
-    return {"configured": configured, "error": None}
+        results.append(Check("Slack", "failed", str(error), checks.PUT_SECRET))
+    return {"configured": bool(settings.slack_secret), "checks": results}
 
 
 def _deliver(left: list[Any], context: Any) -> None:
     """Takes each record out of `left` once Slack has it, or it is kept as a dead letter."""
     settings = services().settings
-    notifier = Notifier(services().records, _channel(), settings.cluster, settings.slack_mention)
+    notifier = Notifier(services().records, _channel(), settings, services().policy.slack.channels)
     by_post: dict[str, list[Any]] = {}
 
     def take(record: Any) -> None:

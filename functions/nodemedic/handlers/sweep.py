@@ -2,11 +2,19 @@
 
 from typing import Any
 
+from nodemedic.commands.slack_app import keep_capped
 from nodemedic.engine.sweep import sweep
 from nodemedic.handlers.wiring import engine
-from nodemedic.runtime.telemetry import logger
+from nodemedic.model.errors import ServiceError
+from nodemedic.runtime.telemetry import logger, report_error
+from nodemedic.world import services
 
 
 @logger.inject_lambda_context(clear_state=True)
 def handler(event: Any, context: Any) -> dict[str, int]:
+    try:
+        if services().settings.slack_interactive:
+            keep_capped(services())
+    except ServiceError as error:
+        report_error("the Slack function's cap was not checked", error)
     return sweep(engine())

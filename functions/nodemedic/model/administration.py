@@ -45,6 +45,17 @@ class ResumeRequest(Change):
     remedy: OneRemedy = None
 
 
+class OverrideRequest(Change):
+    """Change a mode or a guard for a while, without a deploy."""
+
+    command: Literal["override"] = "override"
+    setting: Annotated[Name | None, Positional("KEY=VALUE")] = Field(
+        None, description="Such as disk.mode=off. With --clear, only the KEY."
+    )
+    lasts: Period | None = Field(None, alias="for", description="How long; at most 7d.")
+    clear: bool = Field(False, description="End one override, or all of them.")
+
+
 class InstallHooksRequest(Change):
     """Add the terminate hook to the cluster's self-managed groups."""
 
@@ -71,6 +82,24 @@ class Administered(Conclusion):
 class Switched(Administered):
     # The pauses in force afterwards, by remedy or "all", and when each ends.
     pauses: dict[str, datetime | None]
+
+
+class Overridden(Administered):
+    # Each KEY=VALUE that is in force afterwards, and when it ends.
+    settings: dict[str, datetime]
+
+
+class Clicked(Fact):
+    """Somebody has clicked on one of the incident's buttons in Slack."""
+
+    label: str
+    by: Text
+    # The incident that the click has started, and how that stood at first.
+    incident: str = ""
+    outcome: Text = ""
+    error: Text = ""
+    # False where the button is worth another click.
+    is_spent: bool = True
 
 
 class InstanceLetGo(Fact):

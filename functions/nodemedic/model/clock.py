@@ -54,3 +54,8 @@ def span(length: timedelta) -> str:
         if count or parts:
             parts.append(f"{count}{unit}" if count else "")
     return "".join(parts[:2])
+
+
+def when(text: str) -> str:
+    """`clock_time` of a moment in an answer's JSON."""
+    return clock_time(datetime.fromisoformat(text))

@@ -51,7 +51,15 @@ class Announced(Fact):
 
 
 class Paged(Fact):
+    incidental = {"key"}
+
     runbook: str
+    # Empty where another incident's page stood for it, or the page was refused.
+    key: str = ""
+
+
+class PageCleared(Fact):
+    """The all-clear has been sent. Its scope is the id of the `Paged` that it ends."""
 
 
 class NotDelivered(Fact):

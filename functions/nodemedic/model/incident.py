@@ -9,7 +9,7 @@ from typing import Literal, Self, TypeVar
 from nodemedic.model.action import AnyAction, StoredAction
 from nodemedic.model.base import Stored, fingerprint
 from nodemedic.model.clock import now
-from nodemedic.model.course import CloseRequested, Heard, Paged, Reopened
+from nodemedic.model.course import CloseRequested, Heard, PageCleared, Paged, Reopened
 from nodemedic.model.endings import RANK, Closed, Conclusion, Ending, Resolved
 from nodemedic.model.facts import MOST_OMITTED, AnyFact, Fact, Facts
 from nodemedic.model.holding import Approved, HeldBy, Resumed
@@ -19,6 +19,7 @@ from nodemedic.model.signals import Asked, Interruption, Signal
 State = Literal["running", "held"] | Ending
 # Actions that are over are forgotten beyond this many. Their facts stay.
 MOST_ACTIONS = 30
+_STILL_READING = timedelta(minutes=1)
 
 S = TypeVar("S", bound=Signal)
 A = TypeVar("A", bound=StoredAction)
@@ -64,7 +65,7 @@ class Incident(Stored):
     failing_since: datetime | None = None
     # The `signals_mark` at which this round reached its conclusion.
     decided_on: str | None = None
-    # What Slack was last sent, and whether it still lacks a change made after the end.
+    # What Slack was last sent, and whether it or the pager lacks a change made after the end.
     shown: str = ""
     notice_owed: bool = False
     # The outcome that the metric `Incidents` has counted, since an incident can end several times.
@@ -227,9 +228,25 @@ class Incident(Stored):
     @property
     def page_due(self) -> Conclusion | None:
         paged = {page.runbook for page in self.facts.of(Paged, self.epoch)}
-        return next(
-            (one for one in self.calls_for_person if (one.runbook or "") not in paged), None
-        )
+        due = (one for one in self.calls_for_person if not self.is_answer(one))
+        return next((one for one in due if (one.runbook or "") not in paged), None)
+
+    def is_answer(self, call: Conclusion) -> bool:
+        """It refuses a person's request before anything has begun, and they are still waiting."""
+        asked = self.signals_of(Asked)
+        has_waited = self.has(HeldBy) or any(action.began_at for action in self.actions)
+        is_prompt = bool(asked) and call.at - asked[-1].at < _STILL_READING
+        return is_prompt and not (has_waited or self.forced)
+
+    @property
+    def all_clears_due(self) -> list[Paged]:
+        """The pages that were sent, and no longer call for anybody."""
+        standing = {call.runbook or "" for call in self.calls_for_person}
+        return [
+            page
+            for page in self.facts.of(Paged)
+            if page.key and page.runbook not in standing and not self.facts.of(PageCleared, page.id)
+        ]
 
     @property
     def is_open(self) -> bool:

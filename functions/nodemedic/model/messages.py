@@ -1,7 +1,7 @@
 """What travels on nodemedic's own queues."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from nodemedic.model.base import Stored
 from nodemedic.model.course import Entry
@@ -37,6 +37,26 @@ class FollowUp(Stored):
         return self.unfinished is not None and not self.can_wait
 
 
+Severity = Literal["critical", "warning"]
+
+
+class PagerMessage(NamedTuple):
+    subject: str
+    text: str
+    # The same in a page and in its all-clear.
+    key: str
+    status: Literal["firing", "resolved"]
+    severity: Severity
+
+
+class Button(Stored):
+    label: str
+    # Names the state of the incident in which it was offered.
+    state: str
+    # What Slack asks before it sends the click.
+    question: str | None = None
+
+
 class Heading(About):
     """What a reader needs at a glance."""
 
@@ -68,3 +88,8 @@ class Notice(Stored):
     outage: str | None = None
     requested_by: str | None = None
     requested_because: str | None = None
+    # The person who asked is reading the refusal, so nobody is called.
+    is_answer: bool = False
+    buttons: list[Button] = []
+    # By namespace, what its team is told.
+    for_owners: dict[str, str] = {}

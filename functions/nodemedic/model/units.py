@@ -82,3 +82,12 @@ Duration = Annotated[
 ]
 Size = Annotated[int, BeforeValidator(parse_size), _text(r"^[0-9.]+ *[KMGTkmgt][Ii]?[Bb]?$")]
 Percent = Annotated[float, BeforeValidator(parse_percent), _text(r"^[0-9.]+ *%$")]
+STORED_DURATION = re.compile(r"\d+\.\d{3}s")
+
+
+def exact_span(length: timedelta) -> str:
+    """A duration in the largest unit that it is a whole number of."""
+    total = length.total_seconds()
+    units = ((name, _SECONDS[name]) for name in "dhm")
+    unit, size = next((one for one in units if total and total % one[1] == 0), ("s", 1))
+    return f"{total / size:.10g}{unit}"

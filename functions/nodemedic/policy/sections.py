@@ -5,11 +5,13 @@ The defaults never spend money or delete data.
 
 import fnmatch
 import math
+import re
 from functools import cache, cached_property
 from pkgutil import resolve_name
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     Field,
     StringConstraints,
@@ -139,11 +141,31 @@ class Guards(Strict):
         return nodes_within(self.max_nodes, nodes)
 
 
+def _upper_case(value: object) -> object:
+    return value.strip().upper() if isinstance(value, str) else value
+
+
+def _approver(value: str) -> str:
+    if not re.fullmatch(r"[UWS][A-Z0-9]{4,20}", value):
+        raise ValueError("expected the id of a user (U...) or of a user group (S...), not a name")
+    return value
+
+
+class Slack(Strict):
+    """Who may act from Slack, and which teams hear of their own work."""
+
+    approvers: list[Annotated[str, BeforeValidator(_upper_case), AfterValidator(_approver)]] = key(
+        [], "The ids of the users and user groups that may change something. By default nobody may."
+    )
+    channels: dict[ObjectName, Name] = key({}, "For a namespace, the id of its team's channel.")
+
+
 class SharedPolicy(Strict):
-    """The sections that every drain and every guard reads. `whole_policy` adds the others."""
+    """The sections that belong to no one remedy. `whole_policy` adds the others."""
 
     evacuate: Evacuate = Field(default_factory=Evacuate)
     guards: Guards = Field(default_factory=Guards)
+    slack: Slack = Field(default_factory=Slack)
 
     def section(self, kind: type[S]) -> S:
         section: S = getattr(self, kind.policy_key())

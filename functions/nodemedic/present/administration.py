@@ -5,7 +5,16 @@ from nodemedic.model.clock import clock_time
 from nodemedic.model.cloud import OUR_HOOK
 from nodemedic.model.incident import Incident
 from nodemedic.model.text import count
-from nodemedic.present.phrasebook import continued, details, listed, say, says, sentence_of, titles
+from nodemedic.present.phrasebook import (
+    continued,
+    details,
+    is_evidence,
+    listed,
+    say,
+    says,
+    sentence_of,
+    titles,
+)
 
 _DRY = "Dry run, nothing was changed: "
 
@@ -20,6 +29,25 @@ def _switched(fact: facts.Switched, _: Incident) -> str:
     ]
     words = "; ".join([*paused, "forced drains and undo go on"]) if paused else "Nothing is paused"
     return f"{_DRY}afterwards, {continued(words)}" if fact.dry_run else words
+
+
+@sentence_of(facts.Overridden)
+def _overridden(fact: facts.Overridden, _: Incident) -> str:
+    settings = [f"{setting} until {clock_time(end)}" for setting, end in fact.settings.items()]
+    words = f"Overridden: {'; '.join(settings)}" if settings else "Nothing is overridden"
+    return f"{_DRY}afterwards, {continued(words)}" if fact.dry_run else words
+
+
+@sentence_of(facts.Clicked)
+def _clicked(fact: facts.Clicked, _: Incident) -> str:
+    clicked = f"{fact.by} clicked {fact.label}"
+    if fact.error:
+        return f"{clicked}, in vain: {fact.error}"
+    return (
+        f"{clicked}: {continued(fact.outcome)} (incident {fact.incident})"
+        if fact.incident
+        else clicked
+    )
 
 
 @sentence_of(facts.InstanceLetGo)
@@ -96,6 +124,7 @@ def _problems(fact: facts.ChecksFailed, _: Incident) -> list[str]:
 
 
 titles(facts.ChecksFailed, "The daily check found something new")
+is_evidence(facts.Clicked)
 details(facts.ChecksFailed, _problems)
 details(facts.HooksInstalled, _groups)
 details(facts.Redriven, _queues)

@@ -147,12 +147,17 @@ def _surplus(fact: facts.SurplusNodes, _: Incident) -> str:
     )
 
 
+def _launch_title(_: object, incident: Incident) -> str:
+    """Under "Done", a plain "Launch failed" would read as if that had been the aim."""
+    return "Recovered from a failed launch" if incident.state == "done" else "Launch failed"
+
+
 titles(
     PodsPending,
     lambda signal, _: "Group stuck at zero" if signal.group else "No group was raised for a pod",
 )
-titles(LaunchFailed, "Launch failed")
-titles(facts.LaunchesFail, "Launch failed", weight=1)
+titles(LaunchFailed, _launch_title)
+titles(facts.LaunchesFail, _launch_title, weight=1)
 titles(HoldDue, "Hold ended")
 titles(facts.SurplusNodes, "Empty nodes are still being paid for")
 keeps_silent(facts.TagsMissing, facts.HoldsEnded)

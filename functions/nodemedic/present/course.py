@@ -11,6 +11,7 @@ from nodemedic.model.course import (
     InheritedHold,
     InheritedWait,
     NotDelivered,
+    PageCleared,
     Paged,
     Reopened,
     Retrying,
@@ -122,3 +123,6 @@ def _step_failed(fact: StepFailed, incident: Incident) -> str:
     ending = _before(fact, incident)
     lead = f"{say(ending, incident)}; cleaning" if ending else "Cleaning"
     return f"{lead} up failed: {cause}"
+
+
+says(PageCleared, lambda _, __: "Sent the pager the all-clear")

@@ -12,6 +12,7 @@ from nodemedic.present.phrasebook import (
     details,
     is_evidence,
     keeps_silent,
+    say,
     says,
     sentence_of,
     titles,
@@ -66,7 +67,11 @@ def _cleared(fact: facts.DiskCleared, incident: Incident) -> str:
 
 @sentence_of(facts.DiskStillFull)
 def _still_full(fact: facts.DiskStillFull, incident: Incident) -> str:
-    untried = f"with no cleaner restarted (disk.clean_host is {fact.clean_host_mode})"
+    cleaners = "no cleaner could be restarted" if fact.has_cleaners else "disk.cleaners is empty"
+    host = f"disk.clean_host is {fact.clean_host_mode}"
+    if fact.clean_host_mode in ("auto", "approve"):
+        host = "the host could not be cleaned"
+    untried = f"with nothing done ({cleaners}, and {host})"
     tried = _after(fact.after, incident) if fact.after else untried
     if fact.level:
         return f"Still at {_level(fact.level)} {tried}"
@@ -76,6 +81,13 @@ def _still_full(fact: facts.DiskStillFull, incident: Incident) -> str:
         return "No cleaner could be restarted and the host could not be cleaned"
     unread = f"No reading of the disk for {span(fact.unread_for)} {tried}"
     return f"{unread}, so it must be taken to be full"
+
+
+@sentence_of(facts.DiskHeld)
+def _held(fact: facts.DiskHeld, incident: Incident) -> str:
+    how_bad = [f"at {_level(fact.level)}"] if fact.level else []
+    how_bad += ["under DiskPressure"] if fact.under_pressure else []
+    return f"The disk was {' and '.join(how_bad)}, with its repair {say(fact.hold, incident)}"
 
 
 def _what_is_left(fact: facts.DiskStillFull, _: Incident) -> list[str]:

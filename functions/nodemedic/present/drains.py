@@ -91,7 +91,7 @@ def cause_words(cause: Cause | None) -> str:
     }[cause.kind]
 
 
-def _fate_words(fate: Fate | None, cause: Cause | None) -> str:
+def fate_words(fate: Fate | None, cause: Cause | None) -> str:
     why = cause_words(cause)
     words: dict[Fate | None, str] = {
         "waits": why,
@@ -115,7 +115,7 @@ def _fate_words(fate: Fate | None, cause: Cause | None) -> str:
 
 def fates_of(pods: PodLedger) -> list[PodFate]:
     named = sorted((name, mark) for mark, name in pods.names.items())
-    return [PodFate(pod=name, fate=_fate_words(*pods.fate_of(mark))) for name, mark in named]
+    return [PodFate(pod=name, fate=fate_words(*pods.fate_of(mark))) for name, mark in named]
 
 
 def left_words(left: list[PodLeft], total: int) -> str:

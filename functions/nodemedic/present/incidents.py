@@ -13,7 +13,7 @@ from nodemedic.model.holding import Approved, HeldBy, Proposed
 from nodemedic.model.incident import About, Incident
 from nodemedic.model.messages import Heading, Notice
 from nodemedic.model.text import clip, shell
-from nodemedic.present import drains, holding, training
+from nodemedic.present import buttons, drains, holding, owners, training
 from nodemedic.present.phrasebook import (
     DETAILS,
     TITLES,
@@ -78,7 +78,7 @@ def notice_of(incident: Incident) -> Notice:
         subject=incident.subject,
         # Slack shows a call for a person at once, though nodemedic may still be at work.
         state=standing.state if standing else incident.state,
-        reason=_ending(standing, incident) if standing else reason_of(incident),
+        reason=ending_words(standing, incident) if standing else reason_of(incident),
         command=_command(incident),
         runbook=standing.runbook if standing else None,
         about=heading,
@@ -91,21 +91,10 @@ def notice_of(incident: Incident) -> Notice:
         outage=drains.outage_of(incident) or None,
         requested_by=request.requested_by if request else None,
         requested_because=request.reason if request else None,
+        is_answer=standing is not None and incident.is_answer(standing),
+        buttons=buttons.buttons_of(incident),
+        for_owners=owners.for_owners(incident, heading.title),
     )
-
-
-def page_of(incident: Incident, call: Conclusion, cluster: str) -> tuple[str, str]:
-    """The subject and the text."""
-    headline = f"{cluster}: {title_of(incident)}: {incident.about.node or incident.subject}"
-    lines = [
-        f"Needs a person. {headline}",
-        _ending(call, incident),
-        *details_of(incident),
-        f"Next: {call.command}" if call.command else "",
-        f"Runbook: docs/runbook.md#{call.runbook}",
-        f"Timeline: nodemedic incidents {incident.id}",
-    ]
-    return f"nodemedic {headline}", "\n".join(filter(None, lines))
 
 
 def say_alone(fact: Fact) -> str:
@@ -132,7 +121,7 @@ def title_of(incident: Incident) -> str:
 def reason_of(incident: Incident) -> str:
     if not incident.is_open:
         standing = _standing(incident)
-        return _ending(standing, incident) if standing else ""
+        return ending_words(standing, incident) if standing else ""
     waiting, action = incident.waiting, incident.unfinished(StoredAction)
     if incident.close_request:
         words = "stopping, and undoing what is unfinished"
@@ -195,7 +184,7 @@ def _command(incident: Incident) -> str | None:
     return standing.command if standing else None
 
 
-def _ending(verdict: Conclusion, incident: Incident) -> str:
+def ending_words(verdict: Conclusion, incident: Incident) -> str:
     """An outage that we caused comes before anything else."""
     facts, parts = incident.facts, [say(verdict, incident)]
     began = max((one.at for one in facts.of(Reopened) if one.at < verdict.at), default=None)

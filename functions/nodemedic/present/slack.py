@@ -6,15 +6,14 @@ and is escaped in the fallback `text`, which it does.
 
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any, NamedTuple
 
+from nodemedic.model.chat import Block, Message
 from nodemedic.model.clock import span
 from nodemedic.model.course import Entry
 from nodemedic.model.holding import APPROVAL
-from nodemedic.model.messages import Notice
+from nodemedic.model.messages import Button, Notice
 from nodemedic.model.text import clip, count, some
 
-Block = dict[str, Any]
 # The worst first. Besides the states, there are those that `status_of` tells apart.
 _STATUS: dict[str, tuple[str, str]] = {
     "needs_person": ("🚨", "Needs a person"),
@@ -30,11 +29,8 @@ _STATUS: dict[str, tuple[str, str]] = {
 }
 _SECTION = 2900
 _SUMMARY_LINES = 20
-
-
-class Message(NamedTuple):
-    text: str
-    blocks: list[Block] | None = None
+# Slack refuses a message whose blocks hold about 12,000 characters in all.
+_MOST_TEXT = 8000
 
 
 def status_of(notice: Notice) -> str:
@@ -50,12 +46,33 @@ def status_of(notice: Notice) -> str:
 
 
 def escaped(text: str, most: int = _SECTION) -> str:
-    """Limits apply to the escaped text, and a cut must not fall inside an entity."""
+    """Limits apply to the escaped text's bytes, and a cut must not fall inside an entity."""
     text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-    if len(text) <= most:
+    if len(data := text.encode(errors="replace")) <= most:
         return text
-    head, amp, tail = text[: most - 1].rpartition("&")
-    return (head if amp and ";" not in tail else text[: most - 1]) + "…"
+    cut = data[: most - len("…".encode())].decode(errors="ignore")
+    head, amp, tail = cut.rpartition("&")
+    return (head if amp and ";" not in tail else cut) + "…"
+
+
+def _fitting(lines: Iterable[str], room: int) -> list[str]:
+    """As many of the first lines as fit into this many bytes, once they are escaped."""
+    fitting = []
+    for line in lines:
+        room -= len(escaped(line).encode(errors="replace")) + 1
+        if room < 0:
+            break
+        fitting.append(line)
+    return fitting
+
+
+def _sections(lines: list[str]) -> list[Block]:
+    blocks = []
+    while lines:
+        part = _fitting(lines, _SECTION) or lines[:1]
+        blocks.append(_section(_plain("\n".join(part))))
+        lines = lines[len(part) :]
+    return blocks
 
 
 def mention(whom: str) -> str:
@@ -77,9 +94,9 @@ def _section(text: Block) -> Block:
     return {"type": "section", "text": text}
 
 
-def _code(text: str) -> Block:
+def _code(text: str, most: int = _SECTION) -> Block:
     # Slack has no escape for a backtick, so a look-alike stands in and the block stays closed.
-    return _section(_mrkdwn("```" + escaped(text.replace("`", "\u02cb"), _SECTION - 6) + "```"))
+    return _section(_mrkdwn("```" + escaped(text.replace("`", "\u02cb"), most - 6) + "```"))
 
 
 def subject(notice: Notice) -> str:
@@ -94,9 +111,34 @@ def headline(notice: Notice) -> str:
     return f"{icon} {status}: {notice.about.title}"
 
 
-def incident_message(notice: Notice, cluster: str, whom: str) -> Message:
+def calls_somebody(notice: Notice) -> bool:
+    return status_of(notice) == "needs_person" and not notice.is_answer
+
+
+def _button(button: Button, incident_id: str) -> Block:
+    element: Block = {
+        "type": "button",
+        "text": _plain(button.label, 75),
+        "action_id": button.label.lower(),
+        "value": f"{incident_id} {button.label} {button.state}",
+    }
+    if button.question:
+        element["style"] = "danger"
+        element["confirm"] = {
+            "title": _plain(f"{button.label}?", 100),
+            "text": _plain(button.question, 300),
+            "confirm": _plain(button.label, 30),
+            "deny": _plain("Cancel"),
+        }
+    return element
+
+
+def incident_message(
+    notice: Notice, cluster: str, whom: str | None, *, with_buttons: bool = False
+) -> Message:
+    """With None for `whom`, it calls nobody."""
     about = notice.about
-    call = f"{mention(whom)} " if status_of(notice) == "needs_person" else ""
+    call = f"{mention(whom)} " if whom and calls_somebody(notice) else ""
     because = f" ({notice.requested_because})" if notice.requested_because else ""
     facts = {
         # An outage takes the title's place.
@@ -117,24 +159,24 @@ def incident_message(notice: Notice, cluster: str, whom: str) -> Message:
         reason = reason[:1].upper() + reason[1:]
     blocks = [{"type": "header", "text": _plain(headline(notice), 140)}, _section(_plain(reason))]
     if lines:
-        blocks.append({"type": "section", "fields": [_plain(line, 1900) for line in lines]})
+        blocks.append({"type": "section", "fields": [_plain(line, 400) for line in lines]})
     if about.details:
         blocks.append(_code("\n".join(about.details)))
     if notice.command or call:
         runbook = f" (runbook: {notice.runbook})" if notice.runbook else ""
-        blocks.append(
-            _section(
-                _mrkdwn(f"{call}*{'What to do' if call else 'To follow up'}*{escaped(runbook)}")
-            )
-        )
-        blocks += [_code(notice.command)] if notice.command else []
+        heading = "What to do" if status_of(notice) == "needs_person" else "To follow up"
+        blocks.append(_section(_mrkdwn(f"{call}*{heading}*{escaped(runbook)}")))
+        blocks += [_code(notice.command, 1500)] if notice.command else []
+    if with_buttons and notice.buttons:
+        elements = [_button(button, notice.id) for button in notice.buttons]
+        blocks.append({"type": "actions", "elements": elements})
     footer = f"{cluster} · nodemedic incidents {notice.id}"
     idle = (
         "Nothing to do · "
         if status_of(notice) == "done" and not (notice.command or about.details)
         else ""
     )
-    blocks.append({"type": "context", "elements": [_plain(idle + footer)]})
+    blocks.append({"type": "context", "elements": [_plain(idle + footer, 300)]})
     on = (
         ""
         if notice.outage
@@ -176,15 +218,35 @@ def summary_message(entries: list[tuple[str, str, str]], cluster: str, whom: str
     call = f"{mention(whom)} " if worst == "needs_person" else ""
     footer = f"{cluster} · nodemedic incidents"
     blocks = [{"type": "header", "text": _plain(head, 140)}, _section(_mrkdwn(call + tally))]
-    blocks += [
-        _section(_plain("\n".join(lines[n : n + 10]))) for n in range(0, min(len(lines), 100), 10)
-    ]
+    shown = _fitting(lines[:100], _MOST_TEXT)
+    blocks += _sections([*shown, *_more(len(lines) - len(shown))])
     blocks.append({"type": "context", "elements": [_plain(footer)]})
-    more = [f"and {len(lines) - _SUMMARY_LINES} more"] if len(lines) > _SUMMARY_LINES else []
-    return Message(
-        call + escaped("\n".join([head, tally, *lines[:_SUMMARY_LINES], *more, footer]), 3800),
-        blocks,
-    )
+    first = _fitting(lines[:_SUMMARY_LINES], 3000)
+    text = "\n".join([head, tally, *first, *_more(len(lines) - len(first)), footer])
+    return Message(call + escaped(text, 3800), blocks)
+
+
+def _more(left_out: int) -> list[str]:
+    return [f"and {left_out} more"] if left_out else []
+
+
+def moved_message(title: str) -> Message:
+    """What stays in a message's place when it is posted again, in order to call somebody."""
+    text = f"↪️ {title}: continued in a later message"
+    return Message(escaped(text, 600), [_section(_plain(text, 600))])
+
+
+def team_message(lines: list[str], more: int, cluster: str) -> Message:
+    shown = [*lines, *_more(more), f"{cluster} · nodemedic why NAMESPACE/NAME"]
+    return Message(escaped("\n".join(shown), 3800), _sections(shown))
+
+
+def answer_message(lines: list[str]) -> Message:
+    """To a person's click or command. Plain text wraps on a phone, as a table would not."""
+    shown = _fitting(lines, _MOST_TEXT)
+    if len(shown) < len(lines):
+        shown.append(f"And {count(len(lines) - len(shown), 'more line')}, which the CLI shows.")
+    return Message(escaped("\n".join(shown), 3800) or "-", _sections(shown))
 
 
 def thread_message(entries: Iterable[Entry]) -> Message:

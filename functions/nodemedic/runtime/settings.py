@@ -22,6 +22,8 @@ class Settings(Stored):
     event_dead_letters: str
     pager_topic: str
     clean_document: str
+    pager_all_clear: bool = False
+    slack_interactive: bool = False
     # The manual function's alone.
     role: str = ""
     topic_key: str = ""
@@ -32,8 +34,10 @@ class Settings(Stored):
     follow_up_dead_letters: str = ""
     # The manual function's and the notifier's.
     notice_dead_letters: str = ""
-    # The notifier's alone.
+    slack_url: str = ""
+    # Those of the functions that speak to Slack.
     slack_secret: str = ""
+    slack_queue: str = ""
     slack_mention: str = "here"
 
     @property

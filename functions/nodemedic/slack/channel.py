@@ -3,20 +3,20 @@
 import logging
 import re
 from collections.abc import Callable
-from datetime import datetime
+from datetime import datetime, timedelta
 from http.client import HTTPException
 from typing import Any
 
-from pydantic import SecretStr, ValidationError
 from slack_sdk import WebClient, WebhookClient
 from slack_sdk.errors import SlackApiError, SlackClientError
 
 from nodemedic.model.base import Stored
-from nodemedic.model.documents import load_json
-from nodemedic.model.errors import BadInput, PermanentError, TemporaryError
+from nodemedic.model.chat import Message
+from nodemedic.model.clock import now
+from nodemedic.model.errors import PermanentError, TemporaryError
 from nodemedic.model.text import clip, redact
-from nodemedic.present.slack import Message
 from nodemedic.runtime.telemetry import logger
+from nodemedic.slack.secret import Secret
 
 _TIMEOUT = 5
 # Slack will never take this message, however often it is sent.
@@ -41,6 +41,8 @@ _EVENT_TYPE = "nodemedic_post"
 _CHANNEL_ID = re.compile(r"[CGD][A-Z0-9]{6,}")
 # The SDK logs URLs and bodies when it fails.
 _SILENT = logging.Logger("slack", logging.CRITICAL + 1)
+_OPTIONS: dict[str, Any] = {"timeout": _TIMEOUT, "retry_handlers": [], "logger": _SILENT}
+_TRIAL = "nodemedic doctor has checked that it may post here."
 
 
 class Wait(TemporaryError):
@@ -54,28 +56,16 @@ class Address(Stored):
     ts: str
 
 
-class Secret(Stored):
-    token: SecretStr | None = None
-    channel: str = ""
-    webhook_url: SecretStr | None = None
-    api_url: str = WebClient.BASE_URL
-
-
 class Channel:
     def __init__(self, secret: str) -> None:
-        text = secret.strip()
-        try:
-            found = Secret.model_validate(
-                {"webhook_url": text} if text.startswith("http") else load_json(text)
-            )
-        except (BadInput, ValidationError):
-            found = Secret()
+        found = Secret.read(secret)
         self._name, self._api, self._webhook = found.channel, None, None
-        options: dict[str, Any] = {"timeout": _TIMEOUT, "retry_handlers": [], "logger": _SILENT}
         if found.token and found.channel:
-            self._api = WebClient(found.token.get_secret_value(), base_url=found.api_url, **options)
+            self._api = WebClient(
+                found.token.get_secret_value(), base_url=found.api_url, **_OPTIONS
+            )
         elif found.webhook_url:
-            self._webhook = WebhookClient(found.webhook_url.get_secret_value(), **options)
+            self._webhook = WebhookClient(found.webhook_url.get_secret_value(), **_OPTIONS)
         else:
             raise TemporaryError(
                 'the Slack secret must be a webhook URL, or {"token": ..., "channel": ...}'
@@ -86,14 +76,17 @@ class Channel:
         return self._api is not None
 
     def post(
-        self, message: Message, thread: Address | None = None, mark: str = ""
+        self, message: Message, thread: Address | None = None, mark: str = "", to: str = ""
     ) -> Address | None:
-        """A message with a `mark` can be found again, though this call's answer is lost."""
+        """A message with a `mark` can be found again, though this call's answer is lost.
+
+        `to` is another channel than the on-call's.
+        """
         body: dict[str, Any] = {**message._asdict(), "unfurl_links": False}
         if self._api is None:
             self._send_webhook({key: value for key, value in body.items() if value is not None})
             return None
-        api, channel = self._api, thread.channel if thread else self._name
+        api, channel = self._api, thread.channel if thread else to or self._name
         if mark:
             body["metadata"] = {"event_type": _EVENT_TYPE, "event_payload": {"post": mark}}
         answer = _call(
@@ -151,12 +144,40 @@ class Channel:
         except PermanentError:
             return
 
+    def team(self) -> str:
+        """The id of the workspace that the token belongs to."""
+        return str(_call(self._bot.auth_test)["team_id"])
+
+    def members_of(self, group: str) -> list[str]:
+        return list(_call(lambda: self._bot.usergroups_users_list(usergroup=group))["users"])
+
+    def try_posting(self, channel: str) -> None:
+        """Raises unless the bot may. It schedules a message and takes it back, so none is seen."""
+        api, later = self._bot, int((now() + timedelta(days=30)).timestamp())
+        due = _call(lambda: api.chat_scheduleMessage(channel=channel, post_at=later, text=_TRIAL))
+        where = {"channel": due["channel"], "scheduled_message_id": due["scheduled_message_id"]}
+        _call(lambda: api.chat_deleteScheduledMessage(**where))
+
+    @property
+    def _bot(self) -> WebClient:
+        if self._api is None:
+            raise TemporaryError("this needs a bot token, and the Slack secret is a webhook")
+        return self._api
+
     def _send_webhook(self, body: dict[str, Any]) -> None:
         webhook = self._webhook
         assert webhook
         answer = _call(lambda: webhook.send_dict(body))
         if answer.status_code != 200 or answer.body.strip() != "ok":
             raise _failure(answer.status_code, answer.body.strip(), answer.headers)
+
+
+def respond(response_url: str, message: Message) -> None:
+    """To the person who clicked or typed, and to nobody else."""
+    body = {**message._asdict(), "response_type": "ephemeral", "replace_original": False}
+    answer = _call(lambda: WebhookClient(response_url, **_OPTIONS).send_dict(body))
+    if answer.status_code != 200:
+        raise _failure(answer.status_code, answer.body.strip(), answer.headers)
 
 
 def _call(call: Callable[[], Any]) -> Any:

@@ -1,22 +1,27 @@
 """Brings Slack up to date with a batch of notices."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 from typing import Any
 
 from nodemedic.aws.table import Records
+from nodemedic.model.chat import Message
 from nodemedic.model.clock import now, seconds, since
 from nodemedic.model.errors import TemporaryError
 from nodemedic.model.messages import Notice
+from nodemedic.model.text import clip, some
 from nodemedic.present import slack as render
-from nodemedic.present.slack import Message
-from nodemedic.slack.channel import NOT_EDITABLE, Channel, Wait
-from nodemedic.slack.posts import KEEP, Placement, Post, Stream, call_key
+from nodemedic.runtime.settings import Settings
+from nodemedic.slack import teams
+from nodemedic.slack.channel import NOT_EDITABLE, Address, Channel, Wait
+from nodemedic.slack.posts import KEEP, Placement, Post, Stream, TeamPost, call_key
 
 Tables = Callable[[str, Any, Callable[[Any], timedelta | None]], Records[Any]]
 # A webhook cannot update a summary, so the next one waits for more news to gather.
 _BETWEEN_SUMMARIES = seconds(15)
+# The on-call who has just been called to a summary sees its next lines anyway.
+_BETWEEN_CALLS = seconds(300)
 # Slack dates a message by its own clock.
 _CLOCK_SKEW = seconds(30)
 
@@ -49,9 +54,13 @@ class Posts:
 
 
 class Notifier:
-    def __init__(self, tables: Tables, channel: Channel, cluster: str, whom: str) -> None:
-        self._records, self._channel = Posts(tables), channel
-        self._cluster, self._whom = cluster, whom
+    def __init__(
+        self, tables: Tables, channel: Channel, settings: Settings, channels: Mapping[str, str]
+    ) -> None:
+        """`channels` are the teams', by namespace."""
+        self._records, self._channel, self._channels = Posts(tables), channel, channels
+        self._cluster, self._whom = settings.cluster, settings.slack_mention
+        self._has_buttons = settings.slack_interactive and channel.can_update
         self._open: dict[str, Post] = {}
 
     def take(self, notice: Notice) -> str:
@@ -60,7 +69,9 @@ class Notifier:
         if post_id not in self._open:
             self._open[post_id] = self._records.posts.get(post_id) or Post(id=post_id)
         post = self._open[post_id]
-        post.take(notice)
+        if post.take(notice) and self._channel.can_update:
+            for name, text in self._for_teams(notice).items():
+                post.teams.setdefault(name, TeamPost()).take(notice.id, text)
         if post.only and not self._channel.can_update:
             # A webhook shows the start too, so it must not be folded into the outcome.
             self.flush(post_id)
@@ -72,22 +83,30 @@ class Notifier:
         if self._channel.can_update:
             self._show(post)
             self._continue_thread(post)
+            self._show_in_thread(post)
+            for name, team_post in post.teams.items():
+                if not team_post.is_shown:
+                    teams.show(team_post, name, self._channel, self._cluster)
+                    self._save(post)
         else:
             self._show_once(post)
-        for notice in list(post.to_call):
-            if post.only is None or post.address:
-                # An update notifies nobody, so the call is a message of its own.
-                self._channel.post(
-                    render.incident_message(notice, self._cluster, self._whom), post.address
-                )
-            post.called.append(call_key(notice))
-            post.to_call.remove(notice)
-            self._save(post)
+            self._call_by_webhook(post)
         self._save(post)
+
+    def _for_teams(self, notice: Notice) -> dict[str, str]:
+        """By channel, since one team may have several namespaces."""
+        news: dict[str, list[str]] = {}
+        for namespace, text in notice.for_owners.items():
+            if name := self._channels.get(namespace):
+                news.setdefault(name, []).append(f"{namespace}: {text}")
+        return {name: clip("\n".join(its), 700) for name, its in news.items()}
+
+    def _in_full(self, notice: Notice, whom: str | None) -> Message:
+        return render.incident_message(notice, self._cluster, whom, with_buttons=self._has_buttons)
 
     def _message(self, post: Post) -> Message:
         if post.only:
-            return render.incident_message(post.only, self._cluster, self._whom)
+            return self._in_full(post.only, self._whom)
         entries = [
             (line.status or line.state, line.title, line.text) for line in post.lines.values()
         ]
@@ -95,34 +114,67 @@ class Notifier:
 
     def _show(self, post: Post) -> None:
         message = self._message(post)
-        shown = _digest(message.text)
+        shown = _digest(repr(message))
         if post.attempted_at and not post.address:
             self._recover(post, post.attempted_at)
-        if post.address and post.shown != shown:
-            try:
-                self._channel.update(post.address, message)
-            except TemporaryError as error:
-                if error.code not in NOT_EDITABLE:
-                    raise
-                post.address = None
+        has_just_called = post.called_at and since(post.called_at) < _BETWEEN_CALLS
+        if post.address and post.to_call and (post.only or not has_just_called):
+            post.former, post.address, post.moves = post.address, None, post.moves + 1
+        if post.address and post.shown != shown and not self._update(post.address, message):
+            post.address = None
         if post.address is None:
             post.attempted_at = post.attempted_at or now()
+            post.attempted_calls = [*map(call_key, post.to_call)]
             self._save(post)
-            address = self._channel.post(message, mark=post.id)
+            address = self._channel.post(message, mark=post.mark)
             post.address, post.posted_at, post.attempted_at = address, now(), None
-            if post.only:
-                # A new message has called the on-call by itself.
-                post.called += map(call_key, post.to_call)
-                post.to_call = []
+            post.called_at = now() if post.to_call else post.called_at
             post.shown = shown
+            post.note_called(post.attempted_calls)
             self._save(post)
         post.shown = shown
+        post.note_called([*map(call_key, post.to_call)])
+        if post.former:
+            titles = (line.title for line in post.lines.values())
+            self._update(post.former, render.moved_message(some(titles, 2)))
+            post.former = None
+
+    def _update(self, address: Address, message: Message) -> bool:
+        """False if the message can no longer be edited."""
+        try:
+            self._channel.update(address, message)
+        except TemporaryError as error:
+            if error.code not in NOT_EDITABLE:
+                raise
+            return False
+        return True
+
+    def _show_in_thread(self, post: Post) -> None:
+        for notice in list(post.for_thread.values()):
+            message, address = self._in_full(notice, None), post.in_thread.get(notice.id)
+            is_of_use = self._has_buttons or render.status_of(notice) == "needs_person"
+            if address:
+                self._update(address, message)
+            elif is_of_use and (address := self._channel.post(message, post.address)):
+                post.in_thread[notice.id] = address
+            del post.for_thread[notice.id]
+            self._save(post)
+
+    def _call_by_webhook(self, post: Post) -> None:
+        """A message about one incident has called by itself. A summary may be long in coming."""
+        post.for_thread = {}
+        for notice in list(post.to_call):
+            if post.only is None:
+                self._channel.post(self._in_full(notice, self._whom))
+            post.note_called([call_key(notice)])
+            self._save(post)
 
     def _recover(self, post: Post, attempted_at: datetime) -> None:
         """Posting again would leave the first message at "In progress" for ever."""
-        if address := self._channel.find(post.id, attempted_at - _CLOCK_SKEW):
+        if address := self._channel.find(post.mark, attempted_at - _CLOCK_SKEW):
             post.address, post.posted_at, post.attempted_at = address, attempted_at, None
             post.shown = ""
+            post.note_called(post.attempted_calls)
 
     def _continue_thread(self, post: Post) -> None:
         timeline = post.only.timeline if post.only else []

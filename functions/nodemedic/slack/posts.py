@@ -5,7 +5,7 @@ The notice queue is FIFO with one group, so only one notifier touches these reco
 
 from datetime import datetime, timedelta
 
-from nodemedic.model.base import Stored
+from nodemedic.model.base import Stored, fingerprint
 from nodemedic.model.clock import minutes, since
 from nodemedic.model.incident import State
 from nodemedic.model.messages import Notice
@@ -17,6 +17,7 @@ DIGEST_WINDOW = minutes(15)
 # In a storm, this many incidents of a remedy still get a message of their own.
 OWN_MESSAGES = 2
 MOST_LINES = 300
+_MOST_TEAM_LINES = 5
 KEEP = timedelta(days=45)
 
 
@@ -27,6 +28,24 @@ class Line(Stored):
     status: str = ""
     title: str
     text: str
+
+
+class TeamPost(Stored):
+    """What one team's channel is told of the incidents of one post."""
+
+    # By incident. Those for which there is no room are only counted.
+    lines: dict[str, str] = {}
+    more: list[str] = []
+    address: Address | None = None
+    is_shown: bool = False
+
+    def take(self, incident_id: str, text: str) -> None:
+        if incident_id in self.lines or len(self.lines) < _MOST_TEAM_LINES:
+            self.is_shown = self.is_shown and self.lines.get(incident_id) == text
+            self.lines[incident_id] = text
+        elif (mark := fingerprint(incident_id, 5)) not in self.more:
+            self.more.append(mark)
+            self.is_shown = False
 
 
 class Post(Stored):
@@ -42,18 +61,31 @@ class Post(Stored):
     # Stored before the message is posted. If it is still set later, Slack may have the message
     # though its answer, or the record of that answer, was lost.
     attempted_at: datetime | None = None
+    attempted_calls: list[str] = []
     # What Slack has been given: the message, the thread up to this entry, and these calls.
     shown: str = ""
     thread_until: datetime | None = None
     called: list[str] = []
     # Incidents that need a person, whose call has yet to be posted.
     to_call: list[Notice] = []
+    called_at: datetime | None = None
+    # An edit notifies nobody, so a call posts the message again. These are how often that has
+    # happened, and the earlier message while it has yet to say so.
+    moves: int = 0
+    former: Address | None = None
+    # Under a summary, an incident that waits for a person has a message in the thread. By
+    # incident, where that is, and the news that it lacks.
+    in_thread: dict[str, Address] = {}
+    for_thread: dict[str, Notice] = {}
+    # By channel.
+    teams: dict[str, TeamPost] = {}
 
-    def take(self, notice: Notice) -> None:
-        """A notice that arrives late never overwrites a newer one."""
+    def take(self, notice: Notice) -> bool:
+        """False for a notice that arrives late, which never overwrites a newer one."""
         known = self.lines.get(notice.id)
         if known and known.as_of >= notice.as_of:
-            return
+            return False
+        was_only = self.only if self.only and self.only.id != notice.id else None
         text = render.summary_line(notice)
         self.lines[notice.id] = Line(
             as_of=notice.as_of,
@@ -64,8 +96,28 @@ class Post(Stored):
         )
         self.only = notice if len(self.lines) == 1 else None
         calls = [*self.called, *(call_key(waiting) for waiting in self.to_call)]
-        if render.status_of(notice) == "needs_person" and call_key(notice) not in calls:
-            self.to_call.append(notice.model_copy(update={"timeline": []}))
+        brief = notice.model_copy(update={"timeline": [], "for_owners": {}})
+        if not render.calls_somebody(notice):
+            # Should it need a person again, that is a new call.
+            self.to_call = [one for one in self.to_call if one.id != notice.id]
+            self.called = [key for key in self.called if not key.startswith(f"{notice.id} ")]
+        elif call_key(notice) not in calls:
+            self.to_call.append(brief)
+        for one in filter(None, (was_only, None if self.only else brief)):
+            if one.id in self.in_thread or render.status_of(one) in ("needs_person", "approval"):
+                self.for_thread[one.id] = one
+            else:
+                self.for_thread.pop(one.id, None)
+        return True
+
+    def note_called(self, keys: list[str]) -> None:
+        self.called += [key for key in map(call_key, self.to_call) if key in keys]
+        self.to_call = [notice for notice in self.to_call if call_key(notice) not in keys]
+
+    @property
+    def mark(self) -> str:
+        """By which its present message can be found in the channel."""
+        return f"{self.id} {self.moves}" if self.moves else self.id
 
     @property
     def is_open(self) -> bool:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime, timedelta
 from functools import cache, cached_property
 from pathlib import Path
@@ -38,6 +38,7 @@ from nodemedic.model.cluster import Node
 from nodemedic.model.errors import ServiceError
 from nodemedic.model.gate import READ_ONLY, Gate
 from nodemedic.policy import SharedPolicy, read_policy
+from nodemedic.policy.overrides import Override, applied
 from nodemedic.runtime.background import BackgroundCalls
 from nodemedic.runtime.settings import Settings
 
@@ -56,6 +57,9 @@ class LastRun(Stored):
 class Services:
     """What outlives an invocation: settings, the policy and open connections."""
 
+    overrides: Mapping[str, Override] = {}
+    _live: tuple[object, SharedPolicy] | None = None
+
     def __init__(self, settings: Settings, aws: Aws, api: Api) -> None:
         self.settings, self.aws, self.api = settings, aws, api
 
@@ -68,6 +72,16 @@ class Services:
         """The build has checked this file and packed it beside the code."""
         path = Path(os.environ.get("LAMBDA_TASK_ROOT", "."), "policy.yaml")
         return read_policy(path.read_bytes(), path.name)
+
+    @property
+    def live_policy(self) -> SharedPolicy:
+        """With the overrides that the guards' record had when this process last read it."""
+        in_force = {key: one for key, one in self.overrides.items() if one.until > now()}
+        if not in_force:
+            return self.policy
+        if self._live is None or self._live[0] != (in_force, self.policy):
+            self._live = (in_force, self.policy), applied(self.policy, in_force)
+        return self._live[1]
 
     def records(
         self,
@@ -92,7 +106,7 @@ class World:
     ) -> None:
         aws, api, settings = services.aws, services.api, services.settings
         self.settings = settings
-        self.policy = services.policy
+        self.policy = services.live_policy
         self.records = services.records
         self.account = services.account
         self.gate = gate

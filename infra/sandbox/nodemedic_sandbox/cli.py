@@ -1,6 +1,7 @@
 """`nodemedic sandbox`. Importing this is cheap and needs none of the sandbox's dependencies."""
 
 import contextlib
+import html
 import json
 import os
 import shlex
@@ -29,6 +30,7 @@ Directory = Annotated[
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Node = Annotated[str, typer.Argument(help="A node's name or an instance's id.")]
+SlackUser = Annotated[str, typer.Option("--user", help="The Slack id of who does it.")]
 Pairs = Annotated[list[str] | None, typer.Option(metavar="K=V", help="May be repeated.")]
 
 
@@ -266,7 +268,7 @@ def sweep(directory: Directory = _HOME, as_json: AsJson = False) -> None:
 
 def _shown(message: Json, indent: str = "") -> Iterator[str]:
     parts = [
-        part.get("text", "")
+        f"[{part['text']['text']}]" if part.get("type") == "button" else part.get("text", "")
         for block in message["blocks"]
         for part in [block.get("text", {}), *block.get("fields", []), *block.get("elements", [])]
     ]
@@ -280,11 +282,56 @@ def _shown(message: Json, indent: str = "") -> Iterator[str]:
 
 @app.command()
 @_refusals()
-def slack(directory: Directory = _HOME, as_json: AsJson = False) -> None:
+def slack(
+    channel: Annotated[str | None, typer.Option(help="The id of a team's channel.")] = None,
+    directory: Directory = _HOME,
+    as_json: AsJson = False,
+) -> None:
     """Show the channel as it stands."""
-    messages = nodemedic_sandbox.Sandbox(directory).slack()
+    messages = nodemedic_sandbox.Sandbox(directory).slack(channel)
     text = "\n\n".join("\n".join(_shown(message)) for message in messages)
     _say(as_json, messages, text or "No messages.")
+
+
+def _say_slacks_view(view: Json, as_json: bool) -> None:
+    lines = [f"Slack asked first: {html.unescape(view['asked'])}"] if view.get("asked") else []
+    if view["error"]:
+        lines.append(f"Slack shows the error {view['error']} (status {view['status'] or 'none'}).")
+    elif not view["replies"]:
+        lines.append("The request was taken, and no reply has come.")
+    for reply in view["replies"]:
+        lines += ["Only visible to you:", *_shown(reply, "  ")]
+    _say(as_json, view, "\n".join(lines))
+    if view["error"] or not view["replies"]:
+        raise typer.Exit(1)
+
+
+@app.command()
+@_refusals()
+def slack_command(
+    text: Annotated[str, typer.Argument(help="What follows /nodemedic, in quotes.")],
+    user: SlackUser = "U0ONCALL",
+    directory: Directory = _HOME,
+    as_json: AsJson = False,
+) -> None:
+    """Type /nodemedic TEXT in Slack."""
+    _say_slacks_view(nodemedic_sandbox.Sandbox(directory).slack_command(text, user), as_json)
+
+
+@app.command()
+@_refusals()
+def slack_click(
+    incident: Annotated[
+        str, typer.Argument(metavar="ID", help="An incident's id, or its last part.")
+    ],
+    label: Annotated[str, typer.Argument(help="The button, such as Approve.")],
+    user: SlackUser = "U0ONCALL",
+    directory: Directory = _HOME,
+    as_json: AsJson = False,
+) -> None:
+    """Click a button on an incident's message, and say yes if Slack asks first."""
+    view = nodemedic_sandbox.Sandbox(directory).slack_click(incident, label, user)
+    _say_slacks_view(view, as_json)
 
 
 @app.command()

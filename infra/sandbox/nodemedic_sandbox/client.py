@@ -242,9 +242,24 @@ class Sandbox(Connection):
     def logs(self) -> str:
         return (self._home / "workers.log").read_text(errors="replace")
 
-    def slack(self) -> list[Json]:
-        """Top-level messages: text, blocks, ts, edits, replies."""
-        return self._report("slack")
+    def slack(self, channel: str | None = None) -> list[Json]:
+        """Top-level messages: text, blocks, ts, edits, replies. By default the on-call's."""
+        return (
+            list(self._call("slack_channel", channel=channel)) if channel else self._report("slack")
+        )
+
+    def slack_command(self, text: str, user: str) -> Json:
+        """`/nodemedic TEXT`. Gives Slack's view: status, error, seconds, and the replies."""
+        return dict(self._call("slack_command", text=text, user=user))
+
+    def slack_click(self, incident: str, label: str, user: str, shown: Json | None = None) -> Json:
+        """As `slack_command`, with the question that was `asked` first and answered with yes.
+
+        `shown` is an earlier copy of the message, for a click on a screen that is behind.
+        """
+        return dict(
+            self._call("slack_click", incident=incident, label=label, user=user, shown=shown)
+        )
 
     def published(self) -> list[Json]:
         """SNS notifications: TopicArn, Subject, Message."""

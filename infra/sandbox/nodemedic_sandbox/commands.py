@@ -125,6 +125,18 @@ class Commands:
     def pod_log(self, namespace: str, name: str) -> str:
         return self.simulation.kubelets.log_of(namespace, name)
 
+    async def slack_command(self, text: str, user: str) -> Json:
+        return await self.simulation.slack_app.command(text, user)
+
+    async def slack_click(self, incident: str, label: str, user: str, shown: Json | None) -> Json:
+        return await self.simulation.slack_app.click(incident, label, user, shown)
+
+    def slack_channel(self, channel: str) -> list[Json]:
+        channels = self.simulation.slack.channels
+        if channel not in channels:
+            raise SandboxError(f'no channel "{channel}"; there are {", ".join(channels)}')
+        return channels[channel]
+
     def drop_events(self, dropping: bool) -> None:
         self.simulation.bus.dropping = dropping
 

@@ -30,6 +30,7 @@ class Server:
                 web.post("/wrote/{access_key}", self._wrote),
                 web.route("*", "/faulty", self._faulty_kubernetes),
                 web.get("/containerLogs/{namespace}/{pod}/{container}", self._pod_log),
+                web.route("*", "/function-urls/{function}/", self._function_url),
                 web.route("*", "/api/{method}", self._slack),
                 web.post("/services/{path:.*}", self._slack),
                 web.route("*", "/{path:.*}", self._aws),
@@ -61,6 +62,10 @@ class Server:
         response = await simulation.slack.serve(request, simulation.faults.on("slack"))
         await simulation.faults.travel()
         return response
+
+    async def _function_url(self, request: web.Request) -> web.Response:
+        name, urls = request.match_info["function"], self._commands.simulation.urls
+        return await urls.call(name, request.headers, await request.read(), request.method)
 
     async def _review_token(self, request: web.Request) -> web.Response:
         review = await request.json()

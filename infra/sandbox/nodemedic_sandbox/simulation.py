@@ -6,6 +6,8 @@ import mmap
 from dataclasses import dataclass
 from pathlib import Path
 
+import yaml
+
 from nodemedic_sandbox import slack
 from nodemedic_sandbox.account import CLUSTER, Json
 from nodemedic_sandbox.aws.alarms import Alarms
@@ -41,7 +43,9 @@ from nodemedic_sandbox.errors import SandboxError
 from nodemedic_sandbox.faults import Faults
 from nodemedic_sandbox.home import Home, shipped
 from nodemedic_sandbox.sickness import Sickness
+from nodemedic_sandbox.slack_app import SlackApp
 from nodemedic_sandbox.specs import Deployment
+from nodemedic_sandbox.stack.function_urls import FunctionUrls
 from nodemedic_sandbox.stack.functions import Functions
 from nodemedic_sandbox.stack.inspection import FunctionSettings, Rules, Stacks
 from nodemedic_sandbox.stack.resources import Function, QueueRule, read_functions, read_queue_rules
@@ -83,6 +87,8 @@ class Simulation:
         self.nodes = Nodes(plane.api, tasks, self.kubelets)
         self.sqs = Sqs(fixtures.endpoint)
         self.functions = Functions(fixtures.runtime, tasks, self.sqs)
+        self.urls = FunctionUrls(self.functions)
+        self.slack_app = SlackApp(self.slack, self.urls, fixtures.endpoint)
         self.bus, self.sns = Bus(self.functions, self.sqs), Sns(self.sqs, self.functions)
         self.machines = Machines(tasks, self.bus, self.nodes)
         self.hooks = Hooks(self.bus, self.sqs, self.sns)
@@ -139,6 +145,7 @@ class Simulation:
         packed = shipped("infra/policy.yaml").read_text() if policy is None else policy
         fixtures.runtime.pack(packed, is_custom=bool(policy), code=deployment.code)
         await fixtures.runtime.preload(list(functions.values()))
+        self.slack.invite_to(_team_channels(packed))
         await self._schedules.close()
         self.resources = template.references()
         self.set_account(deployment)
@@ -181,6 +188,7 @@ class Simulation:
     def _parameters(self, deployment: Deployment) -> dict[str, str]:
         plane, endpoint = self._fixtures.plane, self._fixtures.endpoint
         channel = {"channel": slack.CHANNEL, "api_url": f"{endpoint}/api/"}
+        channel |= {"signing_secret": slack.SIGNING_SECRET}
         secrets = {
             "token": {"token": slack.TOKEN, **channel},
             "write-only": {"token": slack.WRITE_ONLY_TOKEN, **channel},
@@ -247,6 +255,13 @@ class Simulation:
                 queue.changed()
             for schedule in function.schedules if self.deployment.schedules else []:
                 self._schedules.spawn(self.bus.keep_schedule(function, schedule))
+
+
+def _team_channels(policy: str) -> list[str]:
+    try:
+        return [str(name) for name in yaml.safe_load(policy)["slack"]["channels"].values()]
+    except (yaml.YAMLError, AttributeError, LookupError, TypeError):
+        return []
 
 
 def _has_handler(code: str, function: Function) -> bool:

@@ -1,14 +1,15 @@
-"""One Slack channel, with the Web API's and the incoming webhook's limits and errors."""
+"""A Slack workspace, with the Web API's and the incoming webhook's limits and errors."""
 
 import asyncio
 import contextlib
 import json
 import math
 import time
+from collections.abc import Iterable
 
 from aiohttp import web
 
-from nodemedic_sandbox.account import Json
+from nodemedic_sandbox.account import Json, new_id
 from nodemedic_sandbox.faults import Fault
 
 TOKEN = "xoxb-sandbox-dummy-token"
@@ -17,6 +18,13 @@ WRITE_ONLY_TOKEN = "xoxb-sandbox-dummy-write-only-token"
 # How long the `slow` fault keeps back the answer to a call that has taken effect.
 SLOW_ANSWER = 5.5
 CHANNEL, CHANNEL_ID = "#ops", "C0SANDBOX"
+# It exists, and nobody has invited the bot to it.
+UNINVITED_ID = "C0UNINVITED"
+TEAM_ID, SIGNING_SECRET = "T0SANDBOX", "sandbox-dummy-signing-secret"
+USER_GROUPS = {"S0ONCALL": ["U0ONCALL"]}
+# About where Slack refuses a message's blocks, by the characters of all their texts.
+_MOST_IN_BLOCKS = 12_000
+_RESPONSE_USES, _RESPONSE_LASTS = 5, 1800
 WEBHOOK_PATH = "/services/T0SANDBOX/B0SANDBOX/dummy-webhook"
 
 
@@ -46,6 +54,20 @@ def _fits(text: Json | None, limit: int) -> bool:
     return isinstance(text, dict) and 0 < len(text.get("text", "")) <= limit
 
 
+def _is_button(button: Json) -> bool:
+    limits = {"title": 100, "text": 300, "confirm": 30, "deny": 30}.items()
+    dialog = button.get("confirm")
+    asks_well = dialog is None or all(_fits(dialog.get(part), most) for part, most in limits)
+    return _fits(button.get("text"), 75) and len(button.get("value", "")) <= 2000 and asks_well
+
+
+def _characters(part: object) -> int:
+    if isinstance(part, dict):
+        text = part.get("text")
+        return len(text) if isinstance(text, str) else sum(map(_characters, part.values()))
+    return sum(map(_characters, part)) if isinstance(part, list) else 0
+
+
 def _is_valid(block: Json) -> bool:
     elements, fields = block.get("elements", []), block.get("fields", [])
     if len(block.get("block_id", "")) > 255:
@@ -61,9 +83,9 @@ def _is_valid(block: Json) -> bool:
             return 0 < len(elements) <= 10 and all(_fits(one, 3000) for one in texts)
         case "actions":
             buttons = [one for one in elements if one.get("type") == "button"]
-            return 0 < len(elements) <= 25 and all(
-                _fits(one.get("text"), 75) and len(one.get("value", "")) <= 2000 for one in buttons
-            )
+            ids = [one["action_id"] for one in elements if "action_id" in one]
+            is_unique = len(ids) == len(set(ids)) and all(len(one) <= 255 for one in ids)
+            return 0 < len(elements) <= 25 and is_unique and all(map(_is_button, buttons))
         case other:
             return other in ("divider", "image", "rich_text", "markdown", "table")
 
@@ -75,6 +97,8 @@ def _content(request: Json) -> Json:
         raise RefusalError("no_text")
     if len(blocks) > 50 or not all(map(_is_valid, blocks)):
         raise RefusalError("invalid_blocks")
+    if _characters(blocks) > _MOST_IN_BLOCKS:
+        raise RefusalError("msg_blocks_too_long")
     extras: Json = {
         key: request[key] for key in ("attachments", "reply_broadcast") if key in request
     }
@@ -86,32 +110,54 @@ def _content(request: Json) -> Json:
     return {"text": text[:40_000], "blocks": blocks, **extras}
 
 
+class Response:
+    """What a `response_url` has been sent."""
+
+    def __init__(self) -> None:
+        self.messages: list[Json] = []
+        self.has_one, self.until = asyncio.Event(), time.time() + _RESPONSE_LASTS
+
+
 class Slack:
     def __init__(self) -> None:
         self.messages: list[Json] = []
+        # The channels that the bot is in, by id. A channel that a policy names is made for it.
+        self.channels = {CHANNEL_ID: self.messages}
+        self.responses: dict[str, Response] = {}
+        self.scheduled: set[str] = set()
         self._by_ts: dict[str, Json] = {}
-        self._posts = _Allowance(per_second=1, burst=5)
+        self._posts: dict[str, _Allowance] = {}
         self._updates = _Allowance(per_second=50 / 60, burst=20)
         self._reads = _Allowance(per_second=50 / 60, burst=20)
 
-    def post(self, request: Json) -> Json:
+    def invite_to(self, channels: Iterable[str]) -> None:
+        for name in channels:
+            if name != UNINVITED_ID:
+                self.channels.setdefault(name, [])
+
+    def open_response(self) -> str:
+        """The path of a new `response_url`."""
+        self.responses[path := f"/services/responses/{new_id()}"] = Response()
+        return path
+
+    def post(self, request: Json, channel: str = CHANNEL_ID) -> Json:
         content = _content(request)
         parent = self._by_ts.get(request.get("thread_ts") or "")
-        self._posts.spend()
+        self._posts.setdefault(channel, _Allowance(per_second=1, burst=5)).spend()
         message = {**content, "ts": f"{time.time():.6f}", "edits": 0, "replies": []}
-        (parent["replies"] if parent else self.messages).append(message)
+        (parent["replies"] if parent else self.channels[channel]).append(message)
         self._by_ts[message["ts"]] = message
-        return {"channel": CHANNEL_ID, "ts": message["ts"]}
+        return {"channel": channel, "ts": message["ts"]}
 
     def update(self, request: Json) -> Json:
         content = _content(request)
         if not (message := self._by_ts.get(request.get("ts", ""))):
             raise RefusalError("message_not_found")
-        if len(content["text"]) > 4000:
+        if len(content["text"].encode()) > 4000:
             raise RefusalError("msg_too_long")
         self._updates.spend()
         message.update(content, edits=message["edits"] + 1)
-        return {"channel": CHANNEL_ID, "ts": message["ts"]}
+        return {"channel": request.get("channel", CHANNEL_ID), "ts": message["ts"]}
 
     def history(self, request: Json) -> Json:
         """Top-level messages, newest first. A payload is given only to those who ask for it."""
@@ -131,20 +177,58 @@ class Slack:
     def call(self, method: str, token: str, request: Json) -> Json:
         if token not in (TOKEN, WRITE_ONLY_TOKEN):
             raise RefusalError("invalid_auth")
-        if method in ("conversations.history", "users.conversations") and token != TOKEN:
+        if not method.startswith(("chat.", "auth.")) and token != TOKEN:
             raise RefusalError("missing_scope")
-        if method == "users.conversations":
-            return {"channels": [{"id": CHANNEL_ID, "name": CHANNEL.removeprefix("#")}]}
-        if method == "conversations.history" and request.get("channel") == CHANNEL_ID:
-            return self.history(request)
-        if method == "auth.test":
-            return {"team": "sandbox", "user": "nodemedic", "user_id": "U0SANDBOX"}
-        if method == "chat.postMessage" and request.get("channel") in (CHANNEL, "ops", CHANNEL_ID):
-            return self.post(request)
-        if method == "chat.update" and request.get("channel") == CHANNEL_ID:
-            return self.update(request)
-        known = method in ("chat.postMessage", "chat.update", "conversations.history")
-        raise RefusalError("channel_not_found" if known else "unknown_method")
+        match method:
+            case "auth.test":
+                return {
+                    "team": "sandbox",
+                    "team_id": TEAM_ID,
+                    "user": "nodemedic",
+                    "user_id": "U0SANDBOX",
+                }
+            case "users.conversations":
+                return {"channels": [{"id": CHANNEL_ID, "name": CHANNEL.removeprefix("#")}]}
+            case "usergroups.users.list" if request.get("usergroup") in USER_GROUPS:
+                return {"users": USER_GROUPS[request["usergroup"]]}
+            case "usergroups.users.list":
+                raise RefusalError("no_such_subteam")
+            case "conversations.history":
+                self._joined(request)
+                return self.history(request)
+            case "chat.postMessage":
+                return self.post(request, self._joined(request, by_name=True))
+            case "chat.update":
+                self._joined(request)
+                return self.update(request)
+            case "chat.scheduleMessage":
+                channel = self._joined(request, by_name=True)
+                self.scheduled.add(scheduled := new_id())
+                return {"channel": channel, "scheduled_message_id": scheduled}
+            case "chat.deleteScheduledMessage":
+                self._joined(request)
+                self.scheduled.discard(request.get("scheduled_message_id", ""))
+                return {}
+        raise RefusalError("unknown_method")
+
+    def _joined(self, request: Json, *, by_name: bool = False) -> str:
+        """The id of the request's channel. Only a post may give its name."""
+        channel = str(request.get("channel"))
+        if by_name and channel in (CHANNEL, CHANNEL.removeprefix("#")):
+            return CHANNEL_ID
+        if channel not in self.channels:
+            raise RefusalError("not_in_channel" if channel == UNINVITED_ID else "channel_not_found")
+        return channel
+
+    def _respond(self, response: Response, request: Json) -> web.Response:
+        if len(response.messages) == _RESPONSE_USES or time.time() > response.until:
+            return web.Response(status=404, text="expired_url")
+        kind = request.get("response_type", "ephemeral")
+        response.messages.append(_content(request) | {"response_type": kind, "replies": []})
+        response.has_one.set()
+        if kind == "in_channel":
+            self.post(request)
+        return web.Response(text="ok")
 
     async def serve(self, request: web.Request, fault: Fault | None) -> web.Response:
         slow = fault is not None and fault.kind == "slow"
@@ -172,6 +256,8 @@ class Slack:
                 token = request.headers.get("Authorization", "").removeprefix("Bearer ")
                 answer = self.call(request.path.removeprefix("/api/"), token, body)
                 return web.json_response({"ok": True, **answer})
+            if response := self.responses.get(request.path):
+                return self._respond(response, body)
             if request.path != WEBHOOK_PATH:
                 return web.Response(status=404, text="no_service")
             self.post(body)

@@ -43,7 +43,11 @@ def _play(name: str) -> dict[str, object]:
     )
     with tempfile.TemporaryDirectory(prefix="nodemedic-demo-") as folder:
         sandbox = nodemedic_sandbox.Sandbox.up(
-            folder, empty=scene.empty, policy=scene.policy, schedules=False
+            folder,
+            empty=scene.empty,
+            policy=scene.policy,
+            parameters=scene.parameters,
+            schedules=False,
         )
         try:
             stage = Stage(sandbox)

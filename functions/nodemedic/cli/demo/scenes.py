@@ -4,7 +4,7 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import Any, NamedTuple
 
-from nodemedic.cli.demo import training
+from nodemedic.cli.demo import slack, training
 from nodemedic.cli.demo.stage import Stage
 from nodemedic.model.clock import now
 from nodemedic.model.cluster import GPU
@@ -17,6 +17,7 @@ class Scene(NamedTuple):
     policy: str = ""
     # Without the small ML cluster.
     empty: bool = True
+    parameters: dict[str, str] | None = None
     # Raises an error if this machine lacks something for it.
     check: Callable[[], object] = lambda: None
 
@@ -177,6 +178,7 @@ SCENES = {
     "monitors": Scene(monitors, "monitors: {unhealthy_for: 2s}"),
     "health": Scene(health, "health: {reboot: auto, gpu_fault_for: 1s, verify_for: 3s}"),
     "training": Scene(training.play, check=training.python_with_torch),
+    "slack": Scene(slack.play, slack.POLICY, parameters={"SlackInteractive": "true"}),
     "memory": Scene(
         memory,
         "memory: {mode: auto, stable_for: 3s,"

@@ -23,6 +23,7 @@ class Stage:
     def __init__(self, sandbox: "Sandbox") -> None:
         self.sandbox = sandbox
         self._incident: dict[str, Any] = {}
+        self._shown: dict[str, set[str]] = {}
 
     def tell(self, text: str) -> None:
         say()
@@ -59,9 +60,11 @@ class Stage:
         ]
         output.table("Pod", "Phase", "Node", rows=rows)
 
-    def follow(self, remedy: str, *, sweeping: bool = False) -> None:
-        """Print the incident's timeline as it grows, then its Slack message."""
-        shown: set[str] = set()
+    def follow(
+        self, remedy: str, *, sweeping: bool = False, until: str | None = None
+    ) -> dict[str, Any]:
+        """Print the incident's timeline as it grows, until it ends or is in the state `until`."""
+        shown = self._shown.setdefault(remedy, set())
 
         def look() -> dict[str, Any] | None:
             incident = next((i for i in self.ask("incidents") if i["remedy"] == remedy), None)
@@ -73,19 +76,26 @@ class Stage:
                     output.console.print(
                         plain(f"{entry['at'][11:21]} ", "dim") + plain(entry["text"])
                     )
-            return incident if incident and incident["closed_at"] else None
+            is_there = incident and (incident["closed_at"] or incident["state"] == until)
+            return incident if is_there else None
 
         self._incident = self.until(f"the {remedy} incident to end", look)
+        return self._incident
 
     def show_slack(self) -> None:
         def final() -> dict[str, Any] | None:
             """The incident's message, once it shows the reason that the incident ended with."""
             ours = (m for m in self.sandbox.slack() if self._incident["id"] in m["text"])
-            reason = self._incident["reason"]
+            # Slack begins it with a capital letter.
+            reason = self._incident["reason"][1:]
             return next((one for one in ours if reason in html.unescape(one["text"])), None)
 
         message, body = self.until("the Slack message", final), Text()
         for block in message["blocks"]:
+            if block["type"] == "actions":
+                labels = (f"[ {button['text']['text']} ]" for button in block["elements"])
+                body += plain(" ".join(labels) + "\n", "bold cyan")
+                continue
             parts = [block["text"]] if "text" in block else block.get("fields") or block["elements"]
             style = {"header": "bold", "context": "dim"}.get(block["type"], "")
             for part in parts:

@@ -3,16 +3,13 @@
 import json
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from datetime import datetime
 from typing import Any
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
-
-from nodemedic.model.clock import clock_time
 
 FAILED, BAD_REQUEST, HELD = 1, 2, 3
 STYLES = {
@@ -81,5 +78,6 @@ def table(*headings: str, rows: list[list[Any]], wide: tuple[str, ...] = ()) -> 
     print("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 
-def when(text: str) -> str:
-    return clock_time(datetime.fromisoformat(text))
+def lines(styled: Iterable[tuple[str, str]]) -> None:
+    for line, style in styled:
+        say(line, style)

@@ -5,9 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 from nodemedic.model.text import count, some
-from nodemedic.present.terminal import health
+from nodemedic.present import sick_nodes
+from nodemedic.present.reports import resources_words
 from nodemedic.present.terminal.output import console, say
-from nodemedic.present.terminal.reports import resources_words, show_doctor
+from nodemedic.present.terminal.reports import show_doctor
 
 Report = dict[str, Any]
 _MOST_NODES = 40
@@ -151,7 +152,7 @@ def _stuck(pods: list[Report]) -> None:
 def _health(overview: Report) -> None:
     if not overview["sick_nodes"]:
         _line("No node is known to be sick.", "green")
-    for line, style in health.lines(overview):
+    for line, style in sick_nodes.lines(overview):
         _line(line, style)
 
 

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from nodemedic.actions.restart_pod import Ailment
 from nodemedic.model.base import Stored, Text
 from nodemedic.model.endings import Conclusion, NeedsPerson, Notified
-from nodemedic.model.facts import Fact
+from nodemedic.model.facts import AnyFact, Fact
 from nodemedic.remedies.disk.policy import Permission
 
 
@@ -96,6 +96,18 @@ class DiskStillFull(NeedsPerson):
     last_resort: str | None = None
     # False where it is unknown which of the node's filesystems is the full one.
     is_located: bool = True
+    has_cleaners: bool = True
+
+
+class DiskHeld(NeedsPerson):
+    """A guard holds the repair of a disk that cannot wait."""
+
+    incidental = {"level", "under_pressure", "hold", "command"}
+
+    runbook: str | None = "disk-held"
+    level: Level | None
+    under_pressure: bool
+    hold: AnyFact
 
 
 class PodVolumeFull(Notified):

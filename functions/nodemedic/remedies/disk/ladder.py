@@ -21,6 +21,7 @@ from nodemedic.remedies.disk.facts import (
     CleanerMissing,
     CleanerSeen,
     DidNotHelp,
+    DiskHeld,
     DiskStillFull,
     Watching,
 )
@@ -38,6 +39,19 @@ def somebody_asked(disk: FullDisk) -> bool:
 def is_about_to_fill(disk: FullDisk) -> bool:
     gauge = disk.gauge
     return gauge.is_percent and not gauge.falls and (disk.value or 0) >= disk.policy.urgent_at
+
+
+def call_if_held(disk: FullDisk) -> Iterator[Offer]:
+    """It offers nothing, so the repair goes on as soon as it may."""
+    incident, pressed = disk.step.incident, disk.node.disk_pressure
+    if (hold := incident.hold) and (pressed or is_about_to_fill(disk)):
+        way_past = ("approve", incident.id) if hold.yields_to_approval else ("status",)
+        level = None if disk.value is None else disk.gauge.level(disk.value)
+        command = shell("nodemedic", *way_past)
+        disk.step.conclude(
+            DiskHeld(level=level, under_pressure=pressed, hold=hold, command=command)
+        )
+    yield from ()
 
 
 def wait_for_kubelet(disk: FullDisk) -> Iterator[Offer]:
@@ -154,12 +168,14 @@ def call_a_person(disk: FullDisk) -> Conclusion:
         command=first,
         last_resort=rest[-1] if rest else None,
         is_located=is_located,
+        has_cleaners=bool(disk.policy.cleaners),
     )
 
 
 LADDER = Ladder(
     symptom=disk_is_full,
     rungs=[
+        Rung(call_if_held, unless=somebody_asked),
         Rung(wait_for_kubelet, unless=somebody_asked),
         Rung(wait_for_the_last_action),
         Rung(restart_cleaners),

@@ -65,6 +65,10 @@ class IdleDigest(Notified):
     gpu_hours: float
     worst: list[AnyFact]
 
+    @property
+    def namespaces(self) -> set[str]:
+        return {one.pod.partition("/")[0] for one in self.worst if isinstance(one, IdlePod)}
+
 
 class ReportedToday(NothingToDo):
     pass

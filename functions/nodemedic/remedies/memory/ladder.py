@@ -84,7 +84,7 @@ def _set_elsewhere(workload: Workload, pod: Pod, container: Container, world: Wo
         source, command = "vpa", shell("kubectl", "-n", pod.namespace, "get", "vpa")
     elif in_template and limit and limit_of(in_template) is None:
         wanted = int(limit * world.policy.section(Memory).factor)
-        source, command = "default", patch_command(workload, in_template, wanted)
+        source, command = "default", _advice(workload, in_template, wanted)
     return LimitSetElsewhere(
         container=container.name,
         limit=limit,
@@ -92,6 +92,15 @@ def _set_elsewhere(workload: Workload, pod: Pod, container: Container, world: Wo
         source=source,
         command=command,
     )
+
+
+def _advice(workload: Workload, container: Container, limit: int) -> str:
+    """Its owner would put a patch back, so what helps is to see who that is."""
+    if workload.managed_by:
+        return shell(
+            "kubectl", "-n", workload.namespace, "describe", workload.kind.lower(), workload.name
+        )
+    return patch_command(workload, container, limit)
 
 
 def _starved_container(workload: Workload, pods: list[Pod], step: Step) -> Container | None:
@@ -116,7 +125,7 @@ def raise_the_limit(starved: Starved) -> Iterator[Offer]:
             workload, container, policy.factor, starved.listed.ceiling, nodes, room, allowed
         )
         if wanted <= limit:
-            command = patch_command(workload, container, int(limit * policy.factor))
+            command = _advice(workload, container, int(limit * policy.factor))
             yield AtLimit(container=container.name, limit=limit, bound_by=bound_by, command=command)
             return
         if workload.managed_by and not starved.listed.change_owned:
@@ -125,7 +134,7 @@ def raise_the_limit(starved: Starved) -> Iterator[Offer]:
                 container=container.name,
                 limit=limit,
                 wanted=wanted,
-                command=patch_command(workload, container, wanted),
+                command=_advice(workload, container, wanted),
             )
             return
         yield SetMemory(

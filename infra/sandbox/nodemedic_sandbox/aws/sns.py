@@ -45,7 +45,7 @@ class Sns(InMoto):
             raise AwsError("InvalidParameter", "Invalid parameter: Subject")
         if not 0 < len(text.encode()) <= 2**18:
             raise AwsError("InvalidParameter", "Invalid parameter: Message")
-        notification = {
+        notification: Json = {
             "Type": "Notification",
             "MessageId": new_id(),
             "TopicArn": topic,
@@ -53,6 +53,11 @@ class Sns(InMoto):
             "Message": text,
             "Timestamp": timestamp(precision="milliseconds"),
         }
+        if attributes := request.get("MessageAttributes"):
+            notification["MessageAttributes"] = {
+                name: {"Type": one["DataType"], "Value": one.get("StringValue")}
+                for name, one in attributes.items()
+            }
         self.published.append(notification)
         record = {"EventSource": "aws:sns", "EventVersion": "1.0", "Sns": notification}
         subscribed = {s.endpoint: s for s in self._subscriptions.values() if s.topic.arn == topic}

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import time
+from collections import Counter
 from dataclasses import dataclass
 
 from nodemedic_sandbox.account import Json, new_id
@@ -18,6 +19,7 @@ from nodemedic_sandbox.tasks import Tasks
 
 _RETRY_DELAYS = (60, 120)
 _LONGEST_CHAIN = 16
+_RESERVED = "ReservedConcurrentExecutions"
 _LONGEST_BACK_OFF = 300
 
 
@@ -49,16 +51,28 @@ class Functions(Service):
         self.by_access_key: dict[str, Worker] = {}
         self.limit = USUAL_CONCURRENCY
         self.throttles: list[Json] = []
-        self._running = 0
+        self._running: Counter[str] = Counter()
+        self._reserved: dict[str, int] = {}
         self._slot_freed = asyncio.Event()
 
     def is_throttled(self, function: Function) -> bool:
-        if self._running >= self.limit:
+        if is_full := self._is_full(function.logical_id):
             self.throttles.append({"function": function.logical_id, "time": time.time()})
-        return self._running >= self.limit
+        return is_full
+
+    @property
+    def _unreserved(self) -> int:
+        return self.limit - sum(self._reserved.values())
+
+    def _is_full(self, name: str = "") -> bool:
+        """A function with reserved slots has only those, and the others share the rest."""
+        if name in self._reserved:
+            return self._running[name] >= self._reserved[name]
+        sharing = (count for one, count in self._running.items() if one not in self._reserved)
+        return sum(sharing) >= self._unreserved
 
     async def wait_for_slot(self) -> None:
-        while self._running >= self.limit:
+        while self._is_full():
             self._slot_freed.clear()
             await self._slot_freed.wait()
 
@@ -80,7 +94,7 @@ class Functions(Service):
     ) -> asyncio.Task[Invocation]:
         record = Invocation(function.logical_id, time.time())
         self.invocations.append(record)
-        self._running += 1
+        self._running[function.logical_id] += 1
         return self._tasks.spawn(self._run(function, event, chain, fresh_interpreter, record))
 
     def start_async(
@@ -130,14 +144,35 @@ class Functions(Service):
             raise SandboxError(f"a worker of {function.logical_id} did not survive: {lost[0]}")
 
     def access(self, action: str, request: Json) -> list[Access]:
+        if action.endswith("FunctionConcurrency"):
+            return [Access(action, self.find(request["FunctionName"]).arn)]
         if action != "lambda:Invoke":
             return [Access(action)]
         return [Access("lambda:InvokeFunction", self.find(request["FunctionName"]).arn)]
 
     @operation
     def get_account_settings(self, request: Json) -> Json:
-        limits = ("ConcurrentExecutions", "UnreservedConcurrentExecutions")
-        return {"AccountLimit": dict.fromkeys(limits, self.limit)}
+        limits = {"ConcurrentExecutions": self.limit}
+        return {"AccountLimit": limits | {"UnreservedConcurrentExecutions": self._unreserved}}
+
+    @operation
+    def get_function_concurrency(self, request: Json) -> Json:
+        reserved = self._reserved.get(self.find(request["FunctionName"]).logical_id)
+        return {} if reserved is None else {_RESERVED: reserved}
+
+    @operation
+    def put_function_concurrency(self, request: Json) -> Json:
+        name, least = self.find(request["FunctionName"]).logical_id, min(self.limit, 100)
+        if self._unreserved + self._reserved.get(name, 0) - request[_RESERVED] < least:
+            message = f"Specified {_RESERVED} for function decreases account's"
+            message += f" UnreservedConcurrentExecution below its minimum value of [{least}]."
+            raise AwsError("InvalidParameterValueException", message)
+        self._reserved[name] = request[_RESERVED]
+        return {_RESERVED: request[_RESERVED]}
+
+    @operation
+    def delete_function_concurrency(self, request: Json) -> None:
+        self._reserved.pop(self.find(request["FunctionName"]).logical_id, None)
 
     @operation
     async def invoke(self, request: Json) -> Json:
@@ -174,7 +209,7 @@ class Functions(Service):
         except (OSError, ValueError) as error:
             record.error = f"Runtime.ExitError: the worker did not start ({error})"
         record.end = time.time()
-        self._running -= 1
+        self._running[function.logical_id] -= 1
         self._slot_freed.set()
         return record
 

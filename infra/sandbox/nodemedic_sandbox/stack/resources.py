@@ -11,7 +11,7 @@ from nodemedic_sandbox.stack.iam import Access, Role
 from nodemedic_sandbox.stack.template import Template, as_text
 
 _SIMULATED = {"FunctionName", "Handler", "Role", "Timeout", "MemorySize", "Environment", "Events"}
-_SIMULATED |= {"RecursiveLoop", "DeadLetterQueue", "EventInvokeConfig"}
+_SIMULATED |= {"RecursiveLoop", "DeadLetterQueue", "EventInvokeConfig", "FunctionUrlConfig"}
 _WITHOUT_EFFECT = {"CodeUri", "Runtime", "Architectures", "Description", "LoggingConfig"}
 _WITHOUT_EFFECT |= {"VpcConfig", "Tags", "Tracing", "KmsKeyArn", "EphemeralStorage"}
 _TRIGGERS = {
@@ -20,6 +20,7 @@ _TRIGGERS = {
     "SNS": {"Topic"},
     "Schedule": {"Schedule", "Input", "Name", "Description"},
 }
+_PUBLIC_URL = {"AuthType": "NONE"}
 _SECONDS = {"minute": 60, "hour": 3600, "day": 86400}
 
 
@@ -65,6 +66,7 @@ class Function:
     event_age: int
     dead_letters: str | None
     takes_alarm_actions: bool
+    has_url: bool = False
     rules: dict[str, Json] = field(default_factory=dict)
     queues: list[QueueTrigger] = field(default_factory=list)
     topics: list[str] = field(default_factory=list)
@@ -127,6 +129,8 @@ def _function(
     _refuse_others(name, properties, _SIMULATED | _WITHOUT_EFFECT)
     retrying = properties.get("EventInvokeConfig", {})
     _refuse_others(name, retrying, {"MaximumRetryAttempts", "MaximumEventAgeInSeconds"})
+    if properties.get("FunctionUrlConfig", _PUBLIC_URL) != _PUBLIC_URL:
+        raise SandboxError(f"{name}: the sandbox simulates only a URL with AuthType NONE")
     if properties.get("Role") not in roles:
         raise SandboxError(f"{name} needs a Role that the template creates")
     environment = {key: as_text(value) for key, value in variables.items()}
@@ -147,6 +151,7 @@ def _function(
         retries=min(int(retrying.get("MaximumRetryAttempts", 2)), (age > 60) + (age > 180)),
         event_age=age,
         dead_letters=properties.get("DeadLetterQueue", {}).get("TargetArn"),
+        has_url="FunctionUrlConfig" in properties,
         takes_alarm_actions=any(
             grant["Principal"] == "lambda.alarms.cloudwatch.amazonaws.com"
             and grant["FunctionName"] in (template.name(name), template.arn(name))

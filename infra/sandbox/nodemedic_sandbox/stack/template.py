@@ -83,12 +83,23 @@ class Template:
             for name, resource in self._document.get("Resources", {}).items()
             if "Condition" not in resource or self._holds(resource["Condition"])
         }
+        for rule in self._document.get("Rules", {}).values():
+            applies = self._resolve(rule.get("RuleCondition", True))
+            for assertion in rule["Assertions"] if applies else ():
+                if not self._resolve(assertion["Assert"]):
+                    raise SandboxError(assertion["AssertDescription"])
         for name, resource in self._resources.items():
             if resource["Type"] not in _TYPES:
                 raise SandboxError(f"{name}: the sandbox cannot simulate {resource['Type']}")
 
     def section(self, name: str) -> Json:
-        return dict(self._resolve(self._document.get(name, {})))
+        entries = self._document.get(name, {}).items()
+        kept = {
+            key: one
+            for key, one in entries
+            if "Condition" not in one or self._holds(one["Condition"])
+        }
+        return dict(self._resolve(kept))
 
     def of_type(self, kind: str) -> dict[str, Json]:
         """The resolved properties of each resource of one type, by logical id."""
@@ -135,6 +146,10 @@ class Template:
             return self.arn(name)
         if attribute in ("QueueName", "TopicName"):
             return self.name(name)
+        if attribute == "FunctionUrl":
+            # SAM names a function's URL after the function.
+            self.name(function := name.removesuffix("Url"))
+            return f"{self._endpoint}/function-urls/{function}/"
         if attribute == "QueueUrl":
             return self._ref(name)
         raise SandboxError(f"the sandbox cannot give {name}.{attribute}")

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
+from nodemedic.model.clock import when
 from nodemedic.model.text import count
 from nodemedic.present.health import wave_words
-from nodemedic.present.terminal.output import when
 from nodemedic.remedies.health.watchlist import Wave
 
 Report = dict[str, Any]

@@ -1,0 +1,91 @@
+"""`policy show` and `override`."""
+
+from datetime import datetime, timedelta
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from nodemedic.commands import audit
+from nodemedic.engine.guards import Ledger
+from nodemedic.engine.parts import Engine
+from nodemedic.engine.waking import wake_held
+from nodemedic.model import administration as admin
+from nodemedic.model.answers import IncidentView
+from nodemedic.model.base import Stored
+from nodemedic.model.clock import now
+from nodemedic.model.errors import BadInput
+from nodemedic.model.requests import Positional, Request
+from nodemedic.model.text import clip
+from nodemedic.policy import overrides
+from nodemedic.policy.overrides import Override
+from nodemedic.policy.sections import lower_case
+
+# An override is for a night or a weekend. What is to last belongs in the policy's file.
+_LONGEST = timedelta(days=7)
+
+
+class PolicyRequest(Request):
+    """Show the policy that is in force, with its overrides."""
+
+    command: Literal["policy"] = "policy"
+    action: Annotated[Literal["show"], BeforeValidator(lower_case), Positional("show")] = Field(
+        "show", description="The only one is show."
+    )
+
+
+class OverrideRow(Stored):
+    key: str
+    value: str
+    by: str
+    reason: str
+    until: datetime
+
+
+class LivePolicy(Stored):
+    # Of the file that was deployed.
+    hash: str
+    policy: dict[str, Any]
+    overrides: list[OverrideRow]
+
+
+def override_rows(ledger: Ledger) -> list[OverrideRow]:
+    return [OverrideRow(key=key, **dict(one)) for key, one in ledger.overrides_in_force().items()]
+
+
+def show(_: PolicyRequest, engine: Engine) -> LivePolicy:
+    rows, services = override_rows(engine.guards.ledger()), engine.services
+    live = services.live_policy.model_dump(mode="json")
+    return LivePolicy(hash=services.policy.hash, policy=live, overrides=rows)
+
+
+def override(request: admin.OverrideRequest, engine: Engine) -> IncidentView:
+    key, has_value, value = (part.strip() for part in (request.setting or "").partition("="))
+    key, wanted = key.lower(), None
+    if request.clear:
+        if has_value or request.lasts:
+            raise BadInput("--clear takes a KEY or nothing, and no value or --for")
+    elif not (key and value and request.lasts):
+        raise BadInput("expected KEY=VALUE and --for, as in disk.mode=off --for 8h; or --clear")
+    elif request.lasts > _LONGEST:
+        raise BadInput("an override lasts at most 7d; put a lasting change into the policy")
+    else:
+        overrides.with_one(engine.services.policy, key, value)
+        by, until = request.requested_by, now() + request.lasts
+        wanted = Override(value=value.lower(), by=by, reason=request.reason, until=until)
+
+    def change(ledger: Ledger) -> None:
+        present = ledger.overrides_in_force()
+        if wanted:
+            ledger.overrides = present | {key: wanted}
+        elif key and key not in present:
+            raise BadInput(f'"{clip(key, 60)}" is not overridden')
+        else:
+            ledger.overrides = {name: one for name, one in present.items() if key and name != key}
+
+    if request.dry_run:
+        change(ledger := engine.guards.ledger())
+    else:
+        ledger = engine.guards.amend(change)
+        wake_held(engine)
+    in_force = {f"{k}={one.value}": one.until for k, one in ledger.overrides_in_force().items()}
+    return audit.record(request, admin.Overridden(settings=in_force), engine)

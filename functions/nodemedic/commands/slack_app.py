@@ -1,0 +1,97 @@
+"""The Slack app of this stack: its manifest, its doctor's checks, and the cap on its function."""
+
+from collections.abc import Iterator
+from typing import Any, Literal
+
+from nodemedic.aws.messaging import invoke_patiently
+from nodemedic.commands.paging import Page
+from nodemedic.engine.parts import Engine
+from nodemedic.kit.checks import Check, judged
+from nodemedic.model.errors import PermanentError
+from nodemedic.model.requests import Request
+from nodemedic.model.text import shell
+from nodemedic.world import Services
+
+# Each request takes some tens of milliseconds, so this is far more than people can click.
+RESERVED_SLOTS = 5
+_SCOPES = ("chat:write", "channels:history", "groups:history", "channels:read", "groups:read")
+ASK_FOR_SLOTS = shell(
+    *("aws", "service-quotas", "request-service-quota-increase", "--service-code", "lambda"),
+    *("--quota-code", "L-B99A9384", "--desired-value", 1000),
+)
+
+
+class ManifestRequest(Request):
+    """Print the manifest from which Slack makes this stack's app."""
+
+    command: Literal["slack-manifest"] = "slack-manifest"
+
+
+def manifest(_: ManifestRequest, engine: Engine) -> Page:
+    settings = engine.services.settings
+    url = settings.slack_url
+    features: dict[str, Any] = {"bot_user": {"display_name": "nodemedic"}}
+    options: dict[str, Any] = {"socket_mode_enabled": False, "token_rotation_enabled": False}
+    scopes = [*_SCOPES]
+    if url:
+        command = {"command": "/nodemedic", "url": url, "description": "Look after the cluster"}
+        features["slash_commands"] = [command | {"usage_hint": "help", "should_escape": False}]
+        options["interactivity"] = {"is_enabled": True, "request_url": url}
+        scopes += ["commands", "usergroups:read"]
+    # Slack allows 35 characters for the name, and 140 for the description.
+    about = {
+        "name": f"nodemedic {settings.cluster}"[:35],
+        "description": f"Looks after the nodes of {settings.cluster}"[:140],
+    }
+    scoped = {"scopes": {"bot": scopes}}
+    return Page(
+        {
+            "display_information": about,
+            "features": features,
+            "oauth_config": scoped,
+            "settings": options,
+        }
+    )
+
+
+def keep_capped(services: Services) -> int | None:
+    """Reserves the slots of the function behind the URL, which is also their limit.
+
+    The template does not, since a stack that did would fail to deploy in an account with a low
+    limit. Returns how many it has, or None where Lambda refuses.
+    """
+    function, account = f"{services.settings.stack}-slack", services.account
+    reserved = account.reserved_for(function)
+    if reserved is None:
+        try:
+            account.reserve(function, RESERVED_SLOTS)
+        except PermanentError as error:
+            if error.code != "InvalidParameterValueException":
+                raise
+            return None
+    return RESERVED_SLOTS if reserved is None else reserved
+
+
+def cap_check(services: Services) -> Iterator[Check]:
+    if not services.settings.slack_interactive:
+        return
+    reserved, name = keep_capped(services), "Slack's concurrency cap"
+    if reserved == 0:
+        unreserve = ("aws", "lambda", "delete-function-concurrency", "--function-name")
+        fix = shell(*unreserve, f"{services.settings.stack}-slack")
+        yield Check(name, "failed", "it is 0, so no click or command arrives", fix)
+        return
+    too_low = (
+        f"the account's Lambda limit of {services.account.slots()} is too low to reserve"
+        f" {RESERVED_SLOTS} slots, so a flood of requests to the Slack URL could starve a drain."
+        " Raise the limit, or deploy with SlackInteractive=false"
+    )
+    yield judged(name, f"{reserved} at once", too_low if reserved is None else None, ASK_FOR_SLOTS)
+
+
+def checks(services: Services) -> Iterator[Check]:
+    """The notifier makes them, since it has the secret and a way to Slack."""
+    answer = invoke_patiently(services.aws, f"{services.settings.stack}-notifier", {"check": "all"})
+    if not answer["configured"]:
+        yield Check("Slack", "skipped", "no SlackSecretArn was given")
+    yield from (Check(*row) for row in answer["checks"])

@@ -1,0 +1,73 @@
+"""`why NS/NAME`: what nodemedic did to a pod or a workload, from its own records alone."""
+
+import itertools
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field
+
+from nodemedic.engine.history import Filter
+from nodemedic.engine.parts import Engine
+from nodemedic.engine.turn import is_dry_run
+from nodemedic.model.base import Stored
+from nodemedic.model.clock import now
+from nodemedic.model.incident import State
+from nodemedic.model.requests import Namespaced, Period, Request
+from nodemedic.present import owners
+from nodemedic.present.incidents import reason_of, title_of
+
+_MOST_SHOWN, _MOST_READ = 20, 2000
+
+
+class WhyRequest(Request):
+    """Say what nodemedic did to a pod or a workload, also once it is gone."""
+
+    command: Literal["why"] = "why"
+    name: Namespaced = Field(description="A pod, a workload or a training job.")
+    since: Period | None = Field(None, description="Only this far back, as in 7d.")
+
+
+class Occasion(Stored):
+    incident: str
+    at: datetime
+    title: str
+    state: State
+    node: str | None
+    requested_by: str | None
+    what: str
+
+
+class Why(Stored):
+    name: str
+    # The newest first.
+    occasions: list[Occasion]
+    # False where older records of the namespace were left unread.
+    is_complete: bool
+
+
+def why(request: WhyRequest, engine: Engine) -> Why:
+    name = request.name.lower()
+    wanted = Filter(now() - request.since if request.since else None, namespace=name.split("/")[0])
+    open_ones = {one.id: one for one in engine.store.open_ones() if wanted.matches(one)}
+    ended = (one for one in engine.history.search(wanted, None, 200) if one.id not in open_ones)
+    found: list[Occasion] = []
+    is_complete = True
+    for read, incident in enumerate(itertools.chain(open_ones.values(), ended)):
+        if read == _MOST_READ or len(found) == _MOST_SHOWN:
+            is_complete = False
+            break
+        what = None if is_dry_run(incident) else owners.what_befell(name, incident, reason_of)
+        if what:
+            found.append(
+                Occasion(
+                    incident=incident.id,
+                    at=incident.opened_at,
+                    title=title_of(incident),
+                    state=incident.state,
+                    node=incident.about.node,
+                    requested_by=incident.request.requested_by if incident.request else None,
+                    what=what,
+                )
+            )
+    found.sort(key=lambda one: one.at, reverse=True)
+    return Why(name=name, occasions=found, is_complete=is_complete)

@@ -1,0 +1,10 @@
+"""A message as Slack takes it."""
+
+from typing import Any, NamedTuple
+
+Block = dict[str, Any]
+
+
+class Message(NamedTuple):
+    text: str
+    blocks: list[Block] | None = None

@@ -1,0 +1,71 @@
+"""Overrides: changes to a mode or a guard that need no deploy, and expire."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import datetime
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+
+from nodemedic.model.base import Stored
+from nodemedic.model.documents import complaint
+from nodemedic.model.errors import BadInput
+from nodemedic.model.text import choice, clip
+from nodemedic.policy.sections import Mode, SharedPolicy
+
+M = TypeVar("M", bound=BaseModel)
+_MODES = get_args(Mode)[0]
+# The caps that are not in the section `guards`.
+_OTHER_GUARDS = ("health.max_sick", "capacity.max_held_gpus")
+# A forced drain does not wait for the table, so it may not know of an override. These modes may
+# therefore change only between the two values that are the same to it.
+_OF_FORCED_DRAINS, _ON = ("evacuate.mode", "training.mode"), ("auto", "approve")
+
+
+class Override(Stored):
+    value: str
+    by: str
+    reason: str = ""
+    until: datetime
+
+
+def keys_of(policy: SharedPolicy) -> list[str]:
+    """Those that can be overridden."""
+    return [
+        f"{section}.{name}"
+        for section in type(policy).model_fields
+        for name, field in type(getattr(policy, section)).model_fields.items()
+        if section == "guards" or field.annotation == _MODES or f"{section}.{name}" in _OTHER_GUARDS
+    ]
+
+
+def with_one(policy: SharedPolicy, key: str, text: str) -> SharedPolicy:
+    """Raises BadInput unless this is a change that an override may make."""
+    if key not in (known := keys_of(policy)):
+        raise BadInput(f'"{clip(key, 60)}" is no mode or guard{choice(key, known)}')
+    section_name, _, name = key.partition(".")
+    section = getattr(policy, section_name)
+    try:
+        value = getattr(type(section).model_validate({name: text}), name)
+    except ValidationError as error:
+        raise BadInput(f"{key}: {complaint(error.errors()[0])}") from None
+    if key in _OF_FORCED_DRAINS and not (value in _ON and section.mode in _ON):
+        raise BadInput(
+            f"{key} can be overridden only between auto and approve, because an override cannot"
+            " switch forced drains off or on; that takes a deploy"
+        )
+    return _with(policy, section_name, _with(section, name, value))
+
+
+def applied(policy: SharedPolicy, overrides: Mapping[str, Override]) -> SharedPolicy:
+    """One that a later deploy has made impossible is left out."""
+    for key, override in overrides.items():
+        with suppress(BadInput):
+            policy = with_one(policy, key, override.value)
+    return policy
+
+
+def _with(model: M, name: str, value: Any) -> M:
+    """Unlike `model_copy`, this leaves the cached hash behind."""
+    fields = {one: getattr(model, one) for one in type(model).model_fields}
+    return type(model).model_construct(**fields | {name: value})

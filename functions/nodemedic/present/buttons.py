@@ -1,0 +1,156 @@
+"""The buttons that fit an incident as it stands. Each stands for a request that the CLI has too."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import Any, NamedTuple
+
+from nodemedic.actions.base import Action
+from nodemedic.actions.clean_host import CleanHost
+from nodemedic.actions.cordon import Cordoned, StaysQuarantined, Uncordoned
+from nodemedic.actions.drain import Drain
+from nodemedic.actions.replace import Replaced, ReplaceNode
+from nodemedic.actions.restart_pod import RestartPod
+from nodemedic.actions.set_memory import SetMemory
+from nodemedic.engine.turn import is_dry_run
+from nodemedic.model.administration import Clicked
+from nodemedic.model.base import fingerprint
+from nodemedic.model.clock import now, span
+from nodemedic.model.endings import SubjectGone, Superseded
+from nodemedic.model.holding import PAUSE, Proposed
+from nodemedic.model.incident import Incident
+from nodemedic.model.messages import Button
+from nodemedic.model.requests import Emptying
+from nodemedic.remedies.capacity.facts import HoldPlaced, HoldsEnded
+from nodemedic.remedies.capacity.holds import HoldRequest
+from nodemedic.remedies.health import facts as health
+from nodemedic.remedies.health.reboot import RebootNode
+
+# After this long without news, a message may no longer show how things are.
+BUTTONS_LAST = timedelta(hours=24)
+_KEEPS_OUT = (Cordoned, StaysQuarantined, health.Quarantined, health.QuarantineSeen)
+_LETS_IN = (Uncordoned, Replaced, SubjectGone, Superseded)
+_LETS_IN_AFTER_A_FAULT = (health.BackInService, health.QuarantineLifted, health.SickNodeLeft)
+
+
+class Choice(NamedTuple):
+    label: str
+    request: dict[str, Any]
+    # What Slack asks before it sends the click.
+    question: str | None = None
+
+
+def buttons_of(incident: Incident) -> list[Button]:
+    state = state_mark(incident)
+    return [Button(label=c.label, state=state, question=c.question) for c in choices_of(incident)]
+
+
+def state_mark(incident: Incident) -> str:
+    """It changes whenever a click would come to mean something else, and with every click."""
+    hold, verdict = incident.hold, None if incident.is_open else incident.verdict
+    ids = [one.id for one in (hold, verdict) if one]
+    return fingerprint(f"{incident.round} {ids} {incident.facts.count(Clicked)}")
+
+
+def have_expired(incident: Incident) -> bool:
+    """A proposal has an expiry of its own."""
+    if isinstance(hold := incident.hold, Proposed) and hold.until:
+        return now() >= hold.until
+    news = (fact.at for fact in incident.facts.kept if not isinstance(fact, Clicked))
+    return now() > max(news, default=incident.opened_at) + BUTTONS_LAST
+
+
+def choices_of(incident: Incident) -> list[Choice]:
+    if is_dry_run(incident) or have_expired(incident):
+        return []
+    if incident.is_open:
+        return list(_while_open(incident))
+    clicks = [one for one in incident.facts.of(Clicked) if one.at > (incident.closed_at or one.at)]
+    used = {one.label for one in clicks if one.is_spent}
+    used |= {"Extend"} if "Release" in used else set()
+    return [choice for choice in _once_ended(incident) if choice.label not in used]
+
+
+def _while_open(incident: Incident) -> Iterator[Choice]:
+    # Closing forced work would leave pods on a doomed node, or release its instance.
+    if incident.forced or incident.close_request or incident.decided_on:
+        return
+    hold, action = incident.hold, incident.unfinished(Action)
+    if hold and hold.yields_to_approval:
+        yield Choice("Approve", {"command": "approve", "id": incident.id}, _loss(action, incident))
+    stops = None if hold else "This stops the work, and undoes what is unfinished."
+    yield Choice("Dismiss", {"command": "close", "id": incident.id}, stops)
+    clicked = any(one.label == "Pause" and one.is_spent for one in incident.facts.of(Clicked))
+    if incident.held_by != PAUSE and not clicked:
+        yield Choice("Pause", {"command": "pause", "for": "1h"})
+
+
+def _once_ended(incident: Incident) -> Iterator[Choice]:
+    if incident.calls_for_person:
+        tried = next((one for one in reversed(incident.actions_of(Action)) if one.was_tried), None)
+        if not incident.forced and (request := _again(tried, incident)):
+            yield Choice("Retry", request, _loss(tried, incident))
+        yield Choice("Dismiss", {"command": "close", "id": incident.id})
+    if _has_left_a_cordon(incident):
+        is_sick = knows_of_a_quarantine(incident)
+        question = "New pods will land on this node, though it may be sick." if is_sick else None
+        yield Choice("Uncordon", {"command": "uncordon", "node": incident.about.node}, question)
+    held, asked = incident.facts.last(HoldPlaced), incident.request
+    if held and held.until > now() and isinstance(asked, HoldRequest):
+        ended = incident.facts.last(HoldsEnded)
+        if not (ended and ended.at > held.at):
+            longer = span(held.until - now() + asked.lasts)
+            yield Choice(
+                "Extend", {"command": "hold", "group": held.group, "min": held.min, "for": longer}
+            )
+            question = f"This ends every hold on {held.group}, so its idle nodes may be removed."
+            yield Choice("Release", {"command": "release", "group": held.group}, question)
+
+
+def knows_of_a_quarantine(incident: Incident) -> bool:
+    return incident.has(health.Quarantined, health.QuarantineSeen, StaysQuarantined)
+
+
+def _has_left_a_cordon(incident: Incident) -> bool:
+    kinds = (*_KEEPS_OUT, *_LETS_IN, *_LETS_IN_AFTER_A_FAULT)
+    turns = [fact for fact in incident.facts.kept if isinstance(fact, kinds)]
+    return bool(turns and isinstance(turns[-1], _KEEPS_OUT) and not incident.forced)
+
+
+def _again(action: Action | None, incident: Incident) -> dict[str, Any] | None:
+    """The request that makes the same attempt."""
+    if asked := incident.request:
+        return asked.model_dump(mode="json", exclude={"requested_by"})
+    match action:
+        case ReplaceNode():
+            return {"command": "replace", "node": action.node}
+        case RebootNode():
+            return {"command": "reboot", "node": action.node}
+        case Drain():
+            return {"command": "drain", "node": action.node}
+        case CleanHost():
+            return {"command": "clean-disk", "node": action.node, "path": action.path}
+        case RestartPod():
+            return {
+                "command": "restart-monitor",
+                "daemonset": action.daemonset,
+                "node": action.node,
+            }
+        case SetMemory():
+            return {"command": "raise-memory", "workload": action.workload}
+    return None
+
+
+def _loss(action: Action | None, incident: Incident) -> str | None:
+    """What would be removed for good, if anything."""
+    asked, node = incident.request, incident.about.node
+    command = asked.command if asked else None
+    losses = []
+    if isinstance(action, ReplaceNode) or command == "replace":
+        losses.append(f"This terminates {node}, with all data on its disks.")
+    if isinstance(action, RebootNode) or command == "reboot":
+        losses.append(f"This stops every pod on {node}, and reboots it.")
+    if isinstance(action, CleanHost) or command == "clean-disk":
+        losses.append(f"This may delete images, journals and old folders on {node}.")
+    if isinstance(asked, Emptying) and (asked.force or asked.delete_emptydir_data):
+        losses.append("It destroys pods that nothing recreates, or their emptyDir data.")
+    return " ".join(losses) or None

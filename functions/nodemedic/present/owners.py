@@ -1,0 +1,79 @@
+"""What an incident means for the people whose pods it touched. They read nothing of others'."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+
+from nodemedic.actions.notice_facts import JobTold, NoticeTakenBack
+from nodemedic.actions.pod_facts import MOST_NAMES, PodLedger
+from nodemedic.model.incident import Incident
+from nodemedic.model.text import clip, count, some
+from nodemedic.present.drains import fate_words
+from nodemedic.present.phrasebook import capitalised, say
+from nodemedic.remedies.gpus.digest import IdleDigest, IdlePod
+from nodemedic.remedies.training.facts import PeersLeft, PeersRestarted
+
+_LONGEST = 600
+_MOST_NAMESPACES = 100
+
+
+def for_owners(incident: Incident, title: str) -> dict[str, str]:
+    """By namespace, the news for its team."""
+    parts: dict[str, list[str]] = defaultdict(list)
+    for namespace, words in _news(incident):
+        parts[namespace].append(words)
+    where = f" on {incident.about.node}" if incident.about.node else ""
+    return {
+        namespace: clip(f"{title}{where}. {'. '.join(its)}.", _LONGEST)
+        for namespace, its in list(parts.items())[:_MOST_NAMESPACES]
+    }
+
+
+def _news(incident: Incident) -> Iterator[tuple[str, str]]:
+    pods, facts = PodLedger(incident.facts), incident.facts
+    moved: dict[str, Counter[str]] = defaultdict(Counter)
+    for mark in sorted(pods.met("evicted", "deleted") & pods.workload_of.keys()):
+        namespace, _, workload = pods.workload_of[mark].partition("/")
+        moved[namespace][workload or "others"] += 1
+    for namespace, workloads in moved.items():
+        yield (
+            namespace,
+            f"Evicted {count(workloads.total(), 'pod')} of {some(sorted(workloads), 6)}",
+        )
+    of_jobs = JobTold | NoticeTakenBack | PeersRestarted | PeersLeft
+    for job, fact in {one.job: one for one in facts.kept if isinstance(one, of_jobs)}.items():
+        yield job.namespace, say(fact, incident)
+    for idle in (one for digest in facts.of(IdleDigest) for one in digest.worst):
+        if isinstance(idle, IdlePod):
+            yield idle.pod.partition("/")[0], capitalised(say(idle, incident))
+
+
+def what_befell(name: str, incident: Incident, reason_of: Callable[[Incident], str]) -> str | None:
+    """`name` is a pod's or a workload's, with its namespace. None if the incident left it alone."""
+
+    def is_of(workload: str) -> bool:
+        """A controller names its pods after itself."""
+        return name == workload or name.startswith(f"{workload}-")
+
+    pods, parts = PodLedger(incident.facts), []
+    touched = pods.workload_of.keys() - pods.met("left_before")
+    named = [mark for mark in touched if pods.names.get(mark) == name]
+    of_workload = [mark for mark in touched if pods.workload_of[mark] == name]
+    if not (named or of_workload) and len(pods.names) >= MOST_NAMES:
+        unnamed = touched - pods.names.keys()
+        if of_workload := [mark for mark in unnamed if is_of(pods.workload_of[mark])]:
+            parts.append("the record names only some pods, so this is of its whole workload")
+    if named:
+        parts.append(fate_words(*pods.fate_of(named[0])))
+    else:
+        fates = Counter(fate_words(*pods.fate_of(mark)) for mark in sorted(of_workload))
+        parts += [f"{count(number, 'pod')}: {fate}" for fate, number in fates.items()]
+    its_workloads = {pods.workload_of[mark] for mark in named}
+    notices = [one for one in incident.facts.kept if isinstance(one, JobTold | NoticeTakenBack)]
+    parts += [say(n, incident) for n in notices if is_of(n.job.key) or n.job.key in its_workloads]
+    for idle in (one for digest in incident.facts.of(IdleDigest) for one in digest.worst):
+        if isinstance(idle, IdlePod) and (idle.pod == name or idle.pod.startswith(f"{name}-")):
+            parts.append(f"reported that {say(idle, incident)}")
+    if not parts and (workload := next(filter(is_of, incident.about.workloads), None)):
+        lead = "" if workload == name else f"about {workload}, which by its name it belongs to: "
+        parts.append(lead + reason_of(incident))
+    return "; ".join(parts) or None

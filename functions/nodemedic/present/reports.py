@@ -1,0 +1,126 @@
+"""The lines of the answers that read the same in a terminal and on a phone, each with its style."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from nodemedic.model.clock import when
+from nodemedic.model.cluster import is_accelerator
+from nodemedic.model.units import STORED_DURATION, exact_span, parse_duration, rough_size
+from nodemedic.present import sick_nodes
+
+Report = dict[str, Any]
+Lines = Iterator[tuple[str, str]]
+INCIDENT_LISTS = {"incidents": "Open incidents", "needs_person": "Left to a person"}
+
+
+def status_head(status: Report) -> Lines:
+    """What comes before the lists of incidents."""
+    dry = " (DryRun: it changes nothing)" if status["dry_run"] else ""
+    yield f"Stack {status['stack']} for cluster {status['cluster']}{dry}", "bold"
+    yield f"Version {status['version']}, policy {status['policy_hash']}", ""
+    for mode in ("auto", "approve", "notify", "off"):
+        if names := [name for name, its in status["modes"].items() if its == mode]:
+            yield f"  {mode}: {', '.join(names)}", ""
+    if status["cluster_error"]:
+        yield f"The cluster is out of reach: {status['cluster_error']}", "bold red"
+    for record in status.get("unreadable", []):
+        yield f"Cannot be read: {record} (docs/runbook.md#damaged-records-in-the-table)", "bold red"
+    yield from _overrides(status.get("overrides", []))
+    for pause in status["pauses"]:
+        until = f" until {when(pause['until'])}" if pause["until"] else ""
+        paused = f"Paused: {pause['remedy']}, by {pause['by']}{until}. {pause['reason']}"
+        yield paused.strip(), "yellow"
+    for hold in status["holds"]:
+        size = f"min {hold['min']} (was {hold['original_min']}) until {when(hold['until'])}"
+        yield f"Hold: {hold['group']} at {size}, by {hold['owner']}. {hold['reason']}".strip(), ""
+    for cordon in status["cordons"]:
+        if cordon.get("quarantine"):
+            yield f"Quarantine: {cordon['node']}. {cordon['reason']}", ""
+        else:
+            yield f"Cordon: {cordon['node']} until {when(cordon['until'])}. {cordon['reason']}", ""
+    for node in status["other_cordons"]:
+        yield f"Cordon: {node}, by somebody else", ""
+    if status.get("health"):
+        yield from sick_nodes.lines(status["health"])
+    elif "health" in status and not status["cluster_error"]:
+        yield "Which nodes are sick could not be read; run nodemedic doctor.", "yellow"
+
+
+def status_foot(status: Report) -> Lines:
+    nothing = {
+        "pauses": "no pause",
+        "incidents": "no open incident",
+        "holds": "no hold",
+        "cordons": "no cordon of ours" if status["other_cordons"] else "no cordon",
+    }
+    if status["cluster_error"]:
+        del nothing["cordons"]
+    if absent := [words for key, words in nothing.items() if not status[key]]:
+        yield ", ".join(absent).capitalize() + ".", ""
+
+
+def _overrides(rows: list[Report]) -> Lines:
+    for row in rows:
+        setting = f"{row['key']}={row['value']} until {when(row['until'])}"
+        yield f"Override: {setting}, by {row['by']}. {row['reason']}".strip(), "yellow"
+
+
+def policy(report: Report) -> Lines:
+    overridden = {row["key"] for row in report["overrides"]}
+    yield f"The deployed policy has the hash {report['hash']}.", "bold"
+    yield from _overrides(report["overrides"])
+    for section, keys in report["policy"].items():
+        yield f"{section}:", "bold"
+        for key, value in keys.items():
+            is_overridden = f"{section}.{key}" in overridden
+            note = "  # overridden" if is_overridden else ""
+            yield f"  {key}: {_as_yaml(value)}{note}", "yellow" if is_overridden else ""
+
+
+def _as_yaml(value: Any) -> str:
+    match value:
+        case dict():
+            return "{" + ", ".join(f"{key}: {_as_yaml(one)}" for key, one in value.items()) + "}"
+        case list():
+            return "[" + ", ".join(map(_as_yaml, value)) + "]"
+        case bool() | None:
+            return {True: "true", False: "false", None: "null"}[value]
+        case str() if STORED_DURATION.fullmatch(value):
+            return exact_span(parse_duration(value))
+    return str(value)
+
+
+def why(report: Report) -> Lines:
+    if not report["occasions"]:
+        yield f"nodemedic has no record of doing anything to {report['name']}.", ""
+    for one in report["occasions"]:
+        where = f" on {one['node']}" if one["node"] else ""
+        by = f", asked by {one['requested_by']}" if one["requested_by"] else ""
+        yield f"{when(one['at'])}: {one['title']}{where}{by}", "bold"
+        yield f"  {one['what']}", ""
+        yield f"  nodemedic incidents {one['incident']}", "dim"
+    if not report["is_complete"]:
+        yield "Older records were not read; see nodemedic incidents --namespace.", "dim"
+
+
+def drill(report: Report) -> Lines:
+    for hop in report["hops"]:
+        if hop["ok"]:
+            yield f"{hop['seconds']:6.2f}s  {hop['hop']}", ""
+        else:
+            yield f" failed  {hop['hop']}", "bold red"
+    if not report["slack"]:
+        yield "Slack is not configured.", ""
+    if report["incident"]:
+        yield f"Incident {report['incident']['id']}: {report['incident']['reason']}", ""
+    if not report["ok"]:
+        yield "Next: nodemedic doctor", ""
+
+
+def resources_words(resources: dict[str, float]) -> str:
+    sizes = ("memory", "ephemeral-storage")
+    shown = {k: v for k, v in resources.items() if k in ("cpu", *sizes) or is_accelerator(k)}
+    return ", ".join(
+        f"{name} {rough_size(n) if name in sizes else f'{n:.4g}'}"
+        for name, n in sorted(shown.items())
+    )

@@ -1,0 +1,37 @@
+"""Who may change something from Slack. A signature proves only that Slack sent the request."""
+
+from collections.abc import Callable, Sequence
+from datetime import datetime
+
+from nodemedic.model.clock import minutes, now, since
+from nodemedic.model.errors import BadInput, ServiceError, TemporaryError
+from nodemedic.slack.channel import Channel
+
+# Slack answers only about twenty such questions a minute.
+_GOOD_FOR = minutes(1)
+_members: dict[str, tuple[datetime, list[str]]] = {}
+
+
+def is_group(approver: str) -> bool:
+    return approver.startswith("S")
+
+
+def require_approver(user: str, approvers: Sequence[str], channel: Callable[[], Channel]) -> None:
+    if user in approvers:
+        return
+    unknown = None
+    for group in filter(is_group, approvers):
+        try:
+            if group not in _members or since(_members[group][0]) > _GOOD_FOR:
+                _members[group] = now(), channel().members_of(group)
+        except ServiceError as error:
+            unknown = f"the members of {group} cannot be listed: {error}"
+            continue
+        if user in _members[group][1]:
+            return
+    if unknown:
+        raise TemporaryError(f"Nothing was done: {unknown}")
+    why = (
+        "is not in slack.approvers" if approvers else "cannot be one while slack.approvers is empty"
+    )
+    raise BadInput(f"Nothing was done: only an approver may change anything, and {user} {why}.")

@@ -1,0 +1,24 @@
+"""The short notices that a team gets in its own channel. They follow the on-call's message."""
+
+from nodemedic.model.errors import ServiceError
+from nodemedic.present.slack import team_message
+from nodemedic.runtime.telemetry import report_error
+from nodemedic.slack.channel import Channel, Wait
+from nodemedic.slack.posts import TeamPost
+
+
+def show(post: TeamPost, name: str, channel: Channel, cluster: str) -> None:
+    """`name` is the team's channel. One that cannot be reached must not hold the on-call's up."""
+    message = team_message(list(post.lines.values()), len(post.more), cluster)
+    try:
+        if post.address:
+            channel.update(post.address, message)
+        else:
+            post.address = channel.post(message, to=name)
+    except Wait:
+        raise
+    except ServiceError as error:
+        if not error.code:
+            raise
+        report_error("a team's channel refused a notice", error)
+    post.is_shown = True
