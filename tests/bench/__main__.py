@@ -8,7 +8,18 @@ from pathlib import Path
 
 from infra.build_lambda import ROOT, RUNTIME, build, runtime_python
 from nodemedic_sandbox import Sandbox
-from tests.bench import faults, health, limit, one_node, replacement, scale, storm, surge, training
+from tests.bench import (
+    faults,
+    health,
+    limit,
+    one_node,
+    replacement,
+    scale,
+    slack,
+    storm,
+    surge,
+    training,
+)
 from tests.rig import Rig
 
 CASES = {
@@ -26,6 +37,7 @@ CASES = {
     "health": health.sick_nodes,
     "training": training.interrupted_run,
     "ranks": training.large_job,
+    "slack": slack.cold_answer,
     "replacement": replacement.no_spare_node,
 }
 

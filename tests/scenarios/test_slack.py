@@ -84,9 +84,11 @@ def test_only_needs_a_person_calls_the_on_call_and_it_notifies(rig):
     rig.run(pod("server", node.name), budget("server"))
     rig.ask("drain", node=node.name, force=True, timeout="4s")
     assert "<!" not in rig.posted("In progress")["text"]
-    # Slack notifies nobody of an edit, so the mention must also come in a new message.
-    until(lambda: any("<!subteam^S012ONCALL>" in r["text"] for r in rig.slack()[0]["replies"]))
-    assert "nodemedic drain" in rig.posted("Needs a person")["text"]
+    # Slack notifies nobody of an edit or from a thread, so the call is a new top-level message.
+    call = rig.posted("Needs a person")
+    assert (call["text"].startswith("<!subteam^S012ONCALL>"), call["edits"]) == (True, 0)
+    assert "nodemedic drain" in call["text"]
+    assert rig.posted("continued in a later message")["ts"] < call["ts"]
     assert len(rig.published()) == 1
 
 
@@ -117,22 +119,22 @@ def test_storm_shares_one_summary_and_no_pod_lands_on_a_doomed_node(rig):
 
 def test_page_that_sns_refuses_does_not_keep_the_incident_open(rig):
     [node] = rig.group()
-    rig.run(pod("bare", node.name))
+    rig.run(deployment("server"), budget("server"))
     rig.fault("sns", "fail", 600, 403)
-    assert "The pager was not called" in story(rig.do("drain", node=node.name))
+    assert "The pager was not called" in story(rig.do("drain", node=node.name, timeout="1s"))
     rig.posted("Needs a person")
 
 
 def test_slack_hears_while_the_pager_is_down_and_the_page_follows(rig):
     [node] = rig.group()
-    rig.run(pod("bare", node.name))
+    rig.run(deployment("server"), budget("server"))
     rig.expects_errors = True
     rig.fault("sns", "fail", 600)
-    rig.request("drain", node=node.name)
+    rig.request("drain", node=node.name, timeout="1s")
     rig.posted("Needs a person")
     rig.clear_faults()
     rig.sweep_until(rig.published)
-    assert len(rig.slack()) == 1
+    assert sum("Needs a person" in message["text"] for message in rig.slack()) == 1
 
 
 def test_announcement_that_the_queue_refuses_is_sent_later(rig):

@@ -14,6 +14,7 @@ from nodemedic.cli.main import app
 from nodemedic.model.endings import NeedsPerson
 from nodemedic.model.facts import FACTS
 from nodemedic.policy import read_policy
+from nodemedic.present.pages import IMPACT
 from tests.manual import PAGES, anchors, blocks
 from tests.samples import ROOT
 
@@ -46,6 +47,7 @@ def test_runbook_has_one_entry_for_each_reason_to_call_a_person():
     ours = [kind for kind in calls if kind.__module__.startswith("nodemedic.")]
     keys = {kind.model_fields["runbook"].default for kind in ours if not kind.__subclasses__()}
     assert keys == set(re.findall(r"^## ([a-z-]+)$", PAGES["docs/runbook.md"], re.M))
+    assert keys == set(IMPACT)
 
 
 @pytest.mark.parametrize(

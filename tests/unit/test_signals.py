@@ -180,7 +180,7 @@ REQUESTS = {path.stem: json.loads(path.read_text()) for path in EVENTS.glob("man
 
 def test_every_command_has_a_valid_sample_request():
     assert {name: parse_request(r).command for name, r in REQUESTS.items()} == {
-        name: name for name in COMMANDS
+        name: name for name, command in COMMANDS.items() if command.group
     }
 
 

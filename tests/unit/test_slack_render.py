@@ -32,7 +32,8 @@ def test_outside_text_is_never_markup_and_fits_slacks_limits(text, state):
         sent = json.dumps(message)
         assert ("<@U0ONCALL>" in sent) == (state == "needs_person")
         assert "<" not in sent.replace("<@U0ONCALL>", "")
-        assert len(message.text) <= 4000
+        assert len(message.text.encode()) <= 4000
+        assert sum(len(part["text"].encode()) for b in message.blocks for part in texts(b)) < 12_000
         assert len(message.blocks) <= 50
         for block in message.blocks:
             most = 150 if block["type"] == "header" else 2000 if "fields" in block else 3000

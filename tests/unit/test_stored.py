@@ -10,6 +10,7 @@ from nodemedic.actions.hold_record import Holds
 from nodemedic.actions.memory_limits import Raised
 from nodemedic.actions.surge import Surge
 from nodemedic.aws.table import Damaged
+from nodemedic.commands.clicks import Once
 from nodemedic.commands.doctor import Known
 from nodemedic.engine.guards import Ledger
 from nodemedic.engine.history import Backlog, Pointer
@@ -28,6 +29,7 @@ from nodemedic.remedies.health.history import PastFaults
 from nodemedic.remedies.health.suspension import Suspension
 from nodemedic.remedies.health.watchlist import Watchlist
 from nodemedic.remedies.registry import REMEDIES
+from nodemedic.slack.inbound import SlackRequest
 from nodemedic.slack.posts import Placement, Post, Stream
 from nodemedic.world.access import LastRun
 from nodemedic.world.last_nodes import Remembered
@@ -48,15 +50,18 @@ IN_THE_TABLE = {
     "incident": Incident,
     "index": Pointer,
     "last-node": Remembered,
+    "once": Once,
     "page": SharedPage,
     "placement": Placement,
     "post": Post,
     "raised": Raised,
+    "signature": LastRun,
     "stream": Stream,
     "surge": Surge,
     "sweep": LastRun,
 }
-MODELS = IN_THE_TABLE | {"cordon": Cordon, "follow-up": FollowUp, "notice": Notice}
+ON_QUEUES = {"follow-up": FollowUp, "notice": Notice, "slack-request": SlackRequest}
+MODELS = IN_THE_TABLE | ON_QUEUES | {"cordon": Cordon}
 # These were stored in another shape in format 1. Tests of their own follow.
 MIGRATED = ("incident", "follow-up", "guards")
 OLD_INCIDENTS = stored("incident", "v1")

@@ -53,7 +53,8 @@ def test_writes_are_limited_to_this_stack_or_this_clusters_tags():
 
 def test_doctor_asks_iam_about_every_action_that_the_role_is_granted():
     unset = {key: "" for key, field in Settings.model_fields.items() if field.is_required()}
-    settings = Settings.model_validate(unset | {"role": "arn:aws:iam::111122223333:role/r"})
+    given = {"role": "arn:aws:iam::111122223333:role/r", "slack_interactive": True}
+    settings = Settings.model_validate(unset | given)
     asked = {action for need in rights.needs(settings) for action in need.actions.split()}
     granted = {one.rstrip("*") for s in statements("MedicRole") for one in listed(s["Action"])}
     assert granted == {*asked, "iam:SimulatePrincipalPolicy"}
@@ -68,14 +69,25 @@ def test_role_of_this_account_can_publish_to_the_encrypted_topics_and_no_other_c
     }
 
 
-def test_only_the_notifier_reads_the_secret():
+def test_no_function_that_reaches_the_cluster_reads_the_secret():
     functions = resources("Serverless::Function").items()
     readers = [
         name
         for name, one in functions
         if "secretsmanager" in str(list(statements(one["Role"]["Fn::GetAtt"][0])))
     ]
-    assert readers == ["NotifierFunction"]
+    assert readers == ["NotifierFunction", "SlackFunction", "SlackRequestsFunction"]
+
+
+def test_function_behind_the_public_url_can_only_read_the_secret_and_queue_a_request():
+    [name] = [
+        n for n, one in resources("Serverless::Function").items() if "FunctionUrlConfig" in one
+    ]
+    assert TEMPLATE["Resources"][name]["Condition"] == "IsInteractive"
+    role = TEMPLATE["Resources"][name]["Properties"]["Role"]["Fn::GetAtt"][0]
+    actions = {one for statement in statements(role) for one in listed(statement["Action"])}
+    needed = {"secretsmanager:GetSecretValue", "sqs:SendMessage"}
+    assert {one for one in actions if not one.startswith("logs:")} == needed
 
 
 def test_everything_is_encrypted_kept_and_safe_from_loop_detection():
@@ -85,7 +97,7 @@ def test_everything_is_encrypted_kept_and_safe_from_loop_detection():
     assert table["PointInTimeRecoverySpecification"]["PointInTimeRecoveryEnabled"]
     assert resources("Logs::LogGroup")["Logs"]["RetentionInDays"]
     for function in resources("Serverless::Function").values():
-        if "Queue" in function["Events"]:
+        if "Queue" in function.get("Events", {}):
             assert function["RecursiveLoop"] == "Allow"
 
 

@@ -52,7 +52,8 @@ def answer_to(
             raise BadInput(f"a command has at most {LONGEST_TEXT} characters")
         wanted = typed.requests_in(request.text)
         is_change = isinstance(parse_request(wanted[0]), Change)
-        if is_change:
+        # A drill changes nothing, but it posts in the on-call's channel.
+        if is_change or wanted[0]["command"] == "drill":
             require_permission()
         return answer_message(
             [line for one in wanted for line in _carry_out(one, by, services, is_change=is_change)]

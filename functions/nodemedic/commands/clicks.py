@@ -2,16 +2,19 @@
 
 import uuid
 from collections.abc import Callable
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any, Literal
 
+from nodemedic.actions import hold
 from nodemedic.commands import controls
 from nodemedic.commands.listing import find
+from nodemedic.engine.guards import EVERYTHING
 from nodemedic.engine.parts import Engine
 from nodemedic.engine.waking import wake
 from nodemedic.model.administration import ApproveRequest, Clicked
 from nodemedic.model.base import Stored
-from nodemedic.model.errors import BadInput, MedicError
+from nodemedic.model.clock import now, since
+from nodemedic.model.errors import BadInput, MedicError, TemporaryError
 from nodemedic.model.incident import Incident
 from nodemedic.model.requests import Name, Request
 from nodemedic.model.text import redact
@@ -19,6 +22,8 @@ from nodemedic.present import buttons, notice_of, say
 from nodemedic.world import Services, World
 
 _REMEMBERED_FOR = timedelta(days=90)
+# The manual function has timed out by then.
+_LONGEST_CLICK = timedelta(seconds=130)
 
 
 class ClickRequest(Request):
@@ -39,14 +44,15 @@ class Once(Stored):
 
     token: str
     by: str
+    at: datetime
 
 
-def who_was_first(name: str, by: str, services: Services) -> str | None:
+def who_was_first(name: str, by: str, services: Services) -> Once | None:
     """None if this caller is the first."""
-    ours = Once(token=uuid.uuid4().hex, by=by)
+    ours = Once(token=uuid.uuid4().hex, by=by, at=now())
     records = services.records("once", Once, lambda _: _REMEMBERED_FOR)
     first = records.update(name, lambda taken: None if taken else ours).value
-    return None if first is None or first == ours else first.by
+    return None if first is None or first == ours else first
 
 
 def click(
@@ -59,21 +65,31 @@ def click(
         engine.outbox.announce(notice_of(incident))
         raise BadInput(f"Nothing was done: {_why_stale(incident)}")
     if first := who_was_first(f"{incident.id} {request.state}", by, engine.services):
-        raise BadInput(f"Nothing was done: {first} has just clicked on this message.")
+        if since(first.at) < _LONGEST_CLICK:
+            raise BadInput(f"Nothing was done: {first.by} has just clicked on this message.")
+        # Recording it also gives the message new buttons.
+        lost = Clicked(
+            label="a button", by=first.by, error="its outcome is unknown", is_spent=False
+        )
+        _record(lost, request.state, incident, engine)
+        raise BadInput(f"Nothing was done: {say(lost, incident)}. Read the message again.")
     try:
         clicked = _carry_out(choice, incident, by, engine, run)
     except MedicError as error:
         # What was refused would be refused again. What failed may be tried once more.
         is_spent = isinstance(error, BadInput)
         clicked = Clicked(label=choice.label, by=by, error=redact(str(error)), is_spent=is_spent)
+    _record(clicked, request.state, incident, engine)
+    return ClickAnswer(text=f"{say(clicked, incident)}. The message shows how it goes on.")
 
-    def record(latest: Incident) -> bool:
-        latest.facts.add(clicked, request.state)
+
+def _record(clicked: Clicked, state: str, incident: Incident, engine: Engine) -> None:
+    def add(latest: Incident) -> bool:
+        latest.facts.add(clicked, state)
         return True
 
-    if not wake(incident, engine, record):
-        engine.revise(engine.find(incident.id) or incident, record)
-    return ClickAnswer(text=f"{say(clicked, incident)}. The message shows how it goes on.")
+    if not wake(incident, engine, add):
+        engine.revise(engine.find(incident.id) or incident, add)
 
 
 def _carry_out(
@@ -83,17 +99,38 @@ def _carry_out(
     engine: Engine,
     run: Callable[[dict[str, Any]], Any],
 ) -> Clicked:
-    request = choice.request | {"requested_by": by}
-    if request["command"] == "approve":
-        # Not by its id, under which a newer proposal may be waiting by now.
-        controls.approve_as_seen(incident, ApproveRequest.model_validate(request), engine)
-        return Clicked(label=choice.label, by=by)
-    if request["command"] == "uncordon":
-        _require_its_cordon(incident, engine)
+    request, clicked = choice.request | {"requested_by": by}, Clicked(label=choice.label, by=by)
+    # The first two do not go by the incident's id, under which other work may be running by now.
+    match request["command"]:
+        case "approve":
+            controls.approve_as_seen(incident, ApproveRequest.model_validate(request), engine)
+            return clicked
+        case "close":
+            _dismiss(incident, by, engine)
+            return clicked
+        case "uncordon":
+            _require_its_cordon(incident, engine)
+        case "hold" | "release" if choice.label != "Retry":
+            _require_its_hold(incident, engine)
+        case "pause" if pause := engine.guards.ledger().in_force().get(EVERYTHING):
+            raise BadInput(f"{pause.by} has paused all chosen work already, and that pause stays")
     answer = run(request)
-    if request["command"] == "close":
-        return Clicked(label=choice.label, by=by)
     return Clicked(label=choice.label, by=by, incident=answer["id"], outcome=answer["reason"])
+
+
+def _dismiss(incident: Incident, by: str, engine: Engine) -> None:
+    if incident.is_open:
+        closed = controls.ask_to_close(incident, by, "", engine, unless_forced=True) is not None
+    else:
+        closed = not controls.dismiss(incident, by, "", engine).calls_for_person
+    if not closed:
+        raise TemporaryError("the incident changed at that very moment")
+
+
+def _require_its_hold(incident: Incident, engine: Engine) -> None:
+    record = hold.records(World(engine.services)).get(incident.subject)
+    if not (record and any(one.id.startswith(f"{incident.id}/") for one in record.holds)):
+        raise BadInput("the hold that this message is about has ended")
 
 
 def _require_its_cordon(incident: Incident, engine: Engine) -> None:

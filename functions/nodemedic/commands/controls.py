@@ -82,21 +82,30 @@ def close(request: admin.CloseRequest, engine: Engine) -> IncidentView:
         if closing := ask_to_close(incident, by, reason, engine):
             return view_of(closing)
         incident = find(request.id, engine)
+    return view_of(dismiss(incident, by, reason, engine))
 
-    def dismiss(ended: Incident) -> bool:
+
+def dismiss(incident: Incident, by: str, reason: str, engine: Engine) -> Incident:
+    """Marks an incident that has ended as dealt with."""
+
+    def add_closing(ended: Incident) -> bool:
         needs_person = ended.state == "needs_person"
         if needs_person:
             ended.facts.add(Closed(by=by, reason=reason), f"{ended.epoch} {ended.closed_at}")
             ended.closed_at = now()
         return needs_person
 
-    return view_of(engine.revise(incident, dismiss))
+    return engine.revise(incident, add_closing)
 
 
-def ask_to_close(incident: Incident, by: str, reason: str, engine: Engine) -> Incident | None:
+def ask_to_close(
+    incident: Incident, by: str, reason: str, engine: Engine, *, unless_forced: bool = False
+) -> Incident | None:
     """Its worker undoes what is unfinished, and then closes it."""
 
     def add_request(latest: Incident) -> None:
+        if unless_forced and latest.forced:
+            raise BadInput("its node is being taken away, and that drain must go on")
         if not latest.close_request:
             latest.facts.add(CloseRequested(by=by, reason=reason), now().isoformat())
 

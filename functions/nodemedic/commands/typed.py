@@ -37,6 +37,7 @@ def requests_in(text: str) -> list[dict[str, Any]]:
     words = _words(text)
     if words and words[0].lower().lstrip("/") == "nodemedic":
         del words[0]
+    words[:1] = [word.rstrip(".") for word in words[:1]]
     if not words or (words[0].lower() in _HELP and len(words) == 1):
         raise Help(overview())
     wants_help = words[0].lower() in _HELP or any(one.lower() in _HELP[1:3] for one in words)
@@ -88,7 +89,8 @@ def _parse(command: Command, words: list[str]) -> dict[str, Any]:
         elif one.kind is bool:
             parser.add_argument(one.flag, dest=one.key, action="store_true")
         else:
-            parser.add_argument(one.flag, dest=one.key, type=one.kind, required=one.is_required)
+            kind: Any = str.lower if one.key in ("node", "namespace", "remedy") else one.kind
+            parser.add_argument(one.flag, dest=one.key, type=kind, required=one.is_required)
     words = [re.sub(r"^--[\w-]+", lambda flag: flag[0].lower(), word) for word in words]
     given, unknown = parser.parse_known_args(words)
     if unknown:

@@ -28,6 +28,9 @@ def run(offer: Action, turn: Turn, *, needs_approval: bool) -> Again | Conclusio
     if not (turn.incident.request or needs_approval):
         # Paused work calls nobody. A person who asks hears of a refusal at once.
         turn.engine.guards.check_pause(turn.incident.remedy, turn.calls)
+        if turn.engine.services.live_policy is not turn.policy:
+            # That read has brought an override that this step did not know of.
+            return AT_ONCE
     if refusal := action.refusal(step):
         action.become("failed")
         return refusal
@@ -36,6 +39,8 @@ def run(offer: Action, turn: Turn, *, needs_approval: bool) -> Again | Conclusio
     action.become("approved")
     _admit(action, action.targets(step), turn)
     action.become("running")
+    if all(call.ends_with_its_hold for call in turn.incident.calls_for_person):
+        turn.incident.resolve()
     # The worker stores the incident before the next step, which is the action's first.
     return AT_ONCE
 

@@ -99,11 +99,11 @@ class History:
         return (one for one in found if one.id != before and wanted.matches(one))
 
     def unresolved(self, most: int) -> Iterator[Incident]:
-        """The newest of those that call for a person, and whose cause may go away by itself."""
+        """The newest whose call for a person may resolve by itself, or whose news is owed."""
         index = self._index(_UNRESOLVED)
         for pointer in itertools.islice(index.all(last_first=True), most):
             incident = self.get(pointer.id)
-            if incident and _may_resolve(incident):
+            if incident and _is_watched(incident):
                 yield incident
             else:
                 index.delete(pointer.id)
@@ -133,7 +133,7 @@ class History:
     def _pointers(self, incident: Incident) -> list[Item]:
         labels = labels_of(incident)
         brief = sorted(label for label in labels if not label.startswith("namespace "))
-        names = [*labels, _UNRESOLVED] if _may_resolve(incident) else labels
+        names = [*labels, _UNRESOLVED] if _is_watched(incident) else labels
         pointer = Pointer(id=incident.id, labels=brief)
         return [self._index(name).item(incident.id, pointer) for name in names]
 
@@ -142,7 +142,8 @@ class History:
         return self._services.records(f"index {label}", Pointer, lambda _: keep)
 
 
-def _may_resolve(incident: Incident) -> bool:
+def _is_watched(incident: Incident) -> bool:
     calls = incident.calls_for_person
     recent = since(incident.closed_at or incident.opened_at) < WATCH_CALLS_FOR
-    return recent and bool(calls) and not any(call.irreversible for call in calls)
+    may_resolve = bool(calls) and not any(call.irreversible for call in calls)
+    return recent and (may_resolve or incident.notice_owed)

@@ -6,6 +6,7 @@ from nodemedic.kit.remedy import Case, Remedy
 from nodemedic.model.base import fingerprint
 from nodemedic.model.clock import now, since
 from nodemedic.model.course import Heard, Paged
+from nodemedic.model.endings import Closed
 from nodemedic.model.facts import Facts
 from nodemedic.model.incident import Incident
 from nodemedic.model.signals import Asked, Detected, Interruption, Signal
@@ -97,8 +98,10 @@ def _successor(latest: Incident, new: Incident, remedy: Remedy) -> Incident:
     if is_repeat and since(latest.closed_at or now()) < REMIND_AFTER:
         # A changed policy brought the trouble up again. If it ends the same, a person knows.
         changed = latest.policy_hash != new.policy_hash
-        for call in latest.calls_for_person if changed else ():
-            new.facts.add(Paged(runbook=call.runbook or ""))
+        standing = {call.runbook or "" for call in latest.calls_for_person}
+        for page in latest.facts.of(Paged) if changed else ():
+            if page.runbook in standing or isinstance(latest.verdict, Closed):
+                new.facts.add(Paged(runbook=page.runbook))
     return new
 
 

@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from typing import Protocol
 
 from nodemedic.aws.messaging import Queue, publish
+from nodemedic.engine.history import WATCH_CALLS_FOR
 from nodemedic.model.base import Stored
 from nodemedic.model.clock import minutes, now, since
 from nodemedic.model.course import PageCleared, Paged
@@ -36,12 +37,14 @@ class Presenter(Protocol):
 class SharedPage(Stored):
     at: datetime
     incident: str
+    # The incidents that it stands for, and since when. The last to leave sends the all-clear.
+    waiting: dict[str, datetime] = {}
 
 
 class Outbox:
     def __init__(self, services: Services, presenter: Presenter) -> None:
         self._aws, self._settings, self._presenter = services.aws, services.settings, presenter
-        self._pages = services.records("page", SharedPage, lambda _: _PAGE_COVERS)
+        self._pages = services.records("page", SharedPage, lambda _: WATCH_CALLS_FOR)
 
     def follow_up(self, message: FollowUp, delay: timedelta | None = None) -> None:
         """Forced work has a queue and a function of its own, so it never waits for chosen work."""
@@ -55,16 +58,15 @@ class Outbox:
 
     def page(self, incident: Incident, call: Conclusion) -> str:
         """Straight to the topic, since a pager must not depend on Slack. Returns the page's key."""
-        if not self._is_ours_to_page(incident, call):
-            return ""
         message = self._presenter.page_of(incident, call, self._settings.cluster)
         try:
-            self._publish(message)
+            if self._is_ours_to_page(incident, call):
+                self._publish(message)
         except ServiceError:
             if call.shared_cause:
                 # Others with this cause must not rely on a page that was never sent.
                 with contextlib.suppress(ServiceError):
-                    self._pages.delete(f"{call.runbook} {call.shared_cause}")
+                    self._pages.update(_name_of(call), _covering_nothing)
             raise
         return message.key
 
@@ -72,17 +74,11 @@ class Outbox:
         """Those that are due, each of which is then recorded in the incident."""
         cluster = self._settings.cluster
         for page in incident.all_clears_due if self._settings.pager_all_clear else ():
-            self._stop_covering(incident, page)
-            self._publish(self._presenter.all_clear_of(incident, page.runbook, page.key, cluster))
-            incident.facts.add(PageCleared(), page.id)
-
-    def _stop_covering(self, incident: Incident, page: Paged) -> None:
-        """Should a shared cause come back, this page no longer stands for it."""
-        calls = (one for one in incident.facts.of(Conclusion) if one.runbook == page.runbook)
-        for name in {f"{call.runbook} {call.shared_cause}" for call in calls if call.shared_cause}:
-            row = self._pages.row(name)
-            if row.value and row.value.incident == incident.id:
-                self._pages.delete(name, if_still=row)
+            if is_last := self._leave_shared_page(incident, page):
+                self._publish(
+                    self._presenter.all_clear_of(incident, page.runbook, page.key, cluster)
+                )
+            incident.facts.add(PageCleared(was_sent=is_last), page.id)
 
     def _publish(self, message: PagerMessage) -> None:
         subject, text, key, status, severity = message
@@ -93,13 +89,41 @@ class Outbox:
         if call.shared_cause is None:
             return True
 
-        def claim(page: SharedPage | None) -> SharedPage | None:
-            taken = page and since(page.at) < _PAGE_COVERS
-            return None if taken else SharedPage(at=now(), incident=incident.id)
+        def join(page: SharedPage | None) -> SharedPage:
+            waiting = _others(page, incident) | {incident.id: now()}
+            if page and since(page.at) < _PAGE_COVERS:
+                return page.model_copy(update={"waiting": waiting})
+            return SharedPage(at=now(), incident=incident.id, waiting=waiting)
 
         try:
-            page = self._pages.update(f"{call.runbook} {call.shared_cause}", claim).value
+            page = self._pages.update(_name_of(call), join).value
         except ServiceError:
             # Two pages are better than none.
             return True
         return page is None or page.incident == incident.id
+
+    def _leave_shared_page(self, incident: Incident, paged: Paged) -> bool:
+        """True if no other incident waits on it."""
+
+        def leave(page: SharedPage | None) -> SharedPage | None:
+            left = page and page.model_copy(update={"waiting": _others(page, incident)})
+            # After the all-clear, a cause that comes back needs a new page.
+            return left if left and left.waiting else _covering_nothing(left)
+
+        calls = (one for one in incident.facts.of(Conclusion) if one.runbook == paged.runbook)
+        names = {_name_of(call) for call in calls if call.shared_cause}
+        pages = [self._pages.update(name, leave).value for name in names]
+        return not any(page and page.waiting for page in pages)
+
+
+def _name_of(call: Conclusion) -> str:
+    return f"{call.runbook} {call.shared_cause}"
+
+
+def _others(page: SharedPage | None, incident: Incident) -> dict[str, datetime]:
+    waiting = page.waiting.items() if page else ()
+    return {one: at for one, at in waiting if one != incident.id and since(at) < WATCH_CALLS_FOR}
+
+
+def _covering_nothing(page: SharedPage | None) -> SharedPage | None:
+    return page and page.model_copy(update={"at": now() - _PAGE_COVERS})

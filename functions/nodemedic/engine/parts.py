@@ -47,7 +47,14 @@ class Engine:
 
     def revise(self, incident: Incident, change: Callable[[Incident], bool]) -> Incident:
         """Change an incident that has ended, and tell people. `change` says whether it did."""
-        revised = self._revise(incident, change)
+
+        def owing(stored: Incident) -> bool:
+            """Should this process die before it has told them, the sweep does."""
+            has_changed = change(stored)
+            stored.notice_owed |= has_changed
+            return has_changed
+
+        revised = self._revise(incident, owing)
         if revised is None:
             return incident
         told, failures = revised.snapshot(), []
@@ -65,11 +72,12 @@ class Engine:
             incident.facts.unite(told.facts.of(PageCleared))
             for failure in failures:
                 incident.facts.add(failure)
-            incident.notice_owed |= bool(failures)
+            # A change that has come meanwhile is owed by whoever made it.
+            is_as_told = {f.id for f in incident.facts.kept} <= {f.id for f in told.facts.kept}
+            incident.notice_owed = bool(failures) or (incident.notice_owed and not is_as_told)
             return True
 
-        is_news = failures or told.all_clears_due != revised.all_clears_due
-        return (self._revise(revised, note_what_was_sent) if is_news else None) or revised
+        return self._revise(revised, note_what_was_sent) or revised
 
     def _revise(self, incident: Incident, change: Callable[[Incident], bool]) -> Incident | None:
         revised = None

@@ -64,25 +64,24 @@ def _is_news(signal: Signal, known: Incident, engine: Engine) -> bool:
 
 
 def _look_after_ended(snapshot: Snapshot, engine: Engine) -> None:
-    """Resolves the calls for a person whose cause has gone, and sends what Slack is owed."""
+    """Resolves the calls for a person whose cause has gone, and sends the news that is owed."""
     latest = {incident.id: incident for incident in snapshot.incidents}
 
     def resolve(incident: Incident) -> None:
-        if engine.remedies[incident.remedy].cause_is_gone(incident, snapshot):
+        remedy = engine.remedies[incident.remedy]
+        # A detector that is off finds nothing, which does not say that nothing is there.
+        is_blind = remedy.mode(snapshot.policy) == "off" and not incident.request
+        if not is_blind and remedy.cause_is_gone(incident, snapshot):
             engine.revise(incident, Incident.resolve)
 
-    def pay(incident: Incident) -> bool:
-        incident.notice_owed = False
-        return True
-
-    for archived in engine.history.unresolved(_MOST_CALLS_WATCHED):
-        incident = latest.get(archived.id, archived)
+    watched = {one.id: one for one in engine.history.unresolved(_MOST_CALLS_WATCHED)}
+    for incident in (watched | latest).values():
         # The snapshot must be newer than the ending that it is to overturn.
-        if incident.closed_at and incident.closed_at < snapshot.at and incident.calls_for_person:
+        is_older = incident.closed_at is not None and incident.closed_at < snapshot.at
+        if incident.id in watched and is_older and incident.calls_for_person:
             _alone(f"the look at incident {incident.id}", partial(resolve, incident))
-    for incident in latest.values():
         if incident.notice_owed and not incident.is_open:
-            engine.revise(incident, pay)
+            engine.revise(incident, lambda stored: stored.notice_owed)
 
 
 def _alone(what: str, work: Callable[[], None]) -> bool:

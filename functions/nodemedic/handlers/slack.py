@@ -30,9 +30,10 @@ _recent: deque[str] = deque(maxlen=2000)
 def handler(event: dict[str, Any], _: Any) -> dict[str, Any]:
     arrived = event.get("requestContext", {}).get("timeEpoch", time.time() * 1000) / 1000
     try:
-        taking = in_background(partial(_take, Delivery(event)))
+        delivery = Delivery(event)
         # After a very slow start, the work still gets a moment.
         left = min(max(arrived + _ANSWER_WITHIN - time.time(), 0.3), _ANSWER_WITHIN)
+        taking = in_background(partial(_take, delivery, time.time() + left))
         if not wait([taking], timeout=left).done:
             return _answer(503, "AWS or Slack is slow, so the request may not have been taken")
         taking.result()
@@ -44,7 +45,7 @@ def handler(event: dict[str, Any], _: Any) -> dict[str, Any]:
     return {"statusCode": 200, "body": ""}
 
 
-def _take(delivery: Delivery) -> None:
+def _take(delivery: Delivery, answered_at: float) -> None:
     settings, aws = _connections()
     secret = read_secret(aws, settings.slack_secret)
     if not (signing_key := Secret.read(secret).signing_key):
@@ -56,6 +57,9 @@ def _take(delivery: Delivery) -> None:
         raise Refused(409, "the request is a repeat")
     if request.team != _our_team(secret):
         raise Refused(403, "the request is from another workspace")
+    if time.time() > answered_at:
+        # Its person has seen an error. Lambda may have frozen this thread until their next try.
+        return
     Queue(aws, settings.slack_queue).send(request.model_dump_json())
     _recent.append(request.id)
 

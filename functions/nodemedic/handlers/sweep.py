@@ -13,8 +13,14 @@ from nodemedic.world import services
 @logger.inject_lambda_context(clear_state=True)
 def handler(event: Any, context: Any) -> dict[str, int]:
     try:
+        return sweep(engine())
+    finally:
+        _cap_the_slack_function()
+
+
+def _cap_the_slack_function() -> None:
+    try:
         if services().settings.slack_interactive:
             keep_capped(services())
     except ServiceError as error:
         report_error("the Slack function's cap was not checked", error)
-    return sweep(engine())

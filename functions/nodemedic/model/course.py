@@ -54,12 +54,17 @@ class Paged(Fact):
     incidental = {"key"}
 
     runbook: str
-    # Empty where another incident's page stood for it, or the page was refused.
+    # Empty where no page was sent that an all-clear could end.
     key: str = ""
 
 
 class PageCleared(Fact):
-    """The all-clear has been sent. Its scope is the id of the `Paged` that it ends."""
+    """The incident no longer needs a page. Its scope is the id of the `Paged` that it ends."""
+
+    incidental = {"was_sent"}
+
+    # False where other incidents that share the page still need it.
+    was_sent: bool = True
 
 
 class NotDelivered(Fact):

@@ -21,6 +21,8 @@ class Conclusion(Fact):
     irreversible: ClassVar[bool] = False
     # Its cause is another matter than the incident's own work, whose success does not resolve it.
     outlasts_success: ClassVar[bool] = False
+    # It calls for a person only because a guard holds the work, and its command passes that guard.
+    ends_with_its_hold: ClassVar[bool] = False
 
     state: Ending = "done"
     # What a person might run next.

@@ -27,6 +27,7 @@ from nodemedic.remedies.health.reboot import RebootNode
 
 # After this long without news, a message may no longer show how things are.
 BUTTONS_LAST = timedelta(hours=24)
+EXTENSION = timedelta(hours=1)
 _KEEPS_OUT = (Cordoned, StaysQuarantined, health.Quarantined, health.QuarantineSeen)
 _LETS_IN = (Uncordoned, Replaced, SubjectGone, Superseded)
 _LETS_IN_AFTER_A_FAULT = (health.BackInService, health.QuarantineLifted, health.SickNodeLeft)
@@ -48,6 +49,8 @@ def state_mark(incident: Incident) -> str:
     """It changes whenever a click would come to mean something else, and with every click."""
     hold, verdict = incident.hold, None if incident.is_open else incident.verdict
     ids = [one.id for one in (hold, verdict) if one]
+    # One hold can come to stand before another action.
+    ids += [action.key] if hold and (action := incident.unfinished(Action)) else []
     return fingerprint(f"{incident.round} {ids} {incident.facts.count(Clicked)}")
 
 
@@ -88,6 +91,9 @@ def _once_ended(incident: Incident) -> Iterator[Choice]:
     if incident.calls_for_person:
         tried = next((one for one in reversed(incident.actions_of(Action)) if one.was_tried), None)
         if not incident.forced and (request := _again(tried, incident)):
+            if request.get("node") and incident.about.instance_id:
+                # Another machine may have the node's name by now.
+                request["node"] = incident.about.instance_id
             yield Choice("Retry", request, _loss(tried, incident))
         yield Choice("Dismiss", {"command": "close", "id": incident.id})
     if _has_left_a_cordon(incident):
@@ -98,7 +104,7 @@ def _once_ended(incident: Incident) -> Iterator[Choice]:
     if held and held.until > now() and isinstance(asked, HoldRequest):
         ended = incident.facts.last(HoldsEnded)
         if not (ended and ended.at > held.at):
-            longer = span(held.until - now() + asked.lasts)
+            longer = span(held.until - now() + EXTENSION)
             yield Choice(
                 "Extend", {"command": "hold", "group": held.group, "min": held.min, "for": longer}
             )

@@ -125,4 +125,4 @@ def _step_failed(fact: StepFailed, incident: Incident) -> str:
     return f"{lead} up failed: {cause}"
 
 
-says(PageCleared, lambda _, __: "Sent the pager the all-clear")
+says(PageCleared, lambda fact, _: "Sent the pager the all-clear" if fact.was_sent else "")

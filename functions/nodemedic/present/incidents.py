@@ -181,6 +181,8 @@ def _command(incident: Incident) -> str | None:
     if incident.hold and incident.hold.yields_to_approval:
         return shell("nodemedic", "approve", incident.id)
     standing = _standing(incident)
+    if standing and standing.ends_with_its_hold and not incident.hold:
+        return None
     return standing.command if standing else None
 
 

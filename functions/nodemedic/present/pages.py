@@ -1,5 +1,6 @@
 """What the pager gets: a page, and the all-clear that ends it."""
 
+from nodemedic.model.base import fingerprint
 from nodemedic.model.endings import Closed, Conclusion
 from nodemedic.model.incident import Incident
 from nodemedic.model.messages import PagerMessage, Severity
@@ -34,7 +35,8 @@ _UNRATED: tuple[Severity, str] = ("warning", "it stays as it is until somebody a
 
 
 def page_of(incident: Incident, call: Conclusion, cluster: str) -> PagerMessage:
-    headline, key = _headline(incident, cluster), f"{cluster}/{incident.id}/{call.runbook}"
+    about = fingerprint(call.shared_cause) if call.shared_cause else incident.id
+    headline, key = _headline(incident, cluster), f"{cluster}/{about}/{call.runbook}"
     severity, impact = IMPACT.get(call.runbook or "", _UNRATED)
     lines = [
         f"Needs a person. {headline}",

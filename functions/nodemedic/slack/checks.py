@@ -56,6 +56,7 @@ def run(text: str, settings: Settings, policy: Slack, tables: Tables) -> Iterato
     yield judged("Slack channel", f"the bot may post in {secret.channel}", refused, _INVITE)
     if teams := list(dict.fromkeys(policy.channels.values())):
         fine = f"the bot may post in {some(teams[:_MOST_ASKED], _MOST_ASKED)}"
+        fine += f"; {len(teams) - _MOST_ASKED} more were not checked" if teams[_MOST_ASKED:] else ""
         yield judged("slack.channels", fine, _failures(teams, channel.try_posting), _INVITE)
     if settings.slack_interactive:
         yield _approvers(policy, channel)

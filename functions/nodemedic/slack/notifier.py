@@ -120,6 +120,7 @@ class Notifier:
         has_just_called = post.called_at and since(post.called_at) < _BETWEEN_CALLS
         if post.address and post.to_call and (post.only or not has_just_called):
             post.former, post.address, post.moves = post.address, None, post.moves + 1
+            post.left_behind = list(post.in_thread)
         if post.address and post.shown != shown and not self._update(post.address, message):
             post.address = None
         if post.address is None:
@@ -153,6 +154,11 @@ class Notifier:
         for notice in list(post.for_thread.values()):
             message, address = self._in_full(notice, None), post.in_thread.get(notice.id)
             is_of_use = self._has_buttons or render.status_of(notice) == "needs_person"
+            if address and notice.id in post.left_behind and render.calls_somebody(notice):
+                self._update(address, render.moved_message(notice.about.title))
+                post.left_behind.remove(notice.id)
+                address = None
+                del post.in_thread[notice.id]
             if address:
                 self._update(address, message)
             elif is_of_use and (address := self._channel.post(message, post.address)):

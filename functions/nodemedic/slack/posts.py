@@ -77,6 +77,8 @@ class Post(Stored):
     # incident, where that is, and the news that it lacks.
     in_thread: dict[str, Address] = {}
     for_thread: dict[str, Notice] = {}
+    # Those whose message is in the thread of an earlier copy of the summary.
+    left_behind: list[str] = []
     # By channel.
     teams: dict[str, TeamPost] = {}
 

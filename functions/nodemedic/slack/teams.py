@@ -1,10 +1,12 @@
 """The short notices that a team gets in its own channel. They follow the on-call's message."""
 
-from nodemedic.model.errors import ServiceError
+from nodemedic.model.errors import ServiceError, TemporaryError
 from nodemedic.present.slack import team_message
 from nodemedic.runtime.telemetry import report_error
-from nodemedic.slack.channel import Channel, Wait
+from nodemedic.slack.channel import NOT_EDITABLE, Channel
 from nodemedic.slack.posts import TeamPost
+
+_LASTING = (*NOT_EDITABLE, "not_in_channel", "restricted_action", "missing_scope", "access_denied")
 
 
 def show(post: TeamPost, name: str, channel: Channel, cluster: str) -> None:
@@ -15,10 +17,8 @@ def show(post: TeamPost, name: str, channel: Channel, cluster: str) -> None:
             channel.update(post.address, message)
         else:
             post.address = channel.post(message, to=name)
-    except Wait:
-        raise
     except ServiceError as error:
-        if not error.code:
+        if isinstance(error, TemporaryError) and error.code not in _LASTING:
             raise
         report_error("a team's channel refused a notice", error)
     post.is_shown = True

@@ -103,6 +103,7 @@ class DiskHeld(NeedsPerson):
     """A guard holds the repair of a disk that cannot wait."""
 
     incidental = {"level", "under_pressure", "hold", "command"}
+    ends_with_its_hold = True
 
     runbook: str | None = "disk-held"
     level: Level | None

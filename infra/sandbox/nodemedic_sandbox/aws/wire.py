@@ -23,9 +23,13 @@ XML = {"ec2": "ec2"} | dict.fromkeys(("autoscaling", "elbv2", "iam", "sns", "sts
 _CLUSTER = "/clusters/(?P<clusterName>[^/]+)"
 _NODE_GROUP = f"{_CLUSTER}/node-groups/(?P<nodegroupName>[^/]+)"
 _FUNCTION = "/2015-03-31/functions/(?P<FunctionName>[^/]+)"
+_CONCURRENCY = "functions/(?P<FunctionName>[^/]+)/concurrency"
 _ROUTES = {
     "Invoke": f"POST {_FUNCTION}/invocations",
     "GetAccountSettings": "GET /2016-08-19/account-settings/?",
+    "GetFunctionConcurrency": f"GET /2019-09-30/{_CONCURRENCY}",
+    "PutFunctionConcurrency": f"PUT /2017-10-31/{_CONCURRENCY}",
+    "DeleteFunctionConcurrency": f"DELETE /2017-10-31/{_CONCURRENCY}",
     "DescribeCluster": f"GET {_CLUSTER}",
     "ListNodegroups": f"GET {_CLUSTER}/node-groups",
     "DescribeNodegroup": f"GET {_NODE_GROUP}",
