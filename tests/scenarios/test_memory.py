@@ -126,13 +126,14 @@ def test_pause_does_not_keep_a_statefulset_from_getting_its_old_limit_back(rig):
         ),
     ],
 )
-def test_owned_workload_is_left_alone_and_the_patch_given_works(rig, meta, owner):
+def test_owned_workload_is_left_alone_and_the_advice_is_no_patch(rig, meta, owner):
     cluster(rig, meta=meta)
     incident = rig.swept("memory")
     assert owner in incident["reason"]
-    assert limit(rig) == "128Mi"
+    assert "256Mi" in incident["reason"]
+    assert incident["command"] == "kubectl -n ml describe deployment controller"
     rig.kubectl(*shlex.split(incident["command"])[1:])
-    assert limit(rig) == "256Mi"
+    assert limit(rig) == "128Mi"
 
 
 def test_revert_is_not_fought(rig):
