@@ -38,7 +38,7 @@ def test_package_is_small_compiled_and_holds_only_what_lambda_runs():
 
 def test_every_function_has_the_present_code_and_policy():
     functions = sorted(BUILD.glob("*Function"))
-    assert len(functions) == 6
+    assert len(functions) == 8
     for function in functions:
         assert filecmp.cmp(function / "policy.yaml", ROOT / "infra/policy.yaml", shallow=False)
         for packed in (function / "nodemedic").rglob("*.py"):
