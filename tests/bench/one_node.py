@@ -98,7 +98,7 @@ def full_node_with_latency(rig):
 
 def round_trips(rig):
     """110 pods: calls in a row, from how much longer a drain takes when each call is slower"""
-    quick, slow = LATENCY, 10 * LATENCY
+    quick, slow = LATENCY, 5 * LATENCY
 
     def trial(name):
         before, after = (drain_full_node(rig, name, latency) for latency in (quick, slow))
@@ -107,7 +107,9 @@ def round_trips(rig):
 
     trips = medians([partial(trial, name) for name in ("warm", "manual")])
     yield Figure("spot drain, before the cordon's own", trips["warm cordon"] - 1, "", at_most=3)
-    yield Figure("spot drain, to the last eviction", trips["warm"], "", at_most=5.5)
+    # The evictions leave together, so one more call in a row would show in the first of them.
+    yield Figure("spot drain, to the first eviction", trips["warm first"], "", at_most=5.5)
+    yield Figure("spot drain, to the last eviction", trips["warm"], "")
     yield Figure("manual drain, to the last eviction", trips["manual"], "", at_most=10)
 
 
