@@ -114,7 +114,9 @@ class ControlPlane:
             "--kube-api-qps=2000",
             "--kube-api-burst=4000",
         )
-        self._run("kube-scheduler", *shared)
+        # On a busy machine the scheduler can miss the change that lets a pod start, such as its
+        # claim being bound. By default it would look at that pod again only after five minutes.
+        self._run("kube-scheduler", *shared, "--pod-max-in-unschedulable-pods-duration=10s")
         self._run(
             "kube-controller-manager",
             *shared,
