@@ -1,9 +1,9 @@
 """Kubernetes Events, so that a workload's owner can see why a pod was moved."""
 
-import hashlib
 from datetime import datetime
 
 from nodemedic.cluster.api import Api, Json, path
+from nodemedic.model.base import fingerprint
 from nodemedic.model.clock import now
 from nodemedic.model.cluster import Cause, NodeEvent, Pod, Workload
 from nodemedic.model.errors import ServiceError
@@ -28,7 +28,7 @@ class Events:
         namespace, _, name = key.rpartition("/")
         moment = now().strftime("%Y-%m-%dT%H:%M:%SZ")
         # A step may run twice; the same name makes the second Event a harmless conflict.
-        digest = hashlib.sha256(f"{uid}{reason}{message}".encode()).hexdigest()[:16]
+        digest = fingerprint(f"{uid}{reason}{message}", 16)
         event = {
             "metadata": {"name": f"{name[:200].rstrip('.-')}.{digest}"},
             "involvedObject": {

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from nodemedic.aws import messaging, rights
 from nodemedic.commands import slack_app
 from nodemedic.commands.stack import dead_letter_queues
-from nodemedic.kit.checks import APPLY_RBAC, Check, Examination, judged
+from nodemedic.kit.checks import APPLY_RBAC, DEPLOY, Check, Examination, judged
 from nodemedic.model.errors import PermanentError, TemporaryError
 from nodemedic.model.text import count, shell, some
 from nodemedic.world import Services, Snapshot
 
 # nodemedic itself may take ten. A new account has no more than that.
 _FEWEST_SLOTS = 50
-_REDEPLOY = "sam build && sam deploy  # if that changes nothing: docs/deploy.md#missing-iam-rights"
+_REDEPLOY = f"{DEPLOY}  # if that changes nothing: docs/deploy.md#missing-iam-rights"
 # As in infra/rbac.yaml; a test holds the two together.
 VERBS = {
     ("", "nodes"): ("get", "list", "patch"),

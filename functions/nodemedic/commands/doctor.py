@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from nodemedic.commands import checks, reachability
 from nodemedic.engine.intake import Intake
 from nodemedic.engine.parts import Engine
-from nodemedic.kit.checks import APPLY_RBAC, Check
+from nodemedic.kit.checks import APPLY_RBAC, DEPLOY, Check
 from nodemedic.kit.findings import Finding
 from nodemedic.model.administration import ChecksFailed
 from nodemedic.model.base import Sample, Stored
@@ -55,7 +55,7 @@ def examine(request: DoctorRequest, engine: Engine) -> Diagnosis:
         try:
             results += examination.run(snapshot)
         except ServiceError as error:
-            fix = APPLY_RBAC if error.code == "403" else "sam build && sam deploy"
+            fix = APPLY_RBAC if error.code == "403" else DEPLOY
             results.append(Check(examination.name, "failed", f"could not be checked: {error}", fix))
     results += [
         Check(f"{one.kind} {one.name}", "failed", f"it cannot be read, and is left out: {one.why}")

@@ -13,6 +13,7 @@ from nodemedic.model.text import count, shell, suggestion
 from nodemedic.world import Snapshot
 
 APPLY_RBAC = "kubectl apply -f infra/rbac.yaml"
+DEPLOY = "sam build && sam deploy"
 
 
 class Check(NamedTuple):
@@ -46,7 +47,7 @@ def named_in_policy(
     missing = [name for name in dict.fromkeys(named) if name not in known]
     if missing:
         problem = "; ".join(f'no {what} "{name}"{suggestion(name, known)}' for name in missing[:5])
-        fix = f"sam build && sam deploy  # once {key} is corrected in the policy"
+        fix = f"{DEPLOY}  # once {key} is corrected in the policy"
         yield Check(f"{key} in the policy", "failed", problem, fix)
 
 

@@ -9,7 +9,7 @@ from functools import partial
 
 from slack_sdk.signature import SignatureVerifier
 
-from nodemedic.kit.checks import Check, judged
+from nodemedic.kit.checks import DEPLOY, Check, judged
 from nodemedic.model.clock import clock_time, now
 from nodemedic.model.errors import ServiceError
 from nodemedic.model.text import some
@@ -27,7 +27,6 @@ PUT_SECRET = (
     "aws secretsmanager put-secret-value --secret-id SLACK_SECRET --secret-string file://slack.json"
 )
 _INVITE = "/invite @nodemedic  # in that channel; and check its id"
-_DEPLOY = "sam build && sam deploy"
 # Slack allows each of these calls only about twenty times a minute.
 _MOST_ASKED = 10
 _PROBE = "ssl_check=1"
@@ -91,9 +90,7 @@ def _way_in(signing_key: str, url: str, tables: Tables) -> Iterator[Check]:
     signed, forged = _knock(url, signing_key), _knock(url, f"not {signing_key}")
     problem = f"it answers {signed} to a signed request, and {forged} to a forged one"
     fine = "it takes a signed request, and refuses a forged one"
-    yield judged(
-        "Slack URL", fine, None if (signed, forged) == ("200", "401") else problem, _DEPLOY
-    )
+    yield judged("Slack URL", fine, None if (signed, forged) == ("200", "401") else problem, DEPLOY)
     # Only Slack can show that it has the same secret, and that it knows the URL.
     if seen := tables("signature", LastRun, lambda _: None).get(key_mark(signing_key)):
         yield Check(name, "ok", f"Slack last signed a request with it at {clock_time(seen.at)}")

@@ -1,7 +1,6 @@
 """A click or a command as Slack sends it, and what is kept of one that has proved to be Slack's."""
 
 import base64
-import hashlib
 import json
 from datetime import UTC, datetime
 from typing import Any, Literal
@@ -9,7 +8,7 @@ from urllib.parse import parse_qsl
 
 from slack_sdk.signature import SignatureVerifier
 
-from nodemedic.model.base import Stored
+from nodemedic.model.base import Stored, fingerprint
 from nodemedic.model.clock import now
 
 # A click carries the whole message that was clicked on.
@@ -44,7 +43,7 @@ class SlackRequest(Stored):
 
 
 def key_mark(signing_key: str) -> str:
-    return hashlib.sha256(f"nodemedic {signing_key}".encode()).hexdigest()[:12]
+    return fingerprint(f"nodemedic {signing_key}", 12)
 
 
 class Delivery:
@@ -73,7 +72,7 @@ class Delivery:
             if fields is None:
                 return None
             return SlackRequest(
-                id=hashlib.sha256(self.signature.encode()).hexdigest()[:32],
+                id=fingerprint(self.signature, 32),
                 at=datetime.fromtimestamp(int(self._timestamp), UTC),
                 signed_with=key_mark(signing_key),
                 **fields,

@@ -1,11 +1,11 @@
 """Brings Slack up to date with a batch of notices."""
 
-import hashlib
 from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 from typing import Any
 
 from nodemedic.aws.table import Records
+from nodemedic.model.base import fingerprint
 from nodemedic.model.chat import Message
 from nodemedic.model.clock import now, seconds, since
 from nodemedic.model.errors import TemporaryError
@@ -215,4 +215,4 @@ class Notifier:
 
 
 def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
+    return fingerprint(text, 16)
