@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from tests import samples
@@ -102,6 +104,32 @@ def test_spot_warning_overtakes_a_maintenance_drain_in_the_same_incident(rig):
     rig.send(samples.spot(node.instance_id, age=90))
     assert "overrode" in rig.ended()["reason"]
     assert rig.cordoned(node)
+    assert len(rig.incidents()) == 1
+
+
+def cordon_ahead_of_the_table(rig, node):
+    """As a worker that has a spot warning, and has yet to hear which incident it belongs to."""
+    cordon = json.loads(rig.node(node)["metadata"]["annotations"]["nodemedic/cordon"])
+    cordon |= {"incident": "a-guess", "forced": True, "since": samples.stamp(samples.ago())}
+    cordon["reason"] = "Spot interruption"
+    rig.patch_node(node, {"metadata": {"annotations": {"nodemedic/cordon": json.dumps(cordon)}}})
+
+
+def test_maintenance_drain_waits_for_a_spot_warning_whose_cordon_came_first(rig):
+    [node] = rig.group()
+    rig.run(deployment("server"), budget("server"))
+    rig.send(samples.health([node.instance_id], 600))
+    rig.told("Waiting for disruption budget")
+    cordon_ahead_of_the_table(rig, node)
+
+    def looks():
+        calls = rig.kube_calls()
+        return sum(c["who"] != "admin" and c["path"].endswith(node.name) for c in calls)
+
+    before = looks()
+    until(lambda: rig.incident()["closed_at"] or looks() > before + 4)
+    rig.send(samples.spot(node.instance_id, age=90))
+    assert "overrode" in rig.ended()["reason"]
     assert len(rig.incidents()) == 1
 
 

@@ -105,9 +105,12 @@ def is_ours(node: Node, step: Step) -> bool:
 
 def require_ours(node: Node, terms: Terms, step: Step) -> None:
     """For chosen work that has cordoned the node before: what a person did since stands."""
-    if not is_ours(node, step):
-        expired = terms.cordon_until <= now()
-        raise Displaced(Superseded(by="expiry" if expired else "uncordon", subject=node.name))
+    if is_ours(node, step):
+        return
+    if node.unschedulable and node.cordon and node.cordon.forced:
+        raise Displaced.by_forced_work(node.name, node.cordon)
+    expired = terms.cordon_until <= now()
+    raise Displaced(Superseded(by="expiry" if expired else "uncordon", subject=node.name))
 
 
 def ensure(node: Node, terms: Terms, step: Step) -> None:

@@ -6,7 +6,7 @@ from nodemedic.cluster import reading
 from nodemedic.cluster.api import MERGE_PATCH, METADATA_ONLY, Api, Json, path
 from nodemedic.model.clock import now
 from nodemedic.model.cluster import Cordon, Node
-from nodemedic.model.endings import Displaced, Superseded
+from nodemedic.model.endings import Displaced
 from nodemedic.model.errors import BadInput, TemporaryError
 from nodemedic.model.gate import Gate, Write
 from nodemedic.model.text import clip, suggestion
@@ -88,8 +88,7 @@ class Nodes:
                 marks = above.model_dump(include={"set_unschedulable", "set_exclusion"})
                 return _annotated(above, covers=cordon.model_copy(update=marks))
             if before and before.forced and not cordon.forced and before.until > now():
-                taken = Superseded(by="forced_work", subject=node.name, detail=before.reason)
-                raise Displaced(taken)
+                raise Displaced.by_forced_work(node.name, before)
             add_taint = out_of_service and all(t.key != OUT_OF_SERVICE for t in current.taints)
             undo = {
                 "set_unschedulable": not current.unschedulable,

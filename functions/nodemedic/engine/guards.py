@@ -11,7 +11,7 @@ from nodemedic.actions.base import Action, Share, Targets
 from nodemedic.aws.table import Row
 from nodemedic.model.base import Sample, Stored
 from nodemedic.model.clock import now, since
-from nodemedic.model.endings import Displaced, Superseded
+from nodemedic.model.endings import Displaced
 from nodemedic.model.errors import ServiceError, Unreadable
 from nodemedic.model.holding import PAUSE, Held, HeldBy
 from nodemedic.model.incident import Incident
@@ -225,7 +225,7 @@ def _check_marks(incident: Incident, targets: Targets, world: World, *, starting
     for node in targets.nodes:
         taken = node.cordon
         if taken and taken.forced and taken.incident != incident.id and taken.until > now():
-            raise Displaced(Superseded(by="forced_work", subject=node.name, detail=taken.reason))
+            raise Displaced.by_forced_work(node.name, taken)
         _hold_if(protection.of_node(node))
         if starting:
             _hold_if(protection.of_machine(node, world))

@@ -18,6 +18,7 @@ from nodemedic.runtime.telemetry import logger, report_error
 
 GIVE_UP_FAILING = minutes(15)
 GIVE_UP_HELD = timedelta(hours=24)
+_WARNING_ARRIVES_WITHIN = seconds(30)
 
 
 def take_step(turn: Turn) -> Again | None:
@@ -52,7 +53,7 @@ def _climb(turn: Turn) -> Again | Conclusion:
     except LeaseLost:
         raise
     except Displaced as displaced:
-        return displaced.conclusion
+        return _displaced(displaced, turn)
     except Held as held:
         return _held(incident, held.hold)
     except Exception as error:  # noqa: BLE001 - a bug must end in undo and a page, not silence
@@ -64,6 +65,17 @@ def _climb(turn: Turn) -> Again | Conclusion:
         if hold := _last_turn(incident, HeldBy):
             incident.facts.add(Resumed(), hold)
     return outcome
+
+
+def _displaced(displaced: Displaced, turn: Turn) -> Again | Conclusion:
+    """A worker with a spot warning cordons under a guessed id while the table is slow.
+
+    The warning then reaches this very incident a moment later, so it must not end yet.
+    """
+    forced_at = displaced.forced_at
+    if turn.remedy.may_be_forced and forced_at and since(forced_at) < _WARNING_ARRIVES_WITHIN:
+        return Again(seconds(1), turn.incident.waiting)
+    return displaced.conclusion
 
 
 def _conclude(conclusion: Conclusion, turn: Turn) -> None:

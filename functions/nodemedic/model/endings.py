@@ -4,6 +4,7 @@ from datetime import datetime, timedelta
 from typing import ClassVar, Literal, get_args
 
 from nodemedic.model.base import Text
+from nodemedic.model.cluster import Cordon
 from nodemedic.model.facts import AnyFact, Fact
 from nodemedic.model.holding import HeldBy, Plan
 
@@ -80,8 +81,14 @@ class Superseded(Conclusion):
 
 
 class Displaced(Exception):
-    def __init__(self, conclusion: Superseded) -> None:
+    def __init__(self, conclusion: Superseded, forced_at: datetime | None = None) -> None:
         self.conclusion = conclusion
+        # When the forced work began, where that is what has taken over.
+        self.forced_at = forced_at
+
+    @classmethod
+    def by_forced_work(cls, node: str, cordon: Cordon) -> "Displaced":
+        return cls(Superseded(by="forced_work", subject=node, detail=cordon.reason), cordon.since)
 
 
 class StepFailed(NeedsPerson):

@@ -48,4 +48,5 @@ EVACUATE = Remedy(
     is_quiet=is_quiet,
     reopens_for=minutes(15),
     always=_must_be_answered,
+    may_be_forced=True,
 )

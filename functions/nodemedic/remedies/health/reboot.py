@@ -9,7 +9,7 @@ from nodemedic.actions.drain_facts import DrainRefused
 from nodemedic.actions.terms import Terms
 from nodemedic.model.clock import minutes, now, seconds, since
 from nodemedic.model.cluster import Node
-from nodemedic.model.endings import Conclusion, Displaced, Superseded
+from nodemedic.model.endings import Conclusion, Displaced
 from nodemedic.model.errors import PermanentError, ServiceError
 from nodemedic.model.faults import Fault
 from nodemedic.model.gate import Write
@@ -88,7 +88,7 @@ class RebootNode(Repair):
             self.mind_the_breaker_afresh(step)
             return self.drain(node, self.terms(step), step) or self._prepare(node, step)
         if (taken := node.cordon) and taken.forced and taken.until > now():
-            raise Displaced(Superseded(by="forced_work", subject=node.name, detail=taken.reason))
+            raise Displaced.by_forced_work(node.name, taken)
         if not self.reached("rebooting"):
             return self._request(node, self.sending_since, step)
         return self._await_boot(node, step)
