@@ -10,7 +10,7 @@ export NODEMEDIC_TORCH_PYTHON := $(CURDIR)/.venv-training/bin/python
 # Tests start hundreds of interpreters, each of which would compile its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-slow test-peers test-callbacks test-kills lint bench sam-build test-build template schema
+.PHONY: install demo test test-slow test-peers test-callbacks test-kills lint bench sam-build test-build template schema dashboard
 
 install: .venv/.installed
 
@@ -46,7 +46,7 @@ demo: install $(if $(filter training,$(SCENE)),.venv-training/.installed)
 
 PYTEST := $(BIN)/python -m nodemedic_sandbox.binaries && $(BIN)/pytest --dist worksteal
 # With these, `make test` would take more than ten minutes on two cores.
-SLOW_NAMES := chat demo documented faults health hooks kills pager preview records training upgrade waves webhooks
+SLOW_NAMES := chat demo documented faults health hooks kills pager preview prometheus records training upgrade waves webhooks
 SLOW := $(SLOW_NAMES:%=tests/scenarios/test_%.py)
 
 # Scenarios mostly wait, so more sandboxes than cores pay off.
@@ -93,6 +93,9 @@ template: install
 
 schema: install
 	$(BIN)/python infra/policy_reference.py
+
+dashboard: install
+	$(BIN)/python infra/grafana_dashboard.py
 
 # `sam build` calls one of these for each function.
 build-%Function: .venv-build/.installed

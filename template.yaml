@@ -40,6 +40,18 @@ Parameters:
     Description: Alarm on disks other than the root. It is billed for each CloudWatch agent disk metric in the account.
     AllowedValues: ["true", "false"]
     Default: "true"
+  PrometheusSecretArn:
+    Type: String
+    Description: Optional. The Secrets Manager secret that holds the token or password for the policy's Prometheus URL.
+    AllowedPattern: ^$|^arn:aws[a-z-]*:secretsmanager:[a-z0-9-]+:\d{12}:secret:[\w/+=.@-]+$
+    ConstraintDescription: empty, or a secret's full ARN
+    Default: ""
+  PrometheusWorkspaceArn:
+    Type: String
+    Description: Optional. The Amazon Managed Prometheus workspace that may be queried, and may send alerts to the inbox.
+    AllowedPattern: ^$|^arn:aws[a-z-]*:aps:[a-z0-9-]+:\d{12}:workspace/ws-[0-9A-Za-z-]+$
+    ConstraintDescription: empty, or a workspace's full ARN
+    Default: ""
   UrgentConcurrency:
     Type: String
     Description: The most Lambda slots that queued forced work may take. The default fits an account limit of 10.
@@ -101,6 +113,8 @@ Conditions:
   IsInteractive: !And [!Equals [!Ref SlackInteractive, "true"], !Condition HasSlack]
   SendsAllClears: !Equals [!Ref PagerAllClear, "true"]
   WatchesMounts: !Equals [!Ref MountAlarm, "true"]
+  HasPrometheusSecret: !Not [!Equals [!Ref PrometheusSecretArn, ""]]
+  HasWorkspace: !Not [!Equals [!Ref PrometheusWorkspaceArn, ""]]
   InVpc: !And
     - !Not [!Equals [!Ref SubnetIds, ""]]
     - !Not [!Equals [!Ref SecurityGroupIds, ""]]
@@ -130,6 +144,8 @@ Globals:
         NODEMEDIC_PAGER_ALL_CLEAR: !Ref PagerAllClear
         NODEMEDIC_SLACK_INTERACTIVE: !Ref SlackInteractive
         NODEMEDIC_CLEAN_DOCUMENT: !Ref CleanHostDocument
+        NODEMEDIC_PROMETHEUS_SECRET: !Ref PrometheusSecretArn
+        NODEMEDIC_PROMETHEUS_WORKSPACE: !Ref PrometheusWorkspaceArn
 
 Resources:
   # Functions. The last three stay outside the VPC: they need Slack and never the cluster.
@@ -527,11 +543,42 @@ Resources:
               StringEquals:
                 kms:CallerAccount: !Ref AWS::AccountId
                 kms:ViaService: !Sub sns.${AWS::Region}.amazonaws.com
+          - !If
+            - HasWorkspace
+            - Effect: Allow
+              Principal: {Service: aps.amazonaws.com}
+              Action: [kms:Decrypt, kms:GenerateDataKey*]
+              Resource: "*"
+            - !Ref AWS::NoValue
 
   InboxTopic:
     Type: AWS::SNS::Topic
     Properties:
       KmsMasterKeyId: !Ref TopicKey
+
+  InboxTopicPolicy:
+    Type: AWS::SNS::TopicPolicy
+    Condition: HasWorkspace
+    Properties:
+      Topics: [!Ref InboxTopic]
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Sid: Workspace
+            Effect: Allow
+            Principal: {Service: aps.amazonaws.com}
+            Action: [sns:Publish, sns:GetTopicAttributes]
+            Resource: !Ref InboxTopic
+            Condition:
+              ArnEquals: {"aws:SourceArn": !Ref PrometheusWorkspaceArn}
+          # This policy replaces the topic's default one, which let the account's alarms publish.
+          - Sid: Alarms
+            Effect: Allow
+            Principal: {Service: cloudwatch.amazonaws.com}
+            Action: sns:Publish
+            Resource: !Ref InboxTopic
+            Condition:
+              StringEquals: {"aws:SourceAccount": !Ref AWS::AccountId}
 
   PagerTopic:
     Type: AWS::SNS::Topic
@@ -640,6 +687,18 @@ Resources:
               - Effect: Allow
                 Action: eks:DescribeCluster
                 Resource: !Sub arn:${AWS::Partition}:eks:${AWS::Region}:${AWS::AccountId}:cluster/${ClusterName}
+              - !If
+                - HasPrometheusSecret
+                - Effect: Allow
+                  Action: secretsmanager:GetSecretValue
+                  Resource: !Ref PrometheusSecretArn
+                - !Ref AWS::NoValue
+              - !If
+                - HasWorkspace
+                - Effect: Allow
+                  Action: aps:QueryMetrics
+                  Resource: !Ref PrometheusWorkspaceArn
+                - !Ref AWS::NoValue
         - PolicyName: this-cluster
           # A JSON string, because the cluster's name is part of a condition's key and
           # CloudFormation substitutes only in values.

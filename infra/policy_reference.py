@@ -29,6 +29,8 @@ def _rows(model: type[BaseModel], prefix: str = "") -> Iterator[str]:
             else ""
         )
         yield f"| `{prefix}{name}` | {default} | {field.description} |"
+        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
+            yield from _rows(field.annotation, f"{prefix}{name}.")
         for inner in get_args(field.annotation):
             if hasattr(inner, "model_fields"):
                 yield from _rows(inner, f"{prefix}{name}[].")

@@ -10,7 +10,9 @@ from tests.rig import Rig
 from tests.webhooks import Webhooks
 
 # No test can reach a real account or cluster, whatever the shell that runs it is set up for.
-for name in [name for name in os.environ if name.startswith(("AWS_", "NODEMEDIC_STACK"))]:
+for name in [
+    name for name in os.environ if name.startswith(("AWS_", "NODEMEDIC_STACK", "PROMETHEUS_"))
+]:
     if name != "AWS_CA_BUNDLE":
         del os.environ[name]
 os.environ.update(

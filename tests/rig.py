@@ -271,6 +271,15 @@ class Rig:
         ]
         self.aws("cloudwatch").put_metric_data(Namespace=namespace, MetricData=data)
 
+    def publish(self, message, **options):
+        """To the inbox topic. A list is taken for alerts."""
+        text = json.dumps({"alerts": message}) if isinstance(message, list) else message
+        self.aws("sns").publish(TopicArn=self.resources()["InboxTopic"], Message=text, **options)
+
+    def address(self, node):
+        addresses = self.node(node)["status"]["addresses"]
+        return next(one["address"] for one in addresses if one["type"] == "InternalIP")
+
     # nodemedic
 
     def request(self, command, **fields):

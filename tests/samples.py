@@ -62,6 +62,13 @@ def disk_alarm(instance_id, value="ALARM", age=0, number=23):
     return alarm
 
 
+def alert(name="NodeFilesystemAlmostOutOfSpace", status="firing", age=0, summary="", **labels):
+    """One entry of an Alertmanager's message."""
+    times = dict.fromkeys(("startsAt", "endsAt"), stamp(ago(age)))
+    entry = {"status": status, "labels": {"alertname": name, **labels}, **times}
+    return entry | {"annotations": {"summary": summary}}
+
+
 def sqs_batch(*bodies):
     [record] = sample(21)["Records"]
     texts = [body if isinstance(body, str) else json.dumps(body) for body in bodies]

@@ -13,6 +13,7 @@ from tests.bench import (
     health,
     limit,
     one_node,
+    prometheus,
     replacement,
     scale,
     slack,
@@ -38,6 +39,7 @@ CASES = {
     "training": training.interrupted_run,
     "ranks": training.large_job,
     "slack": slack.cold_answer,
+    "prometheus": prometheus.many_gpus,
     "replacement": replacement.no_spare_node,
 }
 

@@ -15,7 +15,8 @@ from nodemedic.model.facts import Fact
 from nodemedic.model.holding import Intent
 from nodemedic.model.incident import About
 from nodemedic.model.signals import Signal
-from nodemedic.policy.sections import Mode, Section
+from nodemedic.policy.keys import Mode
+from nodemedic.policy.sections import Section
 
 
 @dataclass

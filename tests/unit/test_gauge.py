@@ -1,6 +1,6 @@
 import pytest
 
-from nodemedic.remedies.disk.gauge import Gauge
+from nodemedic.metrics.questions import Gauge
 
 
 @pytest.mark.parametrize(
@@ -9,6 +9,6 @@ from nodemedic.remedies.disk.gauge import Gauge
     ids=["used", "condition", "free"],
 )
 def test_gauge_can_be_both_full_and_clear(threshold, falls, full, clear):
-    gauge = Gauge("/", [], threshold, falls)
+    gauge = Gauge("/", lambda _: None, threshold, falls)
     assert gauge.is_full(full)
     assert not gauge.is_full(clear)

@@ -59,6 +59,9 @@ MEANINGS = {
     28: [ALARM | {"machine": instance(14), "metrics": ["disk_used_percent"]}],
     29: [ALARM | {"machine": instance(15), "metrics": []}],
     30: [ALARM | {"machine": instance(14), "metrics": ["disk_used_percent"]}],
+    31: [{"kind": "alert", "name": "NodeFilesystemAlmostOutOfSpace", "is_firing": True}],
+    32: [{"kind": "alert", "is_firing": False, "at": at("10T14:00")}],
+    33: [{"kind": "alert", "is_measured_by_the_sweep": True, "at": at("10T14:00")}],
 }
 
 

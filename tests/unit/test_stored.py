@@ -15,6 +15,7 @@ from nodemedic.commands.doctor import Known
 from nodemedic.engine.guards import Ledger
 from nodemedic.engine.history import Backlog, Pointer
 from nodemedic.engine.outbox import SharedPage
+from nodemedic.kit.outages import Outage
 from nodemedic.model import deadlines
 from nodemedic.model.action import ACTIONS
 from nodemedic.model.cluster import Cordon
@@ -51,6 +52,7 @@ IN_THE_TABLE = {
     "index": Pointer,
     "last-node": Remembered,
     "once": Once,
+    "outage": Outage,
     "page": SharedPage,
     "placement": Placement,
     "post": Post,

@@ -54,6 +54,7 @@ def test_writes_are_limited_to_this_stack_or_this_clusters_tags():
 def test_doctor_asks_iam_about_every_action_that_the_role_is_granted():
     unset = {key: "" for key, field in Settings.model_fields.items() if field.is_required()}
     given = {"role": "arn:aws:iam::111122223333:role/r", "slack_interactive": True}
+    given |= {"prometheus_secret": "a secret", "prometheus_workspace": "a workspace"}
     settings = Settings.model_validate(unset | given)
     asked = {action for need in rights.needs(settings) for action in need.actions.split()}
     granted = {one.rstrip("*") for s in statements("MedicRole") for one in listed(s["Action"])}
@@ -62,19 +63,21 @@ def test_doctor_asks_iam_about_every_action_that_the_role_is_granted():
 
 def test_role_of_this_account_can_publish_to_the_encrypted_topics_and_no_other_can():
     key = resources("KMS::Key")["TopicKey"]["KeyPolicy"]["Statement"]
-    [through_sns] = [one for one in key if one["Principal"] == {"AWS": "*"}]
+    [through_sns] = [one for one in key if one.get("Principal") == {"AWS": "*"}]
     assert through_sns["Condition"]["StringEquals"] == {
         "kms:CallerAccount": {"Ref": "AWS::AccountId"},
         "kms:ViaService": {"Fn::Sub": "sns.${AWS::Region}.amazonaws.com"},
     }
 
 
-def test_no_function_that_reaches_the_cluster_reads_the_secret():
+def test_no_function_that_reaches_the_cluster_reads_slacks_secret():
     functions = resources("Serverless::Function").items()
     readers = [
         name
         for name, one in functions
-        if "secretsmanager" in str(list(statements(one["Role"]["Fn::GetAtt"][0])))
+        for statement in statements(one["Role"]["Fn::GetAtt"][0])
+        if "secretsmanager" in str(statement["Action"])
+        and statement["Resource"] != {"Ref": "PrometheusSecretArn"}
     ]
     assert readers == ["NotifierFunction", "SlackFunction", "SlackRequestsFunction"]
 

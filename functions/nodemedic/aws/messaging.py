@@ -120,7 +120,7 @@ def read_secret(aws: Aws, arn: str) -> str:
     try:
         value = _providers[arn].get(arn, max_age=60)
     except GetParameterError as error:
-        raise TemporaryError(f"the Slack secret cannot be read: {error}") from None
+        raise TemporaryError(f"the secret {arn} cannot be read: {error}") from None
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 

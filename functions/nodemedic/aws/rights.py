@@ -67,6 +67,10 @@ def needs(settings: Settings) -> Iterator[Need]:
     if settings.slack_interactive:
         capping = "lambda:GetFunctionConcurrency lambda:PutFunctionConcurrency"
         yield Need(capping, arn("lambda", f"function:{settings.stack}-slack"))
+    if settings.prometheus_secret:
+        yield Need("secretsmanager:GetSecretValue", settings.prometheus_secret)
+    if settings.prometheus_workspace:
+        yield Need("aps:QueryMetrics", settings.prometheus_workspace)
     log = arn("logs", f"log-group:/nodemedic/{settings.stack}:log-stream:any")
     yield Need("logs:CreateLogStream logs:PutLogEvents", log)
 

@@ -94,6 +94,7 @@ def node(raw: Json) -> Node:
         uid=meta["uid"],
         version=meta["resourceVersion"],
         instance_id=tail if tail.startswith("i-") else None,
+        addresses=tuple(one["address"] for one in status.get("addresses", ())),
         labels=meta.get("labels", {}),
         annotations=_annotations(meta),
         taints=tuple(
@@ -208,6 +209,7 @@ def pod(raw: Json) -> Pod:
         uid=meta["uid"],
         version=meta.get("resourceVersion", ""),
         node=spec.get("nodeName"),
+        ip=status.get("podIP"),
         owner=owner,
         labels=meta.get("labels", {}),
         annotations=_annotations(meta),

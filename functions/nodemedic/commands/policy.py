@@ -17,8 +17,8 @@ from nodemedic.model.errors import BadInput
 from nodemedic.model.requests import Positional, Request
 from nodemedic.model.text import clip
 from nodemedic.policy import overrides
+from nodemedic.policy.keys import lower_case
 from nodemedic.policy.overrides import Override
-from nodemedic.policy.sections import lower_case
 
 # An override is for a night or a weekend. What is to last belongs in the policy's file.
 _LONGEST = timedelta(days=7)

@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 from nodemedic.engine.intake import Intake
+from nodemedic.handlers.alerts import for_the_remedies
 from nodemedic.handlers.batches import dead_letter, failures, seconds_left
 from nodemedic.handlers.wiring import engine
 from nodemedic.model.errors import BadInput, ServiceError
@@ -12,6 +13,7 @@ from nodemedic.model.signals import AnySignal
 from nodemedic.runtime.background import side_by_side
 from nodemedic.runtime.telemetry import logger, report_error
 from nodemedic.signals import parse_event, split_batch
+from nodemedic.signals.fields import PartlyBad
 from nodemedic.world import services
 
 # A Health event can name hundreds of instances; the rest get invocations of their own.
@@ -33,7 +35,8 @@ def _handle(intake: Intake, part: Any) -> bool:
         except BadInput as error:
             logger.error("an event cannot be parsed", extra={"error": str(error)})
             dead_letter(services().settings.event_dead_letters, part, error)
-            return True
+            signals = error.signals if isinstance(error, PartlyBad) else []
+        signals = for_the_remedies(signals, engine())
         for signal in signals[_SIDE_BY_SIDE:]:
             engine().outbox.follow_up(FollowUp(signal=signal))
         side_by_side([partial(_accept, intake, signal) for signal in signals[:_SIDE_BY_SIDE]])

@@ -1,15 +1,11 @@
 """The doctor's checks. Each failure comes with the command that fixes it."""
 
 import json
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from nodemedic.aws.insights import last_heard
-from nodemedic.kit import fixes
-from nodemedic.model.clock import minutes, now
-from nodemedic.model.cluster import Node
-from nodemedic.model.text import count, shell, suggestion
+from nodemedic.model.text import shell, suggestion
 from nodemedic.world import Snapshot
 
 APPLY_RBAC = "kubectl apply -f infra/rbac.yaml"
@@ -49,23 +45,6 @@ def named_in_policy(
         problem = "; ".join(f'no {what} "{name}"{suggestion(name, known)}' for name in missing[:5])
         fix = f"{DEPLOY}  # once {key} is corrected in the policy"
         yield Check(f"{key} in the policy", "failed", problem, fix)
-
-
-def metrics_arrive(
-    name: str, metric: str, nodes: Sequence[Node], snapshot: Snapshot
-) -> Iterator[Check]:
-    """From Container Insights, for at least one of `nodes`."""
-    if not nodes:
-        yield Check(name, "skipped", "nothing needs them")
-        return
-    world, asked = snapshot.world, nodes[:50]
-    cluster = world.settings.cluster
-    heard = last_heard(world.metrics, cluster, metric, asked, now() - minutes(15))
-    if heard:
-        yield Check(name, "ok", f"arriving from {len(heard)} of {count(len(asked), 'node')} asked")
-    else:
-        silent = "Container Insights has sent none for 15 minutes"
-        yield Check(name, "failed", silent, fixes.container_insights(nodes, snapshot))
 
 
 def tag_command(asg: str, tags: dict[str, str]) -> str:

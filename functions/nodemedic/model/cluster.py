@@ -131,6 +131,8 @@ class Node:
     uid: str
     version: str
     instance_id: str | None
+    # Its IP addresses and host names.
+    addresses: tuple[str, ...]
     labels: Mapping[str, str]
     annotations: Mapping[str, str]
     taints: tuple[Taint, ...]
@@ -179,7 +181,7 @@ class Node:
 
     @property
     def uses_mig(self) -> bool:
-        """Its GPUs are cut into Multi-Instance GPU slices, for which DCGM measures no use."""
+        """Its GPUs are cut into Multi-Instance GPU slices."""
         sliced = (name for name in self.allocatable if name.startswith("nvidia.com/mig-"))
         product = self.labels.get("nvidia.com/gpu.product", "")
         return "MIG-" in product or any(self.allocatable[name] for name in sliced)
@@ -343,6 +345,7 @@ class Pod:
     uid: str
     version: str
     node: str | None
+    ip: str | None
     # The workload: a Deployment rather than its ReplicaSet.
     owner: Owner | None
     labels: Mapping[str, str]

@@ -21,6 +21,10 @@ class TemporaryError(ServiceError):
     """Trying again may help."""
 
 
+class SourceDown(TemporaryError):
+    """The source of metrics gives no whole answer, so whatever it would have said is unknown."""
+
+
 class PermanentError(ServiceError):
     """Trying again will not help until somebody changes something."""
 

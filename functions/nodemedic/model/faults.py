@@ -12,7 +12,14 @@ from nodemedic.model.text import clip, redact
 Verdict = Literal["ignore", "report", "quarantine", "reboot", "replace"]
 # Who has seen it.
 Source = Literal[
-    "eks_agent", "nvsentinel", "problem_detector", "kubelet", "device_plugin", "ec2", "unknown"
+    "eks_agent",
+    "nvsentinel",
+    "problem_detector",
+    "dcgm_exporter",
+    "kubelet",
+    "device_plugin",
+    "ec2",
+    "unknown",
 ]
 # Short, because the faults of a quarantine are kept in its node's annotation.
 _Short = Annotated[str, AfterValidator(lambda text: clip(text, 80))]
@@ -20,6 +27,8 @@ _Quoted = Annotated[str, AfterValidator(lambda text: clip(redact(" ".join(text.s
 
 NOT_READY, STATUS_CHECK = "not-ready", "status-check"
 GPU_LOST, GPU_UNHEALTHY = "gpu-lost", "gpu-unhealthy"
+# Begins the name of an Xid that the metrics have shown for as long as they were watched.
+OLD_XID = "old-xid-"
 # The DaemonSets that watch GPUs, by a part of their names.
 EKS_AGENT, NVSENTINEL_MONITOR = "eks-node-monitoring-agent", "gpu-health-monitor"
 DEVICE_PLUGIN = "nvidia-device-plugin"

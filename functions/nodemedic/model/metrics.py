@@ -1,4 +1,4 @@
-"""CloudWatch series and their data."""
+"""Series and their data."""
 
 from datetime import datetime
 from typing import NamedTuple
@@ -7,6 +7,10 @@ from nodemedic.model.base import Stored
 
 CONTAINER_INSIGHTS = "ContainerInsights"
 AGENT = "CWAgent"
+# In place of a CloudWatch namespace: what an alert is about, and what Prometheus has measured.
+ALERT, PROMETHEUS = "Alert", "Prometheus"
+# The names of a disk's series in those two.
+BYTES_USED, INODES_USED = "disk_used_percent", "disk_inodes_used_percent"
 
 
 class Series(Stored):
@@ -23,6 +27,15 @@ class Query(Stored):
     series: Series | None = None
     expression: str | None = None
     is_result: bool = True
+
+
+class Level(Stored):
+    """How full a disk is."""
+
+    value: float
+    is_percent: bool = True
+    # It says what is free, and not what is used.
+    is_free: bool = False
 
 
 class Point(NamedTuple):

@@ -11,7 +11,8 @@ from nodemedic.model.base import Stored
 from nodemedic.model.documents import complaint
 from nodemedic.model.errors import BadInput
 from nodemedic.model.text import choice, clip
-from nodemedic.policy.sections import Mode, SharedPolicy
+from nodemedic.policy.keys import Mode
+from nodemedic.policy.sections import SharedPolicy
 
 M = TypeVar("M", bound=BaseModel)
 _MODES = get_args(Mode)[0]

@@ -1,10 +1,9 @@
-"""The policy's shared keys, and what a remedy's own section is built from.
+"""The policy's shared sections, and the base of each remedy's own.
 
 The defaults never spend money or delete data.
 """
 
 import fnmatch
-import math
 import re
 from functools import cache, cached_property
 from pkgutil import resolve_name
@@ -14,50 +13,15 @@ from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
-    StringConstraints,
-    WithJsonSchema,
     create_model,
 )
 from pydantic.alias_generators import to_snake
 
 from nodemedic.model.base import Strict, fingerprint
 from nodemedic.model.cloud import OUR_HOOK
-from nodemedic.model.documents import NAME_PATTERN, OBJECT_NAME
-from nodemedic.model.units import Duration, parse_percent
-
-
-def lower_case(value: object) -> object:
-    return value.strip().lower() if isinstance(value, str) else value
-
-
-def _node_limit(value: object) -> str:
-    text = "".join(value.split()) if isinstance(value, str) else ""
-    if text.endswith("%"):
-        return f"{parse_percent(text):g}%"
-    if not (text.isascii() and text.isdigit() and len(text) < 7 and int(text) >= 1):
-        raise ValueError("expected a number of nodes from 1, or a percentage such as 10%")
-    return str(int(text))
-
-
-def nodes_within(limit: str, nodes: int) -> int:
-    """What a `NodeLimit` allows of so many nodes: always at least one."""
-    if limit.endswith("%"):
-        return max(1, math.floor(nodes * float(limit[:-1]) / 100))
-    return int(limit)
-
-
-def key(default: object, description: str, **limits: Any) -> Any:
-    """Defaults are written as a policy would write them, so that the docs can show them."""
-    return Field(default, description=description, validate_default=True, **limits)
-
-
-Mode = Annotated[Literal["off", "notify", "approve", "auto"], BeforeValidator(lower_case)]
-Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=255)]
-ObjectName = Annotated[str, BeforeValidator(lower_case), StringConstraints(pattern=OBJECT_NAME)]
-NamePattern = Annotated[str, BeforeValidator(lower_case), StringConstraints(pattern=NAME_PATTERN)]
-NodeLimit = Annotated[
-    str, BeforeValidator(_node_limit), WithJsonSchema({"type": ["string", "integer"]})
-]
+from nodemedic.model.units import Duration
+from nodemedic.policy.keys import Mode, Name, NodeLimit, ObjectName, key, lower_case, nodes_within
+from nodemedic.policy.metrics import Metrics
 
 
 class Section(Strict):
@@ -165,6 +129,7 @@ class SharedPolicy(Strict):
 
     evacuate: Evacuate = Field(default_factory=Evacuate)
     guards: Guards = Field(default_factory=Guards)
+    metrics: Metrics = Field(default_factory=Metrics)
     slack: Slack = Field(default_factory=Slack)
 
     def section(self, kind: type[S]) -> S:

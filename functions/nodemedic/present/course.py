@@ -1,6 +1,7 @@
 """The words for what can happen to any incident."""
 
 from nodemedic.kit.findings import CannotRead, Finding
+from nodemedic.kit.outages import MetricsUnknown
 from nodemedic.model.course import (
     Announced,
     CloseRequested,
@@ -72,6 +73,14 @@ titles(CannotRead, lambda fact, _: f"A {fact.what} cannot be read")
 says(
     CannotRead,
     lambda fact, _: f"The {fact.what} {fact.name} is unknown, and is left alone: {fact.why}",
+)
+titles(MetricsUnknown, "The source of metrics is down")
+says(
+    MetricsUnknown,
+    lambda fact, _: (
+        f"{fact.why}. Until it answers, disks and GPU use are unknown, and no monitor is"
+        " restarted for being silent"
+    ),
 )
 titles(Finding, _finding_title)
 says(Finding, _finding_title)

@@ -3,8 +3,11 @@
 from nodemedic.actions.clean_host import CleanHost, HostCleaned, HostNotCleaned, RootInUse
 from nodemedic.actions.new_home import HoldsLocalVolume
 from nodemedic.actions.restart_pod import RestartPod
+from nodemedic.metrics.alarms import is_about_a_disk, is_an_alert, path_in
+from nodemedic.metrics.filesystems import is_pod_volume
 from nodemedic.model.clock import clock_time, span
 from nodemedic.model.incident import Incident
+from nodemedic.model.metrics import BYTES_USED, INODES_USED, Level
 from nodemedic.model.signals import Alarm
 from nodemedic.model.units import rough_size
 from nodemedic.present.monitors import ailment_words, short_name
@@ -18,13 +21,14 @@ from nodemedic.present.phrasebook import (
     titles,
 )
 from nodemedic.remedies.disk import facts
-from nodemedic.remedies.disk.admit import DiskPressure, is_about_a_disk, path_of
-from nodemedic.remedies.disk.filesystems import is_pod_volume
+from nodemedic.remedies.disk.admit import DiskFoundFull, DiskPressure, path_of
+
+_MEASURES = {BYTES_USED: "space", INODES_USED: "inodes"}
 
 
 def _title(signal: object, incident: Incident) -> str:
     if isinstance(signal, Alarm) and not is_about_a_disk(signal):
-        return "Alarm on a node"
+        return "Alert on a node" if is_an_alert(signal) else "Alarm on a node"
     if is_pod_volume(path_of(incident)):
         return "A pod's volume is filling"
     if incident.about.node is None:
@@ -32,7 +36,7 @@ def _title(signal: object, incident: Incident) -> str:
     return "Disk filling" if path_of(incident) == "/" else f"Disk filling: {path_of(incident)}"
 
 
-def _level(level: facts.Level) -> str:
+def _level(level: Level) -> str:
     figure = f"{int(level.value)}%" if level.is_percent else f"{level.value:,.4g}"
     return f"{figure} free" if level.is_free else figure
 
@@ -46,8 +50,27 @@ def _after(key: str, incident: Incident) -> str:
 
 @sentence_of(Alarm)
 def _alarm(alarm: Alarm, _: Incident) -> str:
+    if is_an_alert(alarm):
+        turn = "began to fire" if alarm.state == "ALARM" else "was resolved, which proves nothing"
+        return f"Alert {alarm.name} {turn} ({alarm.at:%H:%M:%S} UTC)"
+    if alarm.name in _MEASURES:
+        return f"Looking again at the {_MEASURES[alarm.name]} of {path_in(alarm)}"
     value = "" if alarm.value is None else f" at {alarm.value:g}"
     return f"Alarm {alarm.name} went to {alarm.state}{value} ({alarm.at:%H:%M:%S} UTC)"
+
+
+@sentence_of(DiskFoundFull)
+def _found_full(found: DiskFoundFull, _: Incident) -> str:
+    share = int(found.value or 0)
+    return f"The sweep found {share}% of the {_MEASURES[found.name]} of {path_in(found)} used"
+
+
+@sentence_of(facts.DiskNotFull)
+def _not_full(fact: facts.DiskNotFull, _: Incident) -> str:
+    return (
+        f"{fact.alarm} is raised, but the disk reads {_level(fact.level)}, which is under"
+        f" {fact.threshold:g}%. Nothing was changed"
+    )
 
 
 @sentence_of(facts.Watching)
@@ -93,7 +116,7 @@ def _held(fact: facts.DiskHeld, incident: Incident) -> str:
 def _what_is_left(fact: facts.DiskStillFull, _: Incident) -> list[str]:
     unknown = (
         "It is unknown which filesystem is full. It may be a pod's volume, so the node is not"
-        " replaced. The host clean-up, or the CloudWatch agent's disk metrics, would tell"
+        " replaced. The host clean-up, or metrics for each filesystem, would tell"
     )
     last_resort = [f"The last resort: {fact.last_resort}"] if fact.last_resort else []
     return last_resort if fact.is_located else [unknown]
@@ -123,10 +146,23 @@ def _holds_local_volume(fact: HoldsLocalVolume, _: Incident) -> str:
 
 @sentence_of(facts.NotADiskAlarm)
 def _no_disk(fact: facts.NotADiskAlarm, _: Incident) -> str:
+    if fact.summary:
+        quoted = "" if fact.summary == fact.alarm else f' It says: "{fact.summary}"'
+        return f"Alert {fact.alarm} is about this node, but nodemedic has no remedy for it.{quoted}"
     metrics = ", ".join(fact.metrics) or "no metric that it names"
     return (
         f"Alarm {fact.alarm} is about this node, but nodemedic has no remedy for it: it is on"
         f" {metrics}, which is not known to measure disk space. Nothing was changed"
+    )
+
+
+@sentence_of(facts.AlarmNamesNoNode)
+def _names_no_node(fact: facts.AlarmNamesNoNode, incident: Incident) -> str:
+    if any(map(is_an_alert, incident.signals_of(Alarm))):
+        return f"Alert {fact.alarm} cannot be tied to a node: it has no label instance or node"
+    return (
+        f"Alarm {fact.alarm} cannot be tied to a node: the dimension InstanceId or"
+        f" NodeName is missing (it has {', '.join(fact.dimensions) or 'none'})"
     )
 
 
@@ -160,6 +196,7 @@ def _cleaned(fact: HostCleaned, _: Incident) -> str:
 
 
 titles(Alarm, _title)
+titles(DiskFoundFull, _title)
 titles(DiskPressure, _title)
 keeps_silent(facts.Reading)
 is_evidence(facts.CleanerMissing, facts.CleanerLacksPermission, facts.CleanerSeen)
@@ -179,7 +216,10 @@ says(
     facts.CleanerMissing, lambda fact, _: f"The cleaner's DaemonSet {fact.daemonset} does not exist"
 )
 says(facts.CleanerSeen, lambda fact, _: f"{fact.pod} was {ailment_words(fact.ailment)}")
-says(facts.AlarmCleared, lambda fact, i: f"{fact.alarm}: {_cleared(fact.how, i)}")
+says(
+    facts.AlarmCleared,
+    lambda fact, i: f"{_MEASURES.get(fact.alarm, fact.alarm)}: {_cleared(fact.how, i)}",
+)
 says(
     facts.AwaitingReading,
     lambda fact, i: (
@@ -191,12 +231,5 @@ says(
     facts.AlarmWentOk,
     lambda _, __: (
         "The alarm went back to OK, though no fresh reading confirms it; nothing was changed"
-    ),
-)
-says(
-    facts.AlarmNamesNoNode,
-    lambda fact, _: (
-        f"Alarm {fact.alarm} cannot be tied to a node: the dimension InstanceId or"
-        f" NodeName is missing (it has {', '.join(fact.dimensions) or 'none'})"
     ),
 )

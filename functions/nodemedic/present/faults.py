@@ -1,7 +1,15 @@
 """What each fault of a node means, in plain words."""
 
 from nodemedic.model import xids
-from nodemedic.model.faults import GPU_LOST, GPU_UNHEALTHY, NOT_READY, STATUS_CHECK, Fault, Source
+from nodemedic.model.faults import (
+    GPU_LOST,
+    GPU_UNHEALTHY,
+    NOT_READY,
+    OLD_XID,
+    STATUS_CHECK,
+    Fault,
+    Source,
+)
 
 _STUCK = "the GPU is stuck, and works again only after a reset"
 _FIRMWARE = "the GPU's firmware has stopped working"
@@ -82,6 +90,7 @@ SOURCES: dict[Source, str] = {
     "eks_agent": "The EKS node monitoring agent",
     "nvsentinel": "NVSentinel",
     "problem_detector": "node-problem-detector",
+    "dcgm_exporter": "dcgm-exporter",
     "kubelet": "Kubernetes",
     "device_plugin": "The device plugin",
     "ec2": "EC2",
@@ -90,6 +99,8 @@ SOURCES: dict[Source, str] = {
 
 
 def name_of(fault: Fault) -> str:
+    if fault.name.startswith(OLD_XID):
+        return f"Xid {fault.name.removeprefix(OLD_XID)} of unknown age"
     return f"Xid {fault.xid}" if fault.xid is not None else _TITLES.get(fault.name, fault.name)
 
 
@@ -105,6 +116,10 @@ def title_of(fault: Fault) -> str:
 def meaning_of(fault: Fault) -> str:
     if fault.xid is not None:
         return _XIDS.get(fault.xid) or _meaning_of_xid(fault.xid)
+    if fault.name.startswith(OLD_XID):
+        return (
+            "it was there when the metrics were first read, and the GPU may have been reset since"
+        )
     if fault.name.startswith("DCGMHealthCode") and fault.name not in _OTHERS:
         return "a GPU has failed one of NVIDIA's health checks"
     return _OTHERS.get(fault.name, "nodemedic does not know what this means")

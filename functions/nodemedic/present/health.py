@@ -32,6 +32,7 @@ _LACKS = {
     "ready": "it is not Ready",
     "gpus": "it does not offer all its GPUs",
     "agent": "its agent has not taken back what it reported before the reboot",
+    "metrics": "its GPUs have sent no metrics that could show the fault",
     "status_checks": "EC2 has not finished its status checks",
     "quiet": "it shows a fault",
 }

@@ -172,5 +172,7 @@ says(
     lambda fact, _: f"Try {fact.number} of {facts.TRIES} did not help: {_left(fact)}",
 )
 says(facts.Confirming, lambda _, __: "confirming that the symptom has gone")
+says(facts.AwaitingMetrics, lambda _, __: "Waiting for the source of metrics, to tell if it works")
+says(facts.MonitorUnknown, lambda fact, _: f"It is unknown whether it works: {fact.why}")
 says(facts.BackingOff, lambda fact, _: f"backing off before try {fact.before_try}")
 says(facts.NothingRestarted, lambda _, __: "Nothing had to be restarted")

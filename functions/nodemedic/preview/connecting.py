@@ -58,6 +58,7 @@ def connect(policy: SharedPolicy, context: str | None, cluster: str | None) -> T
     endpoint = connection.host if "." in name and not placed else ""
     unset = {key: "" for key, field in Settings.model_fields.items() if field.is_required()}
     known = {"region": aws.region, "cluster": name, "cluster_endpoint": endpoint}
+    known["prometheus_url"] = os.environ.get("PROMETHEUS_URL", "")
     settings = Settings.model_validate(unset | known)
     return Target(StacklessServices(settings, aws, api, policy), connection.context, version)
 

@@ -78,7 +78,7 @@ def gpus(snapshot: Snapshot) -> Idle:
 
 
 def idle_gpus(snapshot: Snapshot) -> list[str]:
-    offenders = (one for signal in idle.detect(snapshot) for one in signal.offenders)
+    offenders = (one for signal in idle.find(snapshot) for one in signal.offenders)
     return [say_alone(one.about) for one in offenders if one.about]
 
 

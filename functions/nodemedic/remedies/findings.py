@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 
+from nodemedic.kit import outages
 from nodemedic.kit.findings import CannotRead, Finding
 from nodemedic.kit.ladder import Ladder
+from nodemedic.kit.metrics_checks import OF_THE_SOURCE
 from nodemedic.kit.remedy import Case, Remedy
 from nodemedic.model.incident import About
 from nodemedic.world import Snapshot
@@ -11,6 +13,7 @@ from nodemedic.world import Snapshot
 
 def name_the_unknown(snapshot: Snapshot) -> Iterator[Finding]:
     """What the other detectors had to leave out. This remedy is the registry's last."""
+    yield from outages.detect(snapshot)
     for one in snapshot.unknown.by_name.values():
         if not one.is_passing:
             found = CannotRead(what=one.kind, name=one.name, why=one.why)
@@ -23,5 +26,6 @@ FINDING = Remedy(
     admit=lambda finding, _: [Case(finding.subject, finding, About())],
     ladder=Ladder(symptom=lambda step: step.incident.signals_of(Finding)[-1].conclusion),
     detect=name_the_unknown,
+    checks=OF_THE_SOURCE,
     cause_is_gone=lambda incident, snapshot: snapshot.no_longer_finds(incident),
 )

@@ -24,6 +24,10 @@ class Settings(Stored):
     clean_document: str
     pager_all_clear: bool = False
     slack_interactive: bool = False
+    prometheus_secret: str = ""
+    prometheus_workspace: str = ""
+    # The sandbox's server, from the variable PROMETHEUS_URL.
+    prometheus_url: str = ""
     # The manual function's alone.
     role: str = ""
     topic_key: str = ""
@@ -60,4 +64,5 @@ class Settings(Stored):
     @classmethod
     def from_environment(cls) -> "Settings":
         ours = {k.removeprefix(_PREFIX).lower(): v for k, v in os.environ.items() if _PREFIX in k}
+        ours["prometheus_url"] = os.environ.get("PROMETHEUS_URL", "")
         return cls.model_validate({**ours, "region": os.environ.get("AWS_REGION")})

@@ -6,7 +6,7 @@ from typing import Any
 from nodemedic.model.documents import load_json, shallow
 from nodemedic.model.errors import BadInput
 from nodemedic.model.signals import AnySignal
-from nodemedic.signals import alarms, autoscaling, ec2, health
+from nodemedic.signals import alarms, alerts, autoscaling, ec2, health
 from nodemedic.signals.fields import Envelope, folded, pick, read
 
 _MAX_ENVELOPES = 6
@@ -48,7 +48,9 @@ def _parse(event: Any, envelopes_left: int) -> list[AnySignal]:
         return alarms.from_sns(event)
     if pick(event, "AutoScalingGroupName") is not None:
         return autoscaling.from_message(event)
-    raise BadInput("detail-type: is missing, and it is no alarm or Auto Scaling message either")
+    if pick(event, "alerts") is not None:
+        return alerts.from_notification(event)
+    raise BadInput("detail-type: is missing, and it is no alarm, alert or Auto Scaling message")
 
 
 def _contents(event: dict[str, Any]) -> Any:
@@ -60,5 +62,12 @@ def _contents(event: dict[str, Any]) -> Any:
             try:
                 return [load_json(text)]
             except BadInput as error:
-                raise BadInput(f"{key}: {error}") from None
+                raise BadInput(f"{key}: {error}{_likely_cause(event, key)}") from None
     return None
+
+
+def _likely_cause(event: dict[str, Any], key: str) -> str:
+    attributes = pick(event, "MessageAttributes")
+    if isinstance(attributes, dict) and "truncated" in attributes:
+        return "; the sender cut it off at the size limit of SNS, so group its alerts by node"
+    return "; an alert needs the template in docs/prometheus.md#alerts" if key == "Message" else ""

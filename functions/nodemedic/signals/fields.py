@@ -9,8 +9,17 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, mo
 
 from nodemedic.model.documents import complaint, field_path
 from nodemedic.model.errors import BadInput
+from nodemedic.model.signals import AnySignal
 
 INSTANCE_ID = re.compile(r"i-[0-9a-f]{8,32}")
+
+
+class PartlyBad(BadInput):
+    """Some parts of an event cannot be read. `signals` are those of the others."""
+
+    def __init__(self, message: str, signals: list[AnySignal]) -> None:
+        super().__init__(message)
+        self.signals = signals
 
 
 def _moment(value: object) -> datetime:

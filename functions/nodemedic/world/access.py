@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime, timedelta
 from functools import cache, cached_property
 from pathlib import Path
@@ -12,6 +12,7 @@ from pydantic import BaseModel
 
 from nodemedic.aws.account import Account
 from nodemedic.aws.clients import Aws
+from nodemedic.aws.cloudwatch import CloudWatch
 from nodemedic.aws.groups import Groups
 from nodemedic.aws.hooks import Hooks
 from nodemedic.aws.hosts import Hosts
@@ -19,7 +20,6 @@ from nodemedic.aws.identity import Identity
 from nodemedic.aws.instances import Instances
 from nodemedic.aws.launches import Launches
 from nodemedic.aws.machines import Machines
-from nodemedic.aws.metrics import Metrics
 from nodemedic.aws.table import Records
 from nodemedic.cluster.access import Access
 from nodemedic.cluster.admission import Admission
@@ -31,10 +31,16 @@ from nodemedic.cluster.events import Events
 from nodemedic.cluster.nodes import Nodes
 from nodemedic.cluster.pods import Pods
 from nodemedic.cluster.workloads import Workloads
+from nodemedic.metrics.cloudwatch import from_cloudwatch
+from nodemedic.metrics.prometheus import from_prometheus
+from nodemedic.metrics.prometheus.labels import NodeFinder, Scope
+from nodemedic.metrics.prometheus.routes import route_to
+from nodemedic.metrics.prometheus.server import Server
+from nodemedic.metrics.questions import Metrics
 from nodemedic.model.base import Stored
 from nodemedic.model.clock import now, since
 from nodemedic.model.cloud import NTH_TAG, Instance, clusters_in
-from nodemedic.model.cluster import Node
+from nodemedic.model.cluster import Node, Pod
 from nodemedic.model.errors import ServiceError
 from nodemedic.model.gate import READ_ONLY, Gate
 from nodemedic.policy import SharedPolicy, read_policy
@@ -105,7 +111,7 @@ class World:
         self, services: Services, gate: Gate = READ_ONLY, calls: BackgroundCalls | None = None
     ) -> None:
         aws, api, settings = services.aws, services.api, services.settings
-        self.settings = settings
+        self._aws, self._api, self.settings = aws, api, settings
         self.policy = services.live_policy
         self.records = services.records
         self.account = services.account
@@ -124,8 +130,40 @@ class World:
         self.groups = Groups(aws, settings.cluster, gate)
         self.launches = Launches(aws, self.groups, self.instances)
         self.hooks = Hooks(aws, gate)
-        self.metrics = Metrics(aws)
+        self.cloudwatch = CloudWatch(aws)
         self.hosts = Hosts(aws, settings.clean_document, gate)
+
+    @cached_property
+    def metrics(self) -> Metrics:
+        if self.prometheus:
+            return from_prometheus(self.prometheus)
+        return from_cloudwatch(self.cloudwatch, self.settings.cluster)
+
+    @cached_property
+    def prometheus(self) -> Server | None:
+        """None unless it is the source of metrics. A remedy asks `metrics` instead."""
+        policy = self.policy.metrics
+        if policy.source != "prometheus":
+            return None
+        route = route_to(policy.prometheus, self.settings, self._aws, self._api)
+        return Server(route, self.metrics_scope, self._exporter_pods)
+
+    @property
+    def metrics_scope(self) -> Scope:
+        policy = self.policy.metrics.prometheus
+        return Scope(policy.cluster or self.settings.cluster, policy.labels)
+
+    def node_in_labels(self, labels: Mapping[str, str]) -> Node | None:
+        """The node that an alert is about."""
+        return self._node_finder.node_in(labels)
+
+    @cached_property
+    def _node_finder(self) -> NodeFinder:
+        return NodeFinder(self.nodes.all(), self._exporter_pods)
+
+    def _exporter_pods(self) -> Iterator[Pod]:
+        exporters = (one for one in self.workloads.daemonsets() if "dcgm-exporter" in one.name)
+        return (pod for one in exporters for pod in self.pods.of(one))
 
     def owns(self, instance: Instance) -> bool | None:
         """None where the tags name no cluster, and only a Node can tell."""

@@ -46,6 +46,11 @@ def control_plane(folder: str | Path | None = None) -> Path:
         raise SandboxError(f"{error}; or {_BRING_YOUR_OWN}") from error
 
 
+def prometheus() -> Path:
+    """The program itself."""
+    return fetch("prometheus", ["prometheus >=2.34"]) / "prometheus"
+
+
 def _install(specs: Sequence[str], prefix: Path, lock: int) -> None:
     command = [sys.executable, "-m", "nodemedic_sandbox.conda", str(prefix), *specs]
     # The child keeps the lock, should it outlive this process.

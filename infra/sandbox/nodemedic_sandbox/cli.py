@@ -67,6 +67,9 @@ def up(
     latency: Annotated[
         str, typer.Option(help="A delay on each call that a function makes, such as 30ms.")
     ] = "0s",
+    prometheus: Annotated[
+        bool, typer.Option("--prometheus", help="Have a real Prometheus scrape the nodes.")
+    ] = False,
     directory: Directory = _HOME,
     as_json: AsJson = False,
 ) -> None:
@@ -82,6 +85,7 @@ def up(
         python=python,
         concurrency=concurrency,
         latency=arguments.duration(latency),
+        prometheus=prometheus,
     )
     where = "" if directory == _HOME else f" --dir {shlex.quote(str(directory))}"
     text = f'The sandbox is up. To use it: eval "$(nodemedic sandbox env{where})"'
@@ -106,6 +110,7 @@ def env(directory: Directory = _HOME, as_json: AsJson = False) -> None:
     lines = [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
     others = sorted(name for name in os.environ.keys() - variables if name.startswith("AWS_"))
     rivals = [name for name in others if any(map(name.count, ("PROFILE", "TOKEN", "ENDPOINT")))]
+    rivals += {"PROMETHEUS_URL"} & (os.environ.keys() - variables)
     _say(as_json, variables, "\n".join([*lines, *(f"unset {name}" for name in rivals)]))
 
 
@@ -215,11 +220,14 @@ def break_node(
         str, typer.Argument(help="xid-N, gpu-lost, dcgm-error, not-ready or status-check.")
     ],
     cleared_by: Annotated[str, typer.Option(help="restart, reboot or never.")] = "reboot",
+    no_agent: Annotated[
+        bool, typer.Option("--no-agent", help="Only dcgm-exporter shows the Xid.")
+    ] = False,
     directory: Directory = _HOME,
     as_json: AsJson = False,
 ) -> None:
     """Give a node a fault, which its agents report as real ones would."""
-    nodemedic_sandbox.Sandbox(directory).break_node(node, fault, cleared_by)
+    nodemedic_sandbox.Sandbox(directory).break_node(node, fault, cleared_by, agent=not no_agent)
     broken = {"node": node, "fault": fault, "cleared_by": cleared_by}
     _say(as_json, broken, f"{node} has the fault {fault}. A sweep acts once it has lasted.")
 
@@ -235,9 +243,14 @@ def mend_node(node: Node, directory: Directory = _HOME, as_json: AsJson = False)
 @app.command()
 @_refusals()
 def fault(
-    service: Annotated[str, typer.Argument(help="kubernetes, slack or a boto3 service name.")],
+    service: Annotated[
+        str, typer.Argument(help="kubernetes, slack, prometheus or a boto3 service name.")
+    ],
     kind: Annotated[
-        str, typer.Argument(help="hang, throttle or fail; reset for kubernetes; slow for slack.")
+        str,
+        typer.Argument(
+            help="hang, throttle or fail. Some services also take reset, slow or partial."
+        ),
     ],
     lasting: Annotated[str, typer.Option("--for", help="For example 30s.")],
     status: Annotated[int | None, typer.Option(min=400, max=599, help="To fail with.")] = None,

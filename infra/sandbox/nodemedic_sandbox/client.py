@@ -10,6 +10,7 @@ import yaml
 from nodemedic_sandbox import lifecycle
 from nodemedic_sandbox.account import Json
 from nodemedic_sandbox.binaries import control_plane
+from nodemedic_sandbox.binaries import prometheus as prometheus_program
 from nodemedic_sandbox.cluster.audit import read_calls
 from nodemedic_sandbox.connection import Connection
 from nodemedic_sandbox.errors import SandboxError
@@ -44,6 +45,7 @@ class Sandbox(Connection):
         worker_niceness: int = 0,
         concurrency: int = USUAL_CONCURRENCY,
         latency: float = 0,
+        prometheus: bool = False,
     ) -> Self:
         """`concurrency` is the account's Lambda limit, and `latency` is in seconds."""
         deployment = Deployment(policy, dict(parameters or {}), slack, schedules)
@@ -58,6 +60,7 @@ class Sandbox(Connection):
             "python": python and str(Path(python).absolute()),
             "worker_niceness": worker_niceness,
             "binaries": str(control_plane(binaries)),
+            "prometheus": prometheus and str(prometheus_program()),
             "template": str(Path(template or shipped("template.yaml")).resolve()),
         }
         lifecycle.start(Home(Path(directory).resolve()), settings)
@@ -108,6 +111,18 @@ class Sandbox(Connection):
         """The spot node that holds the workloads, then the on-demand node with room for them."""
         return [SandboxNode(*node) for node in self._call("add_ml_cluster")]
 
+    def add_prometheus(self) -> None:
+        """As `up(prometheus=True)`, but only until the next reset."""
+        self._call("add_prometheus", program=str(prometheus_program()))
+
+    def await_scrapes(self) -> None:
+        """Wait until Prometheus has seen the cluster as it is now."""
+        self._call("await_scrapes")
+
+    def silence_exporter(self, node: Node, exporter: str, cleared_by: str = "restart") -> None:
+        """The node's node-exporter or dcgm-exporter stops answering, and its pod stays Ready."""
+        self._call("silence_exporter", node=_name(node), exporter=exporter, cleared_by=cleared_by)
+
     def add_group(self, name: str, **options: Any) -> list[SandboxNode]:
         """The options are the fields of `GroupSpec`."""
         spec = GroupSpec(name, **{key: one for key, one in options.items() if one is not None})
@@ -122,8 +137,9 @@ class Sandbox(Connection):
         """
         self._call("configure_group", name=name, changes=changes)
 
-    def bulk(self, namespaces: int = 0, pods: int = 0, nodes: int = 0) -> None:
-        self._call("bulk", namespaces=namespaces, pods=pods, nodes=nodes)
+    def bulk(self, namespaces: int = 0, pods: int = 0, nodes: int = 0, type: str = "") -> None:
+        """On nodes of an instance `type` that has GPUs, each pod takes one."""
+        self._call("bulk", namespaces=namespaces, pods=pods, nodes=nodes, kind=type)
 
     def send(self, *events: object) -> list[list[str]]:
         """Deliver without waiting. For each event, the functions that got it: none if dropped."""
@@ -137,12 +153,14 @@ class Sandbox(Connection):
         """A whole reboot in one moment. EC2's `reboot-instances` takes the group's time."""
         self._call("reboot", node=_name(node))
 
-    def break_node(self, node: Node, fault: str, cleared_by: str = "reboot") -> None:
+    def break_node(
+        self, node: Node, fault: str, cleared_by: str = "reboot", *, agent: bool = True
+    ) -> None:
         """`fault` is xid-N, gpu-lost, dcgm-error, not-ready or status-check.
 
-        `cleared_by` is restart, reboot or never.
+        `cleared_by` is restart, reboot or never. Without `agent`, only dcgm-exporter shows an Xid.
         """
-        self._call("break_node", node=_name(node), fault=fault, cleared_by=cleared_by)
+        self._call("break_node", node=_name(node), fault=fault, cleared_by=cleared_by, agent=agent)
 
     def mend_node(self, node: Node) -> None:
         """Every fault of the node goes away by itself."""
@@ -280,6 +298,10 @@ class Sandbox(Connection):
     def admin_aws_calls(self) -> list[Json]:
         """Everybody else's calls to the services that the sandbox simulates: service, operation."""
         return self._report("admin_aws_calls")
+
+    def prometheus_queries(self) -> list[Json]:
+        """The functions' queries by URL or workspace: endpoint, query, and the rest."""
+        return self._report("prometheus_queries")
 
     def kube_calls(self) -> list[Json]:
         """time, verb, path, query, status, who (a function's logical id, or admin)."""

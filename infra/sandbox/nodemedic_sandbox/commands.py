@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import signal
+from pathlib import Path
 from typing import Any
 
 from nodemedic_sandbox import ml_cluster
@@ -36,6 +37,8 @@ class Commands:
     def __init__(self, fixtures: Fixtures) -> None:
         self._fixtures, self._plane = fixtures, fixtures.plane
         self.simulation = Simulation(fixtures)
+        # Its program, where every reset is to keep Prometheus.
+        self._lasting_prometheus: str | None = None
 
     async def reset(self, **deployment: Any) -> None:
         await self.simulation.close()
@@ -44,6 +47,27 @@ class Commands:
         (self._fixtures.home / "workers.log").write_bytes(b"")
         self.simulation.kubelets.start()
         await self.simulation.deploy(Deployment(**deployment))
+        if self._lasting_prometheus:
+            await self.add_prometheus(self._lasting_prometheus)
+
+    async def add_prometheus(self, program: str, lasting: bool = False) -> None:
+        self._lasting_prometheus = program if lasting else self._lasting_prometheus
+        self.simulation.prometheus.is_on = True
+        await self._fixtures.prometheus.start(Path(program))
+        await self._fixtures.prometheus.add_service(self._plane)
+        await self.await_scrapes()
+
+    async def await_scrapes(self) -> None:
+        if self.simulation.prometheus.is_on:
+            await self._fixtures.prometheus.await_scrapes(self.simulation.exporters)
+
+    def prometheus_url(self) -> str | None:
+        return self._fixtures.prometheus.url if self.simulation.prometheus.is_on else None
+
+    async def silence_exporter(self, node: str, exporter: str, cleared_by: str) -> None:
+        name = self.simulation.machines.find(node).node_name
+        self.simulation.exporters.silence(name, exporter, cleared_by)
+        await self.await_scrapes()
 
     async def redeploy(self, **changes: Any) -> None:
         await self.simulation.deploy(dataclasses.replace(self.simulation.deployment, **changes))
@@ -64,6 +88,7 @@ class Commands:
 
     async def add_group(self, **spec: Any) -> list[tuple[str, str]]:
         instances = await self.simulation.fleet.add(GroupSpec(**spec))
+        await self.await_scrapes()
         return [(instance.node_name, instance.id) for instance in instances]
 
     def configure_group(self, name: str, changes: Json) -> None:
@@ -78,8 +103,8 @@ class Commands:
             group.version += 1
         fleet.reconcile(group)
 
-    async def bulk(self, namespaces: int, pods: int, nodes: int) -> None:
-        await bulk.fill(self._plane, self.simulation.kubelets, namespaces, pods, nodes)
+    async def bulk(self, namespaces: int, pods: int, nodes: int, kind: str) -> None:
+        await bulk.fill(self._plane, self.simulation.kubelets, namespaces, pods, nodes, kind)
 
     def send(self, events: list[object]) -> list[list[str]]:
         return [self._deliver(event) for event in events]
@@ -93,8 +118,10 @@ class Commands:
         await self.simulation.nodes.boot_again(name)
         await asyncio.sleep(AGENT_STARTS)
 
-    async def break_node(self, node: str, fault: str, cleared_by: str) -> None:
-        await self.simulation.sickness.begin(self.simulation.machines.find(node), fault, cleared_by)
+    async def break_node(self, node: str, fault: str, cleared_by: str, agent: bool) -> None:
+        instance = self.simulation.machines.find(node)
+        await self.simulation.sickness.begin(instance, fault, cleared_by, agent)
+        await self.await_scrapes()
 
     async def mend_node(self, node: str) -> None:
         await self.simulation.sickness.end(self.simulation.machines.find(node))
@@ -105,6 +132,7 @@ class Commands:
     async def disk(self, node: str, used: float, **how: Any) -> None:
         instance = self.simulation.machines.find(node)
         await self.simulation.disks.fill(Disk(instance, used=float(used), **how))
+        await self.await_scrapes()
 
     def deny(self, actions: list[str]) -> None:
         self.simulation.iam.denied = set(actions)
@@ -171,7 +199,7 @@ class Commands:
         await self.simulation.functions.warm(target, count, event)
 
     def fault(self, service: str, kind: str, seconds: float, status: int | None) -> None:
-        known = ["kubernetes", "slack", *self.simulation.gateway.services]
+        known = ["kubernetes", "slack", "prometheus", *self.simulation.gateway.services]
         if service not in known:
             raise SandboxError(f'unknown service "{service}"; use {", ".join(known)}')
         self.simulation.faults.set(service, kind, seconds, status)
@@ -216,6 +244,7 @@ class Commands:
             "hook_results": simulation.hooks.actions,
             "ssm_commands": simulation.ssm.commands,
             "published": simulation.sns.published,
+            "prometheus_queries": simulation.prometheus.queries,
             "resources": simulation.resources,
         }[name]
 

@@ -27,7 +27,9 @@ class Connection:
 
     def env(self) -> dict[str, str]:
         """The variables that point kubectl, the AWS tools and nodemedic at this sandbox."""
+        prometheus = self._call("prometheus_url")
         return ISOLATION | {
+            **({"PROMETHEUS_URL": prometheus} if prometheus else {}),
             "KUBECONFIG": str(self._home / "kubeconfig"),
             "KUBECACHEDIR": str(self._home / "tmp"),
             "PATH": os.pathsep.join([self._address["binaries"], *os.get_exec_path()]),

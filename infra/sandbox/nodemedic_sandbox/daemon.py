@@ -37,6 +37,7 @@ async def _start(settings: Json, home: Home, processes: Processes) -> None:
     from nodemedic_sandbox.aws import instance_types, wire
     from nodemedic_sandbox.aws.moto import MotoProcess
     from nodemedic_sandbox.commands import Commands
+    from nodemedic_sandbox.prometheus.server import Prometheus
     from nodemedic_sandbox.server import Server
     from nodemedic_sandbox.simulation import Fixtures
     from nodemedic_sandbox.stack.workers import Runtime
@@ -49,9 +50,18 @@ async def _start(settings: Json, home: Home, processes: Processes) -> None:
         home, processes, port, settings["artifact"], settings["python"], settings["worker_niceness"]
     )
     template, kubelet_port = Path(settings["template"]), kubelet.getsockname()[1]
-    moto = MotoProcess(home, processes)
+    moto, prometheus = MotoProcess(home, processes), Prometheus(home, processes, endpoint)
     fixtures = Fixtures(
-        home, plane, runtime, template, endpoint, kubelet_port, flags, moto, settings["lock"]
+        home,
+        plane,
+        runtime,
+        template,
+        endpoint,
+        kubelet_port,
+        flags,
+        moto,
+        prometheus,
+        settings["lock"],
     )
     commands = Commands(fixtures)
     await Server(commands, secret).listen(home, main, kubelet)
@@ -64,6 +74,8 @@ async def _start(settings: Json, home: Home, processes: Processes) -> None:
     await commands.reset(**settings["deployment"])
     if not settings["empty"]:
         await commands.add_ml_cluster()
+    if program := settings["prometheus"]:
+        await commands.add_prometheus(program, lasting=True)
     address = {"pid": os.getpid(), "endpoint": endpoint, "secret": secret}
     address |= {"kubernetes": plane.url, "token": plane.admin_token}
     (home / "address.json").write_text(json.dumps(address | {"binaries": settings["binaries"]}))

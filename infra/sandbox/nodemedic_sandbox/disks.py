@@ -56,6 +56,11 @@ class Disks:
         disks[disk.path] = disk
         self._report(disk.instance)
 
+    def used_on(self, instance: Instance | None) -> dict[str, float]:
+        """In percent, by path."""
+        disks = self._disks.get(instance, {}) if instance else {}
+        return {"/": _CLEARED} | {path: disk.used for path, disk in disks.items()}
+
     def daemon_replaced(self, node: str, daemonset: str) -> None:
         for disk in (disk for disks in self._disks.values() for disk in disks.values()):
             if disk.instance.node_name == node and disk.cleared_by == "restart":

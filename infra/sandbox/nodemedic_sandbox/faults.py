@@ -49,7 +49,9 @@ class Faults:
             "hang",
             "throttle",
             "fail",
-            *{"kubernetes": ["reset"], "slack": ["slow"]}.get(service, []),
+            *{"kubernetes": ["reset"], "slack": ["slow"], "prometheus": ["partial"]}.get(
+                service, []
+            ),
         ]
         if kind not in kinds:
             raise SandboxError(f'unknown fault "{kind}" for {service}; use {", ".join(kinds)}')

@@ -1,4 +1,4 @@
-"""The daemon's HTTP routes: AWS, Slack, the token webhook, pods' logs and the commands."""
+"""The daemon's HTTP routes: AWS, Slack, Prometheus, the token webhook, pods' logs, commands."""
 
 import inspect
 import json
@@ -11,6 +11,7 @@ from aiohttp import web
 from nodemedic_sandbox.commands import Commands
 from nodemedic_sandbox.errors import SandboxError
 from nodemedic_sandbox.home import Home
+from nodemedic_sandbox.prometheus.exporters import STATE_METRICS
 
 _REASONS = {401: "Unauthorized", 403: "Forbidden", 429: "TooManyRequests"}
 
@@ -31,6 +32,9 @@ class Server:
                 web.route("*", "/faulty", self._faulty_kubernetes),
                 web.get("/containerLogs/{namespace}/{pod}/{container}", self._pod_log),
                 web.route("*", "/function-urls/{function}/", self._function_url),
+                web.get("/exporters/{job}", self._targets),
+                web.get("/exporters/{exporter}/{node}", self._scrape),
+                web.get("/prometheus/api/v1/{endpoint}", self._prometheus),
                 web.route("*", "/api/{method}", self._slack),
                 web.post("/services/{path:.*}", self._slack),
                 web.route("*", "/{path:.*}", self._aws),
@@ -60,6 +64,24 @@ class Server:
         simulation = self._commands.simulation
         await simulation.faults.travel()
         response = await simulation.slack.serve(request, simulation.faults.on("slack"))
+        await simulation.faults.travel()
+        return response
+
+    async def _targets(self, request: web.Request) -> web.Response:
+        simulation, is_state = self._commands.simulation, request.match_info["job"] == STATE_METRICS
+        found = await simulation.exporters.targets() if simulation.prometheus.is_on else []
+        ours = (one for one in found if (one["job"] == STATE_METRICS) == is_state)
+        return web.json_response([{"targets": [request.host], "labels": one} for one in ours])
+
+    async def _scrape(self, request: web.Request) -> web.Response:
+        names, exporters = request.match_info, self._commands.simulation.exporters
+        text = await exporters.scrape(names["exporter"], names["node"])
+        return web.Response(status=503 if text is None else 200, text=text)
+
+    async def _prometheus(self, request: web.Request) -> web.Response:
+        simulation = self._commands.simulation
+        await simulation.faults.travel()
+        response = await simulation.prometheus.query(request.match_info["endpoint"], request.query)
         await simulation.faults.travel()
         return response
 

@@ -30,6 +30,8 @@ _FATAL_XIDS |= {151, 155, 156, 158}
 class _Fault(NamedTuple):
     name: str
     cleared_by: str
+    # Without it, only dcgm-exporter shows an Xid.
+    agent: bool = True
 
     @property
     def xid(self) -> int | None:
@@ -50,11 +52,13 @@ class Sickness:
         self._faults: defaultdict[str, list[_Fault]] = defaultdict(list)
         # The nodes on which the agent has set its condition.
         self._flagged: set[str] = set()
+        # What dcgm-exporter shows on each node, until it starts again.
+        self.last_xid: dict[str, int] = {}
         kubelets.on_replaced.append(self._daemon_replaced)
         nodes.on_boot.append(self._booting)
 
-    async def begin(self, instance: Instance, name: str, cleared_by: str) -> None:
-        fault, node = _Fault(name.strip().lower(), cleared_by), instance.node_name
+    async def begin(self, instance: Instance, name: str, cleared_by: str, agent: bool) -> None:
+        fault, node = _Fault(name.strip().lower(), cleared_by, agent), instance.node_name
         if not _FAULT.fullmatch(fault.name):
             known = "xid-N, gpu-lost, dcgm-error, not-ready or status-check"
             raise SandboxError(f'unknown fault "{name}"; use {known}')
@@ -62,6 +66,8 @@ class Sickness:
             raise SandboxError("a fault is cleared by restart, reboot or never")
         if fault.name in _OF_THE_MACHINE and cleared_by == "restart":
             raise SandboxError(f"no pod's restart clears {fault.name}; use reboot or never")
+        if not (agent or fault.xid):
+            raise SandboxError("only an Xid can be shown without the agent")
         if instance.state != "running":
             raise SandboxError(f"{node} is {instance.state}")
         if fault.name not in _OF_THE_MACHINE and not self._nodes.fitted_gpus(node):
@@ -84,6 +90,10 @@ class Sickness:
 
     async def _show(self, instance: Instance, fault: _Fault) -> None:
         node, gpus = instance.node_name, self._nodes.fitted_gpus(instance.node_name)
+        if fault.xid and fault.cleared_by != "restart":
+            self.last_xid[node] = fault.xid
+        if not fault.agent:
+            return
         if fault.name == "not-ready":
             await self._nodes.stop_kubelet(node)
         elif fault.name == "status-check":
@@ -140,6 +150,7 @@ class Sickness:
             self._show_again(node, [one for one in self._faults[node] if one.name == "dcgm-error"])
 
     def _booting(self, node: str, status: Json) -> None:
+        self.last_xid.pop(node, None)
         had_faults = bool(self._faults[node])
         lasting = self._faults[node] = [f for f in self._faults[node] if f.cleared_by == "never"]
         names = {fault.name for fault in lasting}

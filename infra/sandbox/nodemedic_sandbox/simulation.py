@@ -42,6 +42,9 @@ from nodemedic_sandbox.disks import Disks
 from nodemedic_sandbox.errors import SandboxError
 from nodemedic_sandbox.faults import Faults
 from nodemedic_sandbox.home import Home, shipped
+from nodemedic_sandbox.prometheus.access import PrometheusAccess
+from nodemedic_sandbox.prometheus.exporters import Exporters
+from nodemedic_sandbox.prometheus.server import Prometheus
 from nodemedic_sandbox.sickness import Sickness
 from nodemedic_sandbox.slack_app import SlackApp
 from nodemedic_sandbox.specs import Deployment
@@ -67,6 +70,7 @@ class Fixtures:
     kubelet_port: int
     flags: mmap.mmap
     moto: MotoProcess
+    prometheus: Prometheus
     # The open file that every process of the sandbox holds.
     lock: int
 
@@ -100,6 +104,9 @@ class Simulation:
         self.disks = Disks(tasks, self.bus, self.cloudwatch, self.nodes)
         self.kubelets.on_replaced.append(self.disks.daemon_replaced)
         self.sickness = Sickness(plane.api, tasks, self.kubelets, self.nodes, self.machines)
+        self.exporters = Exporters(plane.api, self.machines, self.disks, self.sickness)
+        self.kubelets.on_replaced.append(self.exporters.daemon_replaced)
+        self.prometheus = PrometheusAccess(fixtures.prometheus, self.faults)
         self.ssm = Ssm(tasks, self.machines, self.disks.clean_host)
         self.iam = Iam(self.functions)
         self.eks = Eks(tasks, self.fleet, moto, plane.url, plane.authority)
@@ -113,6 +120,7 @@ class Simulation:
         scaling = AutoScaling(fleet, self.hooks, sources)
         alarms = Alarms(self.cloudwatch, self.bus, self.sns, self.functions)
         return {
+            "aps": self.prometheus,
             "autoscaling": Joined(scaling, GroupSetup(tasks, fleet, scaling, sources, moto)),
             "cloudformation": self._stacks,
             "cloudwatch": Joined(self.cloudwatch, alarms),

@@ -39,10 +39,13 @@ class Tasks:
 
 
 async def until(
-    check: Callable[[], Coroutine[Any, Any, object]], what: str, seconds: float = 90
+    check: Callable[[], Coroutine[Any, Any, object]],
+    what: str,
+    seconds: float = 90,
+    every: float = 0.05,
 ) -> None:
     give_up = asyncio.get_running_loop().time() + seconds
     while not await check():
         if asyncio.get_running_loop().time() > give_up:
             raise SandboxError(f"waited {seconds:.0f} s for {what}")
-        await asyncio.sleep(0.05)
+        await asyncio.sleep(every)

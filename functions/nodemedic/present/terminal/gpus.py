@@ -123,17 +123,17 @@ def _show_warnings(report: Report) -> None:
         for n in report["nodes"]
         if n["busy_unallocated"]
     ]
-    if sliced := sum(node.get("mig", False) for node in report["nodes"]):
+    # A stack of an earlier release gives none of the three fields that have a default here.
+    unseen = [] if report.get("measures_slices") else report["nodes"]
+    needs = report.get("metrics_need", "Container Insights' enhanced mode")
+    if sliced := sum(node.get("mig", False) for node in unseen):
         lines.append(
             f"Use is unknown on {count(sliced, 'node')} whose GPUs are cut into MIG slices"
         )
     if report["metrics_error"]:
         lines.append(f"Use is unknown: {report['metrics_error']}")
     elif unmeasured := report["gpu_nodes"] - report["nodes_measured"] - sliced:
-        lines.append(
-            f"Use is unknown on {count(unmeasured, 'node')}:"
-            " it needs Container Insights' enhanced mode"
-        )
+        lines.append(f"Use is unknown on {count(unmeasured, 'node')}: it needs {needs}")
     if lines:
         say()
     for line in lines:

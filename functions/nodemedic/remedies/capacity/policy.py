@@ -5,7 +5,8 @@ from typing import Annotated
 from pydantic import AfterValidator
 
 from nodemedic.model.units import Duration
-from nodemedic.policy.sections import Mode, Name, Section, key
+from nodemedic.policy.keys import Mode, Name, key
+from nodemedic.policy.sections import Section
 
 
 def _to_others(fallbacks: dict[str, list[str]]) -> dict[str, list[str]]:

@@ -1,6 +1,7 @@
 """Full disks: a ladder of ever stronger actions, with a fresh measurement after each."""
 
 from nodemedic.kit.remedy import Remedy
+from nodemedic.model.alerts import Alert
 from nodemedic.model.signals import Alarm
 from nodemedic.remedies.disk.admit import (
     CleanDiskRequest,
@@ -17,7 +18,7 @@ from nodemedic.remedies.disk.symptom import cause_is_gone
 DISK = Remedy(
     name="disk",
     section=Disk,
-    takes=(Alarm, DiskPressure, CleanDiskRequest),
+    takes=(Alarm, Alert, DiskPressure, CleanDiskRequest),
     admit=admit,
     ladder=LADDER,
     detect=detect,

@@ -5,8 +5,11 @@ from typing import Literal
 
 from pydantic import Field
 
-from nodemedic.aws.insights import DISK_METRIC
 from nodemedic.kit.remedy import Case, about_node
+from nodemedic.metrics import alarms, filesystems
+from nodemedic.metrics.alarms import is_about_a_disk
+from nodemedic.metrics.cloudwatch.senders import DISK_METRIC
+from nodemedic.model.alerts import Alert
 from nodemedic.model.base import fingerprint
 from nodemedic.model.clock import minutes, now
 from nodemedic.model.cluster import Node
@@ -15,14 +18,21 @@ from nodemedic.model.incident import About, Incident
 from nodemedic.model.metrics import CONTAINER_INSIGHTS, Query, Series
 from nodemedic.model.requests import Change, NodeName
 from nodemedic.model.signals import Alarm, AnySignal, Asked, Detected
-from nodemedic.remedies.disk import filesystems
-from nodemedic.remedies.disk.facts import NotADiskAlarm, PodVolumeFull, SharedFilesystemFull
+from nodemedic.remedies.disk import alerts
+from nodemedic.remedies.disk.facts import (
+    DiskNotFull,
+    NotADiskAlarm,
+    PodVolumeFull,
+    SharedFilesystemFull,
+)
 from nodemedic.remedies.disk.policy import Disk
 from nodemedic.signals.alarms import with_definition
 from nodemedic.world import Snapshot, World
 
 _NODE_KEYS = ("NodeName", "host")
 OLDEST_READING = minutes(10)
+# The kubelet cleans up from 85% on, so a disk counts as found full only this far above the target.
+_MARGIN = 2
 
 
 class CleanDiskRequest(Change):
@@ -40,7 +50,15 @@ class DiskPressure(Detected):
     node: str
 
 
-def admit(signal: Alarm | DiskPressure | Asked, world: World) -> list[Case]:
+class DiskFoundFull(Alarm, Detected):
+    """The sweep's own alarm, from a source that it reads for the whole cluster."""
+
+    incidental = {"at", "value"}
+
+    kind: Literal["disk_found_full"] = "disk_found_full"  # type: ignore[assignment]
+
+
+def admit(signal: Alarm | Alert | DiskPressure | Asked, world: World) -> list[Case]:
     if isinstance(signal, Asked):
         request = signal.request
         assert isinstance(request, CleanDiskRequest)
@@ -48,7 +66,16 @@ def admit(signal: Alarm | DiskPressure | Asked, world: World) -> list[Case]:
     if isinstance(signal, DiskPressure):
         node = world.nodes.get(signal.node)
         return [_case(signal, node, "/", world)] if node else []
-    return _admit_alarm(signal, world)
+    return _admit_alert(signal, world) if isinstance(signal, Alert) else _admit_alarm(signal, world)
+
+
+def _admit_alert(alert: Alert, world: World) -> list[Case]:
+    if alerts.names_a_node(alert):
+        node = world.node_in_labels(alert.labels)
+        return _admit_alarm(alerts.as_alarm(alert, node, world), world) if node else []
+    if not (alert.is_firing and alerts.is_of_a_disk(alert)):
+        return []
+    return [Case(f"alarm {alert.name}", alerts.as_alarm(alert, None, world), About())]
 
 
 def _admit_alarm(alarm: Alarm, world: World) -> list[Case]:
@@ -65,7 +92,7 @@ def _admit_alarm(alarm: Alarm, world: World) -> list[Case]:
         subject = f"{node.instance_id or node.name}/alarm-{fingerprint(alarm.name, 6)}"
         return [Case(subject, alarm, about_node(node, world))]
     # Every claim of the cluster would alarm twice, once for each of its mounts.
-    if filesystems.is_pod_volume(filesystems.path_in(alarm) or "") and not alarm.addressed:
+    if filesystems.is_pod_volume(alarms.path_in(alarm) or "") and not alarm.addressed:
         return []
     if names_a_node:
         node = _node(alarm, world)
@@ -80,20 +107,16 @@ def _admit_alarm(alarm: Alarm, world: World) -> list[Case]:
     return [Case(f"alarm {alarm.name}", alarm, About())] if ours else []
 
 
-def is_about_a_disk(alarm: Alarm) -> bool:
-    return any(one.series and filesystems.measures_disk_space(one.series) for one in alarm.queries)
-
-
 def _cases_by_path(alarm: Alarm, node: Node, world: World) -> list[Case]:
     """Two alarms about one filesystem share an incident, even if only one of them names it."""
-    if not filesystems.is_of_the_fullest(alarm):
-        return [_case(alarm, node, filesystems.path_in(alarm) or "/", world)]
+    disks = world.metrics.disks
+    if not alarms.is_of_the_fullest(alarm):
+        return [_case(alarm, node, disks.main_path(node, alarms.path_in(alarm) or "/"), world)]
     if alarm.state == "OK":
-        paths = {"/", *(one.dimensions["path"] for one in filesystems.agent_series(node, world))}
+        paths = {"/", *(one["path"] for one in disks.mounts(node))}
         return [_case(alarm, node, p, world) for p in paths if not filesystems.is_pod_volume(p)]
     threshold = alarm.threshold or world.policy.section(Disk).threshold
-    reported = filesystems.reported_by_agent(node, now() - OLDEST_READING, world)
-    full = filesystems.the_full_one(reported, threshold)
+    full = filesystems.the_full_one(disks.filesystems(node, now() - OLDEST_READING), threshold)
     if full is None:
         return [_case(alarm, node, "/", world)]
     about_it = {
@@ -108,7 +131,7 @@ def _completed(alarm: Alarm, world: World) -> Alarm:
     """A contributor's SNS message may leave the metric out."""
     if alarm.queries or not alarm.dimensions:
         return alarm
-    if definition := world.metrics.alarm_definition(alarm.name):
+    if definition := world.cloudwatch.alarm_definition(alarm.name):
         return with_definition(alarm, definition)
     if "NodeName" in alarm.dimensions and "disk" in f"{alarm.name} {alarm.description}".lower():
         series = Series(namespace=CONTAINER_INSIGHTS, name=DISK_METRIC, dimensions=alarm.dimensions)
@@ -138,6 +161,7 @@ def detect(snapshot: Snapshot) -> Iterator[AnySignal]:
     for node in snapshot.nodes.values():
         if node.disk_pressure and not (node.cordon and node.cordon.forced):
             yield DiskPressure(at=snapshot.at, node=node.name)
+    yield from _found_full(policy, snapshot)
     # An alarm fires once, so a disk that was left full would never be heard of again.
     for incident in snapshot.incidents:
         if (
@@ -146,7 +170,24 @@ def detect(snapshot: Snapshot) -> Iterator[AnySignal]:
             and snapshot.at - (incident.closed_at or snapshot.at) >= policy.remind_after
         ):
             for alarm in still_standing(incident):
-                yield alarm.model_copy(update={"at": snapshot.at, "value": None})
+                again = {"kind": "alarm", "at": snapshot.at, "value": None}
+                yield Alarm.model_validate(dict(alarm) | again)
+
+
+def _found_full(policy: Disk, snapshot: Snapshot) -> Iterator[DiskFoundFull]:
+    nodes = [n for n in snapshot.nodes.values() if not (n.cordon and n.cordon.forced)]
+    for node, full in snapshot.world.metrics.disks.above(
+        nodes, min(policy.threshold + _MARGIN, 99)
+    ):
+        assert full.series
+        yield DiskFoundFull(
+            at=snapshot.at,
+            name=full.series.name,
+            state="ALARM",
+            queries=[Query(id="m", series=full.series)],
+            dimensions={"NodeName": node.name, "path": full.path},
+            value=full.used,
+        )
 
 
 def standing(incident: Incident) -> list[Alarm]:
@@ -158,7 +199,8 @@ def standing(incident: Incident) -> list[Alarm]:
 
 def still_standing(incident: Incident) -> list[Alarm]:
     unmended = incident.state == "notified" or incident.calls_for_person
-    is_not_ours = isinstance(incident.verdict, PodVolumeFull | SharedFilesystemFull | NotADiskAlarm)
+    not_ours = PodVolumeFull | SharedFilesystemFull | NotADiskAlarm | DiskNotFull
+    is_not_ours = isinstance(incident.verdict, not_ours)
     return standing(incident) if unmended and not (incident.is_open or is_not_ours) else []
 
 

@@ -2,12 +2,10 @@
 
 from collections.abc import Iterator
 
-from nodemedic.aws.insights import DISK_METRIC
 from nodemedic.kit import fixes
-from nodemedic.kit.checks import Check, Examination, metrics_arrive, named_in_policy
-from nodemedic.model.metrics import AGENT
+from nodemedic.kit.checks import Check, Examination, named_in_policy
+from nodemedic.kit.metrics_checks import metrics_arrive, paths_arrive
 from nodemedic.model.text import count, some
-from nodemedic.remedies.disk.filesystems import AGENT_METRIC
 from nodemedic.remedies.disk.policy import Disk
 from nodemedic.world import Snapshot
 
@@ -15,7 +13,7 @@ from nodemedic.world import Snapshot
 def metrics(snapshot: Snapshot) -> Iterator[Check]:
     watched = snapshot.policy.section(Disk).mode != "off"
     nodes = [node for node in snapshot.nodes.values() if node.ready and watched]
-    return metrics_arrive("disk metrics", DISK_METRIC, nodes, snapshot)
+    return metrics_arrive("disk metrics", "node_metrics", nodes, snapshot)
 
 
 def ssm(snapshot: Snapshot) -> Iterator[Check]:
@@ -41,28 +39,7 @@ def ssm(snapshot: Snapshot) -> Iterator[Check]:
 
 
 def metrics_by_path(snapshot: Snapshot) -> Iterator[Check]:
-    """The mount alarm reads them, and they tell which filesystem is full."""
-    name, world = "mount alarm's metric", snapshot.world
-    if snapshot.policy.section(Disk).mode == "off" or not world.settings.mount_alarm:
-        yield Check(name, "skipped", "the mount alarm or the disk remedy is off")
-        return
-    sent = [one.dimensions for one in world.metrics.find(AGENT, AGENT_METRIC, {"path": None})]
-    ids, hosts = (
-        {one.get(key, "").partition(".")[0] for one in sent} for key in ("InstanceId", "host")
-    )
-    nodes = snapshot.nodes.values()
-    configure = "configure the agent as in docs/repairs.md#alarms"
-    if heard := [node for node in nodes if node.instance_id in ids]:
-        yield Check(name, "ok", f"arriving from {len(heard)} of {count(len(nodes), 'node')}")
-    elif any(node.name.partition(".")[0] in hosts for node in nodes):
-        unnamed = f"{AGENT_METRIC} has no InstanceId dimension, so the alarm cannot name a node"
-        yield Check(name, "failed", unnamed, configure)
-    else:
-        unsent = (
-            f"no node sends {AGENT_METRIC}, so the alarm never fires, and it may stay unknown"
-            " which filesystem is full"
-        )
-        yield Check(name, "skipped", unsent, configure)
+    return paths_arrive(snapshot.policy.section(Disk).mode != "off", snapshot)
 
 
 def cleaners_in_policy(snapshot: Snapshot) -> Iterator[Check]:

@@ -3,23 +3,17 @@
 from datetime import datetime, timedelta
 
 from nodemedic.actions.restart_pod import Ailment
-from nodemedic.model.base import Stored, Text
+from nodemedic.model.base import Text
 from nodemedic.model.endings import Conclusion, NeedsPerson, Notified
 from nodemedic.model.facts import AnyFact, Fact
+from nodemedic.model.metrics import Level
 from nodemedic.remedies.disk.policy import Permission
-
-
-class Level(Stored):
-    value: float
-    is_percent: bool = True
-    # It says what is free, and not what is used.
-    is_free: bool = False
 
 
 class Reading(Fact):
     keeps = (2, 4)
 
-    # Empty where no alarm says how to measure.
+    # The gauge's name, which is the alarm's where that says how to measure.
     alarm: Text
     value: float
     taken_at: datetime
@@ -85,6 +79,14 @@ class AlarmWentOk(Notified):
     """No fresh reading confirms it."""
 
 
+class DiskNotFull(Notified):
+    """An alarm from another source is raised, and our own reading does not bear it out."""
+
+    alarm: Text
+    level: Level
+    threshold: float
+
+
 class DiskStillFull(NeedsPerson):
     runbook: str | None = "disk-still-full"
     # None where there is no fresh reading that shows it full.
@@ -127,6 +129,8 @@ class SharedFilesystemFull(Notified):
 class NotADiskAlarm(Notified):
     alarm: Text
     metrics: list[Text]
+    # What an alert says of itself.
+    summary: Text = ""
 
 
 class AlarmNamesNoNode(NeedsPerson):

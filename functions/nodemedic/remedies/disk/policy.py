@@ -7,7 +7,8 @@ from pydantic import AfterValidator, Field, StringConstraints
 from nodemedic.model.base import Strict
 from nodemedic.model.documents import HOST_PATH, IMAGE
 from nodemedic.model.units import Duration, Percent
-from nodemedic.policy.sections import Mode, Name, ObjectName, Section, key
+from nodemedic.policy.keys import Mode, Name, ObjectName, key
+from nodemedic.policy.sections import Section
 
 
 def _root(path: str) -> str:

@@ -6,6 +6,9 @@ from datetime import datetime
 from nodemedic.actions.base import AT_ONCE, Action, Again, Step
 from nodemedic.actions.clean_host import HostCleaned
 from nodemedic.actions.cordon import NODE_GONE
+from nodemedic.metrics import alarms, filesystems
+from nodemedic.metrics.filesystems import Filesystem
+from nodemedic.metrics.questions import Gauge
 from nodemedic.model.clock import now, seconds
 from nodemedic.model.cluster import Node
 from nodemedic.model.endings import Conclusion
@@ -13,20 +16,18 @@ from nodemedic.model.incident import Incident
 from nodemedic.model.metrics import Point
 from nodemedic.model.signals import Alarm
 from nodemedic.model.text import shell
-from nodemedic.remedies.disk import filesystems
-from nodemedic.remedies.disk.admit import OLDEST_READING, DiskPressure, is_about_a_disk, standing
+from nodemedic.remedies.disk.admit import OLDEST_READING, DiskPressure, path_of, standing
 from nodemedic.remedies.disk.facts import (
     AlarmCleared,
     AlarmNamesNoNode,
     AlarmWentOk,
     DiskCleared,
+    DiskNotFull,
     NotADiskAlarm,
     PodVolumeFull,
     Reading,
     SharedFilesystemFull,
 )
-from nodemedic.remedies.disk.filesystems import Filesystem
-from nodemedic.remedies.disk.gauge import Gauge, gauge_of
 from nodemedic.remedies.disk.policy import Disk
 from nodemedic.world import Snapshot, World
 
@@ -63,7 +64,7 @@ def disk_is_full(step: Step) -> FullDisk | Again | Conclusion:
     cleared = {fact.alarm for fact in incident.facts.of(AlarmCleared)}
     raised = [alarm for alarm in incident.signals_of(Alarm) if alarm.state == "ALARM"]
     alarm = next((one for one in raised if one.name not in cleared), None)
-    if alarm and not is_about_a_disk(alarm):
+    if alarm and not alarms.is_about_a_disk(alarm):
         return _not_about_a_disk(alarm)
     gauge = gauge_of(alarm, incident, node, world)
     action = next(
@@ -77,14 +78,14 @@ def disk_is_full(step: Step) -> FullDisk | Again | Conclusion:
         counts_from = (began or incident.opened_at).replace(microsecond=0)
     # Somebody who asks for an action gets it, whatever the figures say.
     measures = action is not None or incident.request is None
-    reading = gauge.read(counts_from, world) if measures else None
+    reading = gauge.read(counts_from) if measures else None
     values = _values(alarm, gauge, reading, step)
     by_pressure = bool(incident.signals_of(DiskPressure))
     is_clear = reading is not None and not gauge.is_full(reading.value)
     full = None if is_clear or not measures else _locate(gauge, alarm, node, counts_from, step)
     path = gauge.path if gauge.is_located else full and full.path
     if path and path != "/" and not (incident.request or filesystems.is_pod_volume(path)):
-        mounts = filesystems.mounts_of(path, node, world)
+        mounts = filesystems.mounts_of(path, world.metrics.disks.mounts(node))
         described = [*mounts, *([alarm.dimensions] if alarm else [])]
         if fstype := next(filter(None, map(filesystems.shared_type, described)), None):
             return SharedFilesystemFull(path=path, fstype=fstype)
@@ -119,19 +120,33 @@ def disk_is_full(step: Step) -> FullDisk | Again | Conclusion:
     if alarm and {one.name for one in standing(incident)} - {alarm.name, *cleared}:
         step.record(AlarmCleared(alarm=alarm.name, how=ending))
         return AT_ONCE
+    if not reading or any(map(gauge.is_full, values)):
+        return ending
+    # This gauge has never seen the disk full, so its figures tell of no repair.
+    if earlier := incident.facts.last(AlarmCleared):
+        return earlier.how
+    if alarm and alarm in standing(incident) and gauge.stands_in and action is None:
+        level = gauge.level(reading.value)
+        return DiskNotFull(alarm=alarm.name, level=level, threshold=gauge.threshold)
     return ending
+
+
+def gauge_of(alarm: Alarm | None, incident: Incident, node: Node, world: World) -> Gauge:
+    path, threshold = path_of(incident), world.policy.section(Disk).threshold
+    asked = incident.request is not None
+    return world.metrics.disks.gauge(node, path, alarm, threshold, asked=asked)
 
 
 def _locate(
     gauge: Gauge, alarm: Alarm | None, node: Node, since: datetime, step: Step
 ) -> Filesystem | None:
-    if gauge.is_located or (alarm and not filesystems.is_of_the_fullest(alarm)):
+    if gauge.is_located or (alarm and not alarms.is_of_the_fullest(alarm)):
         return None
     cleaned = step.incident.facts.last(HostCleaned)
     by_host = [Filesystem(*one) for one in cleaned.filesystems.items()] if cleaned else []
-    by_agent = filesystems.reported_by_agent(node, since, step.world)
-    # The agent's figures are the newer ones, but it may watch only some of the paths.
-    known = {one.path: one for one in (*by_host, *by_agent)}
+    measured = step.world.metrics.disks.filesystems(node, since)
+    # The metrics are the newer figures, but they may be of only some of the paths.
+    known = {one.path: one for one in (*by_host, *measured)}
     return filesystems.the_full_one(known.values(), gauge.threshold)
 
 
@@ -143,22 +158,27 @@ def _pod_volume(path: str, used: float | None, node: Node, world: World) -> Conc
 
 
 def _not_about_a_disk(alarm: Alarm) -> Conclusion:
+    if alarms.is_an_alert(alarm):
+        return NotADiskAlarm(alarm=alarm.name, metrics=[], summary=alarm.description or alarm.name)
     metrics = [query.series.name for query in alarm.queries if query.series]
     return NotADiskAlarm(alarm=alarm.name, metrics=metrics, command=_describe_command(alarm))
 
 
 def _describe_command(alarm: Alarm) -> str:
+    if alarms.is_an_alert(alarm):
+        return shell("amtool", "alert", "query", f"alertname={alarm.name}")
     return shell("aws", "cloudwatch", "describe-alarms", "--alarm-names", alarm.name)
 
 
 def _values(alarm: Alarm | None, gauge: Gauge, reading: Point | None, step: Step) -> list[float]:
     """What is known of this gauge, oldest first, with `reading` recorded."""
-    incident, name = step.incident, alarm.name if alarm else ""
+    incident, name = step.incident, gauge.name
     # A request may come long after the alarm that it takes over.
-    values = [alarm.value] if alarm and alarm.value is not None and not incident.request else []
+    is_comparable = not (incident.request or gauge.stands_in)
+    values = [alarm.value] if alarm and alarm.value is not None and is_comparable else []
     values += [one.value for one in incident.facts.of(Reading) if one.alarm == name]
     is_first_look = not (values or reading or incident.waiting or incident.actions)
-    point = gauge.read(now() - OLDEST_READING, step.world) if is_first_look else reading
+    point = gauge.read(now() - OLDEST_READING) if is_first_look else reading
     if point and values[-1:] != [point.value]:
         step.record(Reading(alarm=name, value=point.value, taken_at=point.at))
         values.append(point.value)
@@ -181,7 +201,7 @@ def cause_is_gone(incident: Incident, snapshot: Snapshot) -> bool:
         """None without a reading."""
         gauge = gauge_of(alarm, incident, node, snapshot.world)
         ended_at = (incident.closed_at or snapshot.at).replace(microsecond=0)
-        point = gauge.read(max(ended_at, snapshot.at - OLDEST_READING), snapshot.world)
+        point = gauge.read(max(ended_at, snapshot.at - OLDEST_READING))
         return None if point is None else gauge.is_full(point.value)
 
     # An alarm also goes back to OK when its data stops, so only a reading counts.

@@ -16,7 +16,7 @@ class NodeRow(Stored):
     node: str
     type: str | None
     gpus: Figure
-    # Its GPUs are cut into MIG slices, whose utilisation is unknown.
+    # Its GPUs are cut into MIG slices.
     mig: bool
     allocated_gpus: Figure
     memory_gib: Figure | None
@@ -49,5 +49,8 @@ class GpuReport(Stored):
     memory_copy_utilisation: Figure | None
     nodes_measured: int
     metrics_error: str | None
+    # What the source of metrics needs to know a node's use, and whether it can under MIG.
+    metrics_need: str
+    measures_slices: bool
     nodes: list[NodeRow]
     pods: list[PodRow]

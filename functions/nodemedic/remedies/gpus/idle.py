@@ -1,12 +1,15 @@
 """Finds GPUs that are held and not used."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 
 from nodemedic.actions import hold
+from nodemedic.metrics.questions import Histories
 from nodemedic.model.base import Sample
 from nodemedic.model.clock import minutes, seconds, since
-from nodemedic.model.metrics import Point, Series
+from nodemedic.model.errors import SourceDown
+from nodemedic.model.metrics import Point
 from nodemedic.remedies.gpus import survey
 from nodemedic.remedies.gpus.allocation import GpuNode, unasked_access
 from nodemedic.remedies.gpus.digest import (
@@ -45,6 +48,12 @@ def idle_time(points: list[Point], period: int, busy_from: float, at: datetime) 
 
 
 def detect(snapshot: Snapshot) -> Iterator[IdleGpus]:
+    # Nothing is known to be idle then, and another message says that the source is down.
+    with contextlib.suppress(SourceDown):
+        yield from find(snapshot)
+
+
+def find(snapshot: Snapshot) -> Iterator[IdleGpus]:
     world, policy = snapshot.world, snapshot.policy.section(Gpus)
     if policy.mode == "off" or not any(node.advertises_gpus for node in snapshot.nodes.values()):
         return
@@ -59,11 +68,8 @@ def detect(snapshot: Snapshot) -> Iterator[IdleGpus]:
         if not node.allocated.gpus
         and not any(unasked_access(pod, policy.system_daemonsets) for pod in node.pods)
     ]
-    # Under MIG the utilisation is absent or always 0, so it shows nothing.
-    holding = [node for node in nodes if node.allocated.gpus and not node.node.uses_mig]
-    unsliced = [node for node in empty if not node.node.uses_mig]
-    by_pod = _idle_times(survey.pod_series(holding, world), snapshot) if holding else {}
-    by_node = _idle_times(survey.node_series(unsliced, world), snapshot) if unsliced else {}
+    holding = [node for node in nodes if node.allocated.gpus]
+    by_node, by_pod = _idle_times([*holding, *empty], snapshot)
 
     def note_empty(memory: DigestMemory | None) -> DigestMemory:
         memory = memory or DigestMemory()
@@ -86,16 +92,36 @@ def detect(snapshot: Snapshot) -> Iterator[IdleGpus]:
         yield signal_of(fresh, snapshot.at)
 
 
-def _idle_times(series: Mapping[survey.Key, Series], snapshot: Snapshot) -> dict[str, timedelta]:
-    """For each subject that has metrics: how long all of its devices have been idle."""
-    policy, series = snapshot.policy.section(Gpus), survey.coarsest(series)
-    period = 300 if policy.idle_for >= minutes(60) else 60 if policy.idle_for >= minutes(5) else 1
-    start = snapshot.at - policy.idle_for * 1.5 - _LAG * 2
-    read = survey.read(series, start, period, "Maximum", snapshot.world)
-    times = {
-        key: idle_time(read.get(key, []), period, policy.idle_below, snapshot.at) for key in series
-    }
-    return {subject: min(devices.values()) for subject, devices in survey.by_subject(times).items()}
+def _idle_times(
+    nodes: Sequence[GpuNode], snapshot: Snapshot
+) -> tuple[dict[str, timedelta], dict[str, timedelta]]:
+    """For each node and each pod that has metrics: how long all of its devices have been idle."""
+    policy = snapshot.policy.section(Gpus)
+    period = 60 if policy.idle_for >= minutes(5) else 1
+    if policy.idle_for >= minutes(60):
+        # So that a long `idle_for` does not bring ever more points.
+        period = 300 * max(policy.idle_for // minutes(180), 1)
+    held = {p.key: gpus for n in nodes for p in n.pods if (gpus := n.share(p).gpus)}
+    history = snapshot.world.metrics.gpus.history(
+        [one.node for one in nodes],
+        [pod for one in nodes for pod in one.pods if pod.key in held],
+        snapshot.at - policy.idle_for * 1.5 - _LAG * 2,
+        period,
+    )
+
+    def times(histories: Histories, gpus: Mapping[str, float]) -> dict[str, timedelta]:
+        return {
+            subject: min(
+                idle_time(one, period, policy.idle_below, snapshot.at) for one in of.values()
+            )
+            # One of its GPUs that has no metrics may be the busy one.
+            if "" in of or len(of) >= int(gpus[subject])
+            else timedelta(0)
+            for subject, of in histories.items()
+        }
+
+    fitted = {one.node.name: one.count for one in nodes}
+    return times(history.of_nodes, fitted), times(history.of_pods, held)
 
 
 def _idle_pods(

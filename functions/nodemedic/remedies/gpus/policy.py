@@ -1,7 +1,8 @@
 """The policy's `gpus` section."""
 
 from nodemedic.model.units import Duration, Percent
-from nodemedic.policy.sections import Mode, Name, Section, key
+from nodemedic.policy.keys import Mode, Name, key
+from nodemedic.policy.sections import Section
 
 
 class Gpus(Section):

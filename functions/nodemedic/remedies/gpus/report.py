@@ -1,17 +1,16 @@
 """`nodemedic gpus`: what is allocated, and what is used. Unknown use is None, never 0."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
 from statistics import fmean
 from typing import Any, Literal
 
 from pydantic import Field
 
-from nodemedic.model.clock import minutes, now
+from nodemedic.metrics.questions import GpuUse
 from nodemedic.model.cluster import Pod
 from nodemedic.model.errors import BadInput, ServiceError
-from nodemedic.model.metrics import AGENT, Series
 from nodemedic.model.requests import Name, Paged
 from nodemedic.model.units import GIB
 from nodemedic.remedies.gpus import survey
@@ -19,10 +18,6 @@ from nodemedic.remedies.gpus.allocation import GpuNode, unasked_access
 from nodemedic.remedies.gpus.answer import GpuReport
 from nodemedic.remedies.gpus.policy import Gpus
 from nodemedic.world import World
-
-# By subject, then by device; "" stands for the mean over its devices.
-Figures = dict[str, dict[str, float]]
-_WINDOW = minutes(10)
 
 
 class GpusRequest(Paged):
@@ -39,12 +34,14 @@ def report(request: GpusRequest, world: World, _: object) -> GpuReport:
     )
     if node_name and not nodes:
         raise BadInput(f"{node_name} has no GPU")
+    source, use, problem = world.metrics.gpus, GpuUse(), None
     try:
-        use, problem = _use(nodes, world) if nodes else {}, None
+        if nodes:
+            use = source.use([n.node for n in nodes], [pod for n in nodes for pod in n.pods])
     except ServiceError as error:
-        use, problem = {}, str(error)
+        problem = str(error)
     nodes = [
-        replace(n, measured_memory=_total(use.get("total", {}).get(n.node.name), n.count))
+        replace(n, measured_memory=_total(use.memory_total.get(n.node.name), n.count))
         for n in nodes
     ]
     rows = [_node_row(node, use, world) for node in nodes]
@@ -67,51 +64,13 @@ def report(request: GpusRequest, world: World, _: object) -> GpuReport:
                 "memory_copy_utilisation": _mean(rows, "memory_copy_utilisation", "gpus"),
                 "nodes_measured": sum(row["utilisation"] is not None for row in rows),
                 "metrics_error": problem,
+                "metrics_need": source.needs,
+                "measures_slices": source.measures_slices,
                 "nodes": rows,
                 "pods": pods,
             }
         )
     )
-
-
-def _use(nodes: list[GpuNode], world: World) -> dict[str, Figures]:
-    def figures(series: Mapping[survey.Key, Series], metric: str | None = None) -> Figures:
-        read = survey.read(series, now() - _WINDOW, 60, "Average", world, metric)
-        return survey.by_subject(
-            {key: fmean(point.value for point in points[-5:]) for key, points in read.items()}
-        )
-
-    of_nodes, of_pods = (
-        survey.node_series(nodes, world),
-        survey.coarsest(survey.pod_series(nodes, world)),
-    )
-    return {
-        "node": figures(of_nodes),
-        "total": figures(of_nodes, "node_gpu_memory_total"),
-        "used": figures(of_nodes, "node_gpu_memory_used"),
-        "used_percent": figures(survey.coarsest(of_nodes), "node_gpu_memory_utilization"),
-        "copy": figures(_copy_series(nodes, world)),
-        "pod": figures(of_pods),
-        "pod_used": figures(of_pods, "pod_gpu_memory_used"),
-    }
-
-
-def _copy_series(nodes: list[GpuNode], world: World) -> dict[survey.Key, Series]:
-    """Memory-copy utilisation comes only from the CloudWatch agent's nvidia_smi metrics."""
-    names = {
-        key: n.node.name
-        for n in nodes
-        for key in (n.node.instance_id, n.node.name.partition(".")[0])
-    }
-    found = {}
-    for series in world.metrics.find(AGENT, "nvidia_smi_utilization_memory", {"index": None}):
-        machine = (
-            series.dimensions.get("InstanceId")
-            or series.dimensions.get("host", "").partition(".")[0]
-        )
-        if machine in names:
-            found[names[machine], series.dimensions["index"]] = series
-    return found
 
 
 def _average(devices: dict[str, float] | None) -> float | None:
@@ -124,16 +83,15 @@ def _total(devices: dict[str, float] | None, count: float) -> float | None:
     return sum(each) if each else devices[""] * count if devices else None
 
 
-def _node_row(node: GpuNode, use: dict[str, Figures], world: World) -> dict[str, Any]:
+def _node_row(node: GpuNode, use: GpuUse, world: World) -> dict[str, Any]:
     name, allocated, memory = node.node.name, node.allocated, node.memory
-    of = {what: figures.get(name, {}) for what, figures in use.items()}
-    if node.node.uses_mig:
-        # Under MIG the utilisation is absent or always 0.
-        of["node"] = {}
-    used = _total(of.get("used"), node.count)
+    utilisation, used_of = use.utilisation.get(name, {}), use.memory_used.get(name, {})
+    used = _total(used_of, node.count)
     busy_from = world.policy.section(Gpus).idle_below
-    devices = {device: value for device, value in of.get("node", {}).items() if device}
-    busy = sum(value >= busy_from for value in (devices or of.get("node", {})).values())
+    devices = {device: value for device, value in utilisation.items() if device}
+    # Under MIG the devices are slices, which cannot be set against a count of GPUs.
+    whole = {} if node.node.uses_mig else devices or utilisation
+    busy = sum(value >= busy_from for value in whole.values())
     return {
         "node": name,
         "type": node.kind.name if node.kind else None,
@@ -144,9 +102,9 @@ def _node_row(node: GpuNode, use: dict[str, Figures], world: World) -> dict[str,
         "memory_allocated": 100 * allocated.memory,
         "memory_used": 100 * used / memory
         if used is not None and memory
-        else _average(of.get("used_percent")),
-        "utilisation": _average(of.get("node")),
-        "memory_copy_utilisation": _average(of.get("copy")),
+        else _average(use.memory_used_percent.get(name)),
+        "utilisation": _average(utilisation),
+        "memory_copy_utilisation": _average(use.memory_copy.get(name)),
         # Shares may be spread over devices, so each pod may account for a whole one.
         "busy_unallocated": max(
             0, busy - sum(math.ceil(node.share(pod).gpus) for pod in node.pods)
@@ -155,17 +113,15 @@ def _node_row(node: GpuNode, use: dict[str, Figures], world: World) -> dict[str,
             {
                 "device": device,
                 "utilisation": value,
-                "memory_used_gib": _gib(of["used"].get(device)),
-                "memory_gib": _gib(of["total"].get(device)),
+                "memory_used_gib": _gib(used_of.get(device)),
+                "memory_gib": _gib(use.memory_total.get(name, {}).get(device)),
             }
             for device, value in sorted(devices.items())
         ],
     }
 
 
-def _pod_row(
-    pod: Pod, node: GpuNode, use: dict[str, Figures], world: World
-) -> dict[str, Any] | None:
+def _pod_row(pod: Pod, node: GpuNode, use: GpuUse, world: World) -> dict[str, Any] | None:
     share, access = (
         node.share(pod),
         unasked_access(pod, world.policy.section(Gpus).system_daemonsets),
@@ -178,9 +134,9 @@ def _pod_row(
         "allocated_gpus": share.gpus,
         "memory_allocated_gib": node.memory and share.memory * node.memory / GIB,
         "memory_used_gib": _gib(
-            _total(use.get("pod_used", {}).get(pod.key), max(1, math.ceil(share.gpus)))
+            _total(use.pod_memory_used.get(pod.key), max(1, math.ceil(share.gpus)))
         ),
-        "utilisation": None if node.node.uses_mig else _average(use.get("pod", {}).get(pod.key)),
+        "utilisation": _average(use.pod_utilisation.get(pod.key)),
         "unasked_access": access,
     }
 

@@ -8,7 +8,7 @@ from nodemedic.model.base import Sample
 from nodemedic.model.cluster import INSTANCE_TYPE, ZONE, Node
 from nodemedic.model.errors import TemporaryError
 from nodemedic.model.holding import Approved, Held, HeldBy
-from nodemedic.policy.sections import nodes_within
+from nodemedic.policy.keys import nodes_within
 from nodemedic.remedies.health import survey, watchlist
 from nodemedic.remedies.health.checkup import Checkup
 from nodemedic.remedies.health.policy import Health

@@ -5,11 +5,13 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import get_args
 
+from nodemedic.metrics.questions import ShownXid
 from nodemedic.model import agents, xids
 from nodemedic.model.clock import now, seconds
 from nodemedic.model.cloud import Instance, StatusCheck
 from nodemedic.model.cluster import Node, NodeEvent
-from nodemedic.model.faults import GPU_UNHEALTHY, NOT_READY, STATUS_CHECK, Fault, Verdict
+from nodemedic.model.faults import GPU_UNHEALTHY, NOT_READY, OLD_XID, STATUS_CHECK, Fault, Verdict
+from nodemedic.remedies.health import gauges
 from nodemedic.remedies.health.policy import Health
 from nodemedic.remedies.health.watchlist import Watched, Watchlist
 
@@ -42,11 +44,15 @@ class Evidence:
     events: list[NodeEvent] = field(default_factory=list)
     # What gpu_count.py makes of it.
     count_faults: list[Fault] = field(default_factory=list)
+    # None while the metrics are unknown.
+    xids: Sequence[ShownXid] | None = ()
+    # When its GPUs last sent metrics. Asked only where a quarantine's proof needs it.
+    gpus_heard_at: datetime | None = None
 
     @property
     def is_clean(self) -> bool:
         node = self.node
-        reported = self.events or any(map(agents.is_bad, node.conditions))
+        reported = self.events or self.xids or any(map(agents.is_bad, node.conditions))
         return not (reported or node.quarantine or any(self.states()))
 
     def states(self) -> Iterator[Fault]:
@@ -88,6 +94,8 @@ class Checkup:
     # EC2 has yet to judge the instance, as it has for some minutes after a boot.
     has_open_checks: bool
     watched: Watched
+    # The metrics would show an Xid now, and have been sent in the present boot.
+    shows_xids: bool = False
     # Its group is removing it, which may take long before EC2 shows that.
     is_retired: bool = False
 
@@ -142,6 +150,11 @@ def judge(
     for event in evidence.events:
         # Kubernetes folds an Event that happens again into the first of its kind.
         reported += [] if is_old(event.heard_at) else agents.faults_in_event(event)
+    booted_at = booted_after or node.created_at
+    in_metrics = gauges.faults_in(evidence.xids, watched.in_metrics, booted_at, policy, at)
+    # An agent that reports the same Xid knows its age.
+    dated_xids = {f"{OLD_XID}{one.xid}" for one in reported}
+    reported += [one for one in in_metrics if one.name not in dated_xids]
     states, withheld_for = _explained(list(evidence.states()), reported, watched, policy)
 
     first_seen, dated = {}, []
@@ -159,6 +172,7 @@ def judge(
     seen = {
         "first_seen": first_seen,
         "withheld_for": withheld_for,
+        "in_metrics": [one for one in in_metrics if policy.judged(one).needs_action][:_MOST_FAULTS],
         "quarantined_for": same,
         "uncordoned_at": (watched.uncordoned_at or at) if same and not node.quarantine else None,
     }
@@ -175,6 +189,9 @@ def judge(
             if check.name in ("instance", "system")
         ),
         watched=watched.model_copy(update=seen),
+        shows_xids=evidence.xids is not None
+        and evidence.gpus_heard_at is not None
+        and not is_old(evidence.gpus_heard_at, booted_by),
     )
 
 

@@ -85,7 +85,7 @@ class LooksWell(Fact):
 
 
 class NotWellYet(Fact):
-    lacks: Literal["reboot", "ready", "gpus", "agent", "status_checks", "quiet"]
+    lacks: Literal["reboot", "ready", "gpus", "agent", "metrics", "status_checks", "quiet"]
 
 
 class BackInService(Conclusion):

@@ -8,7 +8,8 @@ from pydantic import BeforeValidator
 from nodemedic.model.faults import Fault, Verdict
 from nodemedic.model.units import Duration
 from nodemedic.model.xids import verdict_of as usual_verdict_of
-from nodemedic.policy.sections import Mode, Name, NodeLimit, Section, key, lower_case
+from nodemedic.policy.keys import Mode, Name, NodeLimit, key, lower_case
+from nodemedic.policy.sections import Section
 
 
 def _xid(value: object) -> int:

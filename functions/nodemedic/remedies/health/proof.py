@@ -20,6 +20,11 @@ def is_rebooting(quarantine: Quarantine | None, checkup: Checkup) -> bool:
     return since(quarantine.reboot_at) < checkup.policy.reboot_wait
 
 
+def needs_metrics(quarantine: Quarantine | None) -> bool:
+    """Only they saw one of its faults, so only they can tell that it stays away."""
+    return bool(quarantine and any(one.source == "dcgm_exporter" for one in quarantine.faults))
+
+
 def lack_of(quarantine: Quarantine | None, checkup: Checkup) -> NotWellYet | None:
     """None while the node looks well."""
     node = checkup.node
@@ -35,5 +40,7 @@ def lack_of(quarantine: Quarantine | None, checkup: Checkup) -> NotWellYet | Non
         return NotWellYet(lacks="quiet")
     if quarantine and any(fault.needs_action for fault in checkup.left_over):
         return NotWellYet(lacks="agent")
+    if needs_metrics(quarantine) and not checkup.shows_xids:
+        return NotWellYet(lacks="metrics")
     failed_a_check = quarantine and any(fault.source == "ec2" for fault in quarantine.faults)
     return NotWellYet(lacks="status_checks") if failed_a_check and checkup.has_open_checks else None

@@ -13,7 +13,7 @@ from nodemedic.model.faults import Fault, Quarantine
 from nodemedic.model.gate import Write
 from nodemedic.model.holding import Intent
 from nodemedic.model.text import shell
-from nodemedic.policy.sections import nodes_within
+from nodemedic.policy.keys import nodes_within
 from nodemedic.remedies.health import gpu_count, history
 from nodemedic.remedies.health.checkup import subject_of, worst_of_each
 from nodemedic.remedies.health.facts import (

@@ -5,14 +5,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from nodemedic.model import agents
+from nodemedic.model.clock import minutes, now
 from nodemedic.model.cloud import Instance
 from nodemedic.model.cluster import Node, is_gpu
-from nodemedic.remedies.health import gpu_count, watchlist
+from nodemedic.model.errors import SourceDown
+from nodemedic.remedies.health import gauges, gpu_count, proof, watchlist
 from nodemedic.remedies.health.checkup import (
     Checkup,
     Evidence,
     judge,
     knows_its_boot,
+    subject_of,
     watched_of,
 )
 from nodemedic.remedies.health.policy import Health
@@ -53,9 +56,13 @@ def of_cluster(snapshot: Snapshot) -> Survey:
         for check in failed_checks.result():
             if node := snapshot.node_of(check.instance_id):
                 evidence[node.name].checks.append(check)
-    suspects = [one for one in evidence.values() if not one.is_clean]
-    instances = world.instances.among(filter(None, (one.node.instance_id for one in suspects)))
+    _add_metrics(list(evidence.values()), world)
     known = reading_watchlist.result()
+    remembered = {subject for subject, one in known.nodes.items() if one.in_metrics}
+    suspects = [
+        one for one in evidence.values() if not one.is_clean or subject_of(one.node) in remembered
+    ]
+    instances = world.instances.among(filter(None, (one.node.instance_id for one in suspects)))
     members = (
         one for group in (snapshot.groups if suspects else ()) for one in group.members.items()
     )
@@ -78,9 +85,26 @@ def of_node(node: Node, world: World) -> Checkup:
         else [],
         count_faults=list(gpu_count.faults(node, snapshot)),
     )
+    _add_metrics([evidence], world)
     instances = [world.instances.get(instance_id)] if instance_id else []
     [checkup] = _judged([evidence], instances, watchlist.read(world), snapshot)
     return checkup
+
+
+def _add_metrics(evidence: Sequence[Evidence], world: World) -> None:
+    """A source that is down holds no repair up: the agents' reports are enough for those."""
+    of_gpus = [one for one in evidence if _may_have_events(one.node) or one.node.quarantine]
+    unproven = [one.node for one in of_gpus if proof.needs_metrics(one.node.quarantine)]
+    metrics, lately = world.metrics, now() - minutes(3)
+    try:
+        heard = metrics.senders.last_heard("gpu_metrics", unproven, lately) if unproven else {}
+        shown = metrics.gpus.xids([e.node for e in of_gpus], gauges.LOOKS_BACK) if of_gpus else {}
+    except SourceDown:
+        for one in of_gpus:
+            one.xids = None
+    else:
+        for one in of_gpus:
+            one.xids, one.gpus_heard_at = shown.get(one.node.name, ()), heard.get(one.node.name)
 
 
 def _judged(

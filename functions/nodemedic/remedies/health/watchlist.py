@@ -4,6 +4,7 @@ from datetime import datetime
 
 from nodemedic.aws.table import Records
 from nodemedic.model.base import Sample, Stored, Text
+from nodemedic.model.faults import Fault
 from nodemedic.world import World
 
 _NAME = "nodes"
@@ -22,6 +23,8 @@ class Watched(Stored):
     first_seen: dict[str, datetime] = {}
     # The Xid for which the device plugin withholds a GPU. Its Event lasts only an hour.
     withheld_for: int | None = None
+    # The serious Xids that the metrics show, each from when it was seen to appear.
+    in_metrics: list[Fault] = []
     # The faults that it showed in quarantine and still shows, each with when it began. If the
     # quarantine has gone nonetheless, a person has lifted it, which was first seen at this time.
     quarantined_for: dict[str, datetime | None] = {}

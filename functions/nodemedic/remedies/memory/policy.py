@@ -4,7 +4,8 @@ from pydantic import Field
 
 from nodemedic.model.base import Strict
 from nodemedic.model.units import Duration, Size
-from nodemedic.policy.sections import Mode, ObjectName, Section, key
+from nodemedic.policy.keys import Mode, ObjectName, key
+from nodemedic.policy.sections import Section
 
 
 class MemoryWorkload(Strict):

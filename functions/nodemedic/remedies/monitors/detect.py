@@ -7,6 +7,7 @@ from typing import NamedTuple
 from nodemedic.actions.restart_pod import INITIALIZING, Ailment, ailment
 from nodemedic.model.clock import minutes
 from nodemedic.model.cluster import Node, Pod, Workload
+from nodemedic.model.errors import SourceDown
 from nodemedic.model.signals import AnySignal
 from nodemedic.remedies.monitors import symptoms
 from nodemedic.remedies.monitors.admit import MonitorBroken, RolloutBroken
@@ -15,14 +16,14 @@ from nodemedic.world import Snapshot
 
 # What is wrong with the pod on each node, and since when.
 Ailments = dict[str, tuple[Ailment, datetime]]
-# CloudWatch shows a point this long after it was taken, at worst.
+# A source shows a point this long after it was taken, at worst.
 _METRIC_LAG = minutes(5)
 
 
 def watched(snapshot: Snapshot) -> list[tuple[Workload, Duty]]:
     policy = snapshot.policy.section(Monitors)
     found = snapshot.daemonsets if policy.mode != "off" and policy.daemonsets else []
-    return [(one, duty) for one in found if (duty := policy.duty_of(one.key))]
+    return [(one, duty) for one in found if (duty := symptoms.duty_of(one.key, snapshot.world))]
 
 
 class Condition(NamedTuple):
@@ -138,21 +139,23 @@ def _silent(workload: Workload, duty: Duty, pods: dict[str, Pod], snapshot: Snap
             if n.name not in young and not n.advertises_gpus and symptoms.has_gpus(n, world)
         ]
         return {node.name: (symptoms.NO_GPU, ready_since(node)) for node in bare}
-    if duty not in symptoms.METRICS or not snapshot.due(
-        f"metrics of {workload.key}", min(limit, _METRIC_LAG)
-    ):
+    feed = symptoms.FEEDS.get(duty)
+    if not (feed and snapshot.due(f"metrics of {workload.key}", min(limit, _METRIC_LAG))):
         return {}
-    start = snapshot.at - limit - _METRIC_LAG * 2
-    # For a GPU that is cut into MIG slices, the exporter has no utilisation to report.
-    nodes = [node for node in nodes if not (duty == "gpu_metrics" and node.uses_mig)]
-    heard = symptoms.last_heard(duty, nodes, start, world)
+    start, senders = snapshot.at - limit - _METRIC_LAG * 2, world.metrics.senders
+    try:
+        audible = senders.would_hear(feed, [(node, pods[node.name]) for node in nodes])
+        nodes = [node for node in nodes if node.name in audible]
+        heard = senders.last_heard(feed, nodes, start)
+    except SourceDown:
+        return {}
     newest = max(heard.values(), default=start)
     if newest < snapshot.at - _METRIC_LAG:
         # No neighbour's metrics go on, so silence says nothing about any one pod.
         return {}
-    # Measured against the neighbours, which leaves CloudWatch's lag out of it.
+    # Measured against the neighbours, which leaves the source's lag out of it.
     return {
         node.name: (symptoms.SILENT, ready_since(node))
         for node in nodes
-        if node.instance_id and newest - heard.get(node.name, start) >= limit
+        if newest - heard.get(node.name, start) >= limit
     }

@@ -3,7 +3,7 @@
 from nodemedic.actions.restart_pod import Ailment, RestartFailed
 from nodemedic.actions.successor import Obstacle
 from nodemedic.model.base import Stored, Text
-from nodemedic.model.endings import Conclusion, NeedsPerson, NothingToDo
+from nodemedic.model.endings import Conclusion, NeedsPerson, NothingToDo, Notified
 from nodemedic.model.facts import Fact
 from nodemedic.model.holding import HeldBy
 
@@ -74,6 +74,16 @@ class TryFailed(Fact):
 
 class Confirming(Fact):
     pass
+
+
+class AwaitingMetrics(Fact):
+    # How many restarts came before, so that each has a wait of its own.
+    tries: int
+
+
+class MonitorUnknown(Notified):
+    command: str | None = "nodemedic doctor"
+    why: Text
 
 
 class BackingOff(Fact):

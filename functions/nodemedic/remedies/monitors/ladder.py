@@ -11,12 +11,14 @@ from nodemedic.kit.ladder import Ladder, Offer, Rung
 from nodemedic.model.clock import now, seconds, since
 from nodemedic.model.cluster import Node, Pod, Workload
 from nodemedic.model.endings import Conclusion, SubjectGone
+from nodemedic.model.errors import SourceDown
 from nodemedic.model.incident import Incident
 from nodemedic.model.text import shell
 from nodemedic.remedies.monitors import symptoms
 from nodemedic.remedies.monitors.admit import RolloutBroken
 from nodemedic.remedies.monitors.facts import (
     TRIES,
+    AwaitingMetrics,
     AwaitingRelief,
     BackingOff,
     BadRollout,
@@ -25,6 +27,7 @@ from nodemedic.remedies.monitors.facts import (
     GpuIsFaulty,
     MonitorMended,
     MonitorStillBroken,
+    MonitorUnknown,
     MonitorWorks,
     NodeProtected,
     NodeUnready,
@@ -38,6 +41,8 @@ from nodemedic.remedies.monitors.facts import (
 )
 from nodemedic.remedies.monitors.policy import Monitors
 from nodemedic.world import Snapshot, World
+
+_WAITS_FOR_METRICS = timedelta(hours=1)
 
 
 @dataclass(frozen=True)
@@ -60,7 +65,12 @@ def monitor_is_broken(step: Step) -> BrokenMonitor | Again | Conclusion:
     names = _nodes_to_visit(workload, step)
     for number, name in enumerate(names, 1):
         node = world.nodes.get(name)
-        found = _examine(workload, node, step) if node and node.ready else NodeUnready(node=name)
+        try:
+            found = (
+                _examine(workload, node, step) if node and node.ready else NodeUnready(node=name)
+            )
+        except SourceDown as error:
+            return _without_metrics(str(error), step)
         if isinstance(found, NodeVisited):
             step.record(found)
         elif found:
@@ -72,6 +82,16 @@ def monitor_is_broken(step: Step) -> BrokenMonitor | Again | Conclusion:
         return RoundOver()
     has_skipped = incident.has(NodeProtected, NodeWouldRefuse, GpuIsFaulty)
     return RoundOver(state="notified") if has_skipped else NothingRestarted()
+
+
+def _without_metrics(why: str, step: Step) -> Again | Conclusion:
+    """Nothing is restarted, and nothing is called mended."""
+    tries = len(step.incident.actions_of(RestartPod))
+    waiting = step.record(AwaitingMetrics(tries=tries))
+    until = waiting.at + _WAITS_FOR_METRICS
+    if now() < until:
+        return Again.polling(waiting.at, waiting, until, most=seconds(30))
+    return MonitorUnknown(why=why)
 
 
 def back_off(broken: BrokenMonitor) -> Iterator[Offer]:
@@ -140,11 +160,14 @@ def cause_is_gone(incident: Incident, snapshot: Snapshot) -> bool:
         for pod in world.pods.of(workload, incident.about.node)
         if not pod.stops_at and (node := snapshot.nodes.get(pod.node or "")) and node.ready
     ]
-    return bool(shown) and all(
-        since(pod.ready_changed_at) >= _steady_after(world)
-        and not symptoms.what_is_wrong(pod, node, incident, world)
-        for pod, node in shown
-    )
+    try:
+        return bool(shown) and all(
+            since(pod.ready_changed_at) >= _steady_after(world)
+            and not symptoms.what_is_wrong(pod, node, incident, world)
+            for pod, node in shown
+        )
+    except SourceDown:
+        return False
 
 
 def _nodes_to_visit(workload: Workload, step: Step) -> list[str]:

@@ -5,9 +5,11 @@ from typing import Literal
 
 from pydantic import Field
 
+from nodemedic.metrics.questions import Feed
 from nodemedic.model.base import Strict
 from nodemedic.model.units import Duration
-from nodemedic.policy.sections import Mode, NamePattern, Section, key
+from nodemedic.policy.keys import Mode, NamePattern, key
+from nodemedic.policy.sections import Section
 
 Duty = Literal["gpus", "gpu_metrics", "node_metrics", "nothing"]
 
@@ -27,12 +29,10 @@ class Monitor(Strict):
         return fnmatchcase(key, self.key)
 
 
-def _duty_by_name(name: str) -> Duty:
+def _duty_by_name(name: str) -> Duty | None:
     if "nvidia" in name and "device-plugin" in name:
         return "gpus"
-    if "dcgm-exporter" in name:
-        return "gpu_metrics"
-    return "node_metrics" if name == "cloudwatch-agent" else "nothing"
+    return "gpu_metrics" if "dcgm-exporter" in name else None
 
 
 # Helm puts its release's name in front, in any namespace.
@@ -40,11 +40,9 @@ _USUAL_MONITORS = [
     # The plugin's helper for MPS advertises no GPU itself.
     {"namespace": "*", "name": "*nvidia-device-plugin*-mps-control-*", "provides": "nothing"},
     {"namespace": "*", "name": "*nvidia-device-plugin*"},
-    {"namespace": "amazon-cloudwatch", "name": "dcgm-exporter"},
-    # The metrics of any other exporter do not go to CloudWatch.
     {"namespace": "*", "name": "*dcgm-exporter*", "provides": "nothing"},
     {"namespace": "*", "name": "cloudwatch-agent"},
-    {"namespace": "*", "name": "*aws-cloudwatch-metrics", "provides": "node_metrics"},
+    {"namespace": "*", "name": "*aws-cloudwatch-metrics"},
 ]
 
 
@@ -59,10 +57,17 @@ class Monitors(Section):
     daemonsets: list[Monitor] = key(
         _USUAL_MONITORS,
         "The DaemonSets to watch. By default the NVIDIA device plugin, dcgm-exporter and the"
-        " CloudWatch agent, under their usual names, in any namespace.",
+        " CloudWatch agent, under their usual names, in any namespace. With Prometheus as the"
+        " source, node-exporter too.",
     )
 
-    def duty_of(self, daemonset: str) -> Duty | None:
-        """By the first entry that matches. None for a DaemonSet that is not watched."""
+    def duty_of(self, daemonset: str, feed: Feed | None) -> Duty | None:
+        """By the first entry that matches. None for a DaemonSet that is not watched.
+
+        `feed` is what a DaemonSet of this name usually sends to the source of metrics.
+        """
+        if feed and "daemonsets" not in self.model_fields_set:
+            return feed
         entry = next((one for one in self.daemonsets if one.matches(daemonset)), None)
-        return (entry.provides or _duty_by_name(daemonset.partition("/")[2])) if entry else None
+        by_name = feed or _duty_by_name(daemonset.partition("/")[2]) or "nothing"
+        return (entry.provides or by_name) if entry else None

@@ -1,21 +1,30 @@
 """What shows that a monitor pod does its job."""
 
-from collections.abc import Iterable, Sequence
-from datetime import datetime
+from collections.abc import Iterable
 
 from nodemedic.actions.restart_pod import Ailment, ailment
-from nodemedic.aws import insights
+from nodemedic.metrics.questions import Feed
 from nodemedic.model.agents import has_faulty_gpu
 from nodemedic.model.cluster import INSTANCE_TYPE, Node, Pod, Workload, one_node_in
+from nodemedic.model.errors import SourceDown
 from nodemedic.model.faults import DEVICE_PLUGIN, EKS_AGENT, is_monitor
 from nodemedic.model.incident import Incident
 from nodemedic.remedies.monitors.admit import MonitorBroken
-from nodemedic.remedies.monitors.policy import Monitors
+from nodemedic.remedies.monitors.policy import Duty, Monitors
 from nodemedic.world import World
 
-METRICS = {"gpu_metrics": insights.GPU_METRIC, "node_metrics": insights.DISK_METRIC}
+FEEDS: dict[Duty | None, Feed] = {"gpu_metrics": "gpu_metrics", "node_metrics": "node_metrics"}
 NO_GPU = Ailment(kind="no_gpu")
 SILENT = Ailment(kind="silent")
+
+
+class NotListening(SourceDown):
+    """The source would not hear this pod, however well it worked."""
+
+
+def duty_of(daemonset: str, world: World) -> Duty | None:
+    feed = world.metrics.senders.feed_of(daemonset)
+    return world.policy.section(Monitors).duty_of(daemonset, feed)
 
 
 def has_gpus(node: Node, world: World) -> bool:
@@ -29,7 +38,7 @@ def has_gpus(node: Node, world: World) -> bool:
 
 def would_hide_a_fault(workload: Workload, pod: Pod | None, node: Node, world: World) -> bool:
     """A new device plugin offers a faulty GPU again, and a new agent forgets what it has seen."""
-    is_plugin = world.policy.section(Monitors).duty_of(workload.key) == "gpus"
+    is_plugin = duty_of(workload.key, world) == "gpus"
     is_plugin = is_plugin or is_monitor(workload.name, DEVICE_PLUGIN)
     is_ready = is_plugin and pod is not None and pod.ready
     return (is_plugin or EKS_AGENT in workload.name) and has_faulty_gpu(
@@ -43,24 +52,25 @@ def unscheduled(pods: Iterable[Pod]) -> dict[str, Pod]:
     return {node: pod for pod in waiting if (node := one_node_in(pod.spec.affinity))}
 
 
-def last_heard(
-    duty: str, nodes: Sequence[Node], start: datetime, world: World
-) -> dict[str, datetime]:
-    return insights.last_heard(world.metrics, world.settings.cluster, METRICS[duty], nodes, start)
-
-
 def was(kind: str, incident: Incident) -> bool:
     return any(signal.ailment.kind == kind for signal in incident.signals_of(MonitorBroken))
 
 
 def what_is_wrong(pod: Pod, node: Node, incident: Incident, world: World) -> Ailment | None:
+    """Raises SourceDown where only the metrics could tell, and they are unknown."""
     if what := ailment(pod):
         return what
-    duty = world.policy.section(Monitors).duty_of(incident.about.workloads[0]) or "nothing"
+    duty = duty_of(incident.about.workloads[0], world)
     if duty == "gpus" and not node.advertises_gpus and has_gpus(node, world):
         return NO_GPU
     # Metrics are asked for only where they were missed: a cluster may have none at all.
-    if was("silent", incident) and duty in METRICS:
-        after = max(pod.created_at, incident.opened_at)
-        return None if last_heard(duty, [node], after, world) else SILENT
-    return None
+    if not (was("silent", incident) and duty in FEEDS):
+        return None
+    senders, feed = world.metrics.senders, FEEDS[duty]
+    # In this order, since the scrape that shows that the source listens may bring the metrics.
+    is_listening = senders.would_hear(feed, [(node, pod)])
+    if senders.last_heard(feed, [node], max(pod.created_at, incident.opened_at)):
+        return None
+    if not is_listening:
+        raise NotListening(f"the source of metrics has not asked {pod.key} for any")
+    return SILENT

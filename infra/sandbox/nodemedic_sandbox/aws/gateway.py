@@ -20,6 +20,7 @@ from nodemedic_sandbox.aws.moto import Moto
 from nodemedic_sandbox.aws.service import CHAIN, AwsError, NotHereError, Service, is_read
 from nodemedic_sandbox.errors import SandboxError
 from nodemedic_sandbox.faults import Faults
+from nodemedic_sandbox.prometheus.access import PrometheusAccess
 from nodemedic_sandbox.stack.functions import Functions
 from nodemedic_sandbox.stack.iam import Access
 from nodemedic_sandbox.stack.workers import Worker
@@ -59,11 +60,17 @@ class Gateway:
         return response
 
     async def _answer(self, request: web.Request, key: str, service: str) -> web.Response:
-        xml = wire.xml_protocol(service, request)
+        # A workspace takes a form, as the XML services do, but answers in JSON.
+        xml = None if service == "aps" else wire.xml_protocol(service, request)
         try:
             worker, body = self._functions.by_access_key.get(key), await request.read()
             if not worker and key != ADMIN_KEY and key not in self._moto.issued_keys:
                 raise AwsError("InvalidClientTokenId", "The security token is invalid.", 403)
+            if isinstance(workspace := self.services.get(service), PrometheusAccess):
+                if worker:
+                    named = {"workspace": request.path.split("/")[2]}
+                    await self._admit(worker, service, "QueryMetrics", named)
+                return await workspace.query_workspace(request, body)
             if worker or service in self.services:
                 name, parameters = wire.read(service, xml, request, body)
                 if (result := await self._call(worker, service, name, parameters)) is not None:

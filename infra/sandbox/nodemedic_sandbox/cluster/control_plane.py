@@ -29,7 +29,7 @@ _CONTROLLERS = (
 _PROBE = "sandbox-probe"
 
 
-def _free_ports(count: int) -> list[int]:
+def free_ports(count: int) -> list[int]:
     with contextlib.ExitStack() as stack:
         listeners = [stack.enter_context(socket.create_server((HOST, 0))) for _ in range(count)]
         return [listener.getsockname()[1] for listener in listeners]
@@ -39,7 +39,7 @@ class ControlPlane:
     def __init__(self, home: Home, binaries: Path, processes: Processes) -> None:
         self._home, self._binaries, self._processes = home, binaries, processes
         self._running: dict[str, subprocess.Popen[bytes]] = {}
-        self._port, etcd_port, peer_port = _free_ports(3)
+        self._port, etcd_port, peer_port = free_ports(3)
         self._etcd, self._peer = f"http://{HOST}:{etcd_port}", f"http://{HOST}:{peer_port}"
         self._own_token = secrets.token_hex(16)
         write_certificates(home)

@@ -87,6 +87,18 @@ def _intercept_kubernetes(flags_file: str, host: str, port: int) -> None:
     urllib3.HTTPSConnectionPool._make_request = make_request
 
 
+def _stay_on_loopback() -> None:
+    """A policy that is tried here may name its owner's real Prometheus."""
+    look_up = socket.getaddrinfo
+
+    def loopback_only(host: str | None, *arguments: Any, **options: Any) -> Any:
+        if host not in ("127.0.0.1", "localhost", "::1"):
+            raise socket.gaierror(f"the sandbox reaches no other host, such as {host}")
+        return look_up(host, *arguments, **options)
+
+    setattr(socket, "getaddrinfo", loopback_only)  # noqa: B010 - mypy refuses the assignment
+
+
 def _load(name: str) -> Any:
     module, _, function = name.rpartition(".")
     return getattr(importlib.import_module(module.replace("/", ".")), function)
@@ -101,6 +113,7 @@ def _work(channel: socket.socket) -> None:
     os.environ.update(setup["environment"])
     os.chdir(os.environ["LAMBDA_TASK_ROOT"])
     _intercept_kubernetes(setup["flags"], setup["host"], setup["port"])
+    _stay_on_loopback()
     spent = 0.0
     for line in stream:
         request = json.loads(line)

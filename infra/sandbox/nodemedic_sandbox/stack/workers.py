@@ -156,6 +156,7 @@ class Runtime:
             **variables,
             **ISOLATION,
             "AWS_ENDPOINT_URL": f"http://{HOST}:{self._port}",
+            "PROMETHEUS_URL": f"http://{HOST}:{self._port}/prometheus",
         }
 
     def _start(

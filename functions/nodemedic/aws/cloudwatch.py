@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _QUERIES_PER_CALL = 500
 
 
-class Metrics:
+class CloudWatch:
     def __init__(self, aws: Aws) -> None:
         self._aws = aws
 

@@ -1,0 +1,33 @@
+"""What the events function does with alerts, besides passing them to the remedies."""
+
+import contextlib
+from collections.abc import Sequence
+
+from nodemedic.engine.parts import Engine
+from nodemedic.engine.sweep import sweep
+from nodemedic.kit.prometheus_checks import LAST_ALERT
+from nodemedic.model.alerts import Alert
+from nodemedic.model.clock import minutes, seconds
+from nodemedic.model.errors import ServiceError
+from nodemedic.model.signals import AnySignal
+from nodemedic.world import Snapshot, World
+
+_BETWEEN_SWEEPS = seconds(45)
+
+
+def for_the_remedies(signals: Sequence[AnySignal], engine: Engine) -> list[AnySignal]:
+    """Without another cluster's alerts, and those that a sweep, which runs here, looks into."""
+    if not any(isinstance(one, Alert) for one in signals):
+        return list(signals)
+    snapshot = Snapshot(World(engine.services), [])
+    scope = snapshot.world.metrics_scope
+    ours = [one for one in signals if not isinstance(one, Alert) or scope.admits(one.labels)]
+    alerts = [one for one in ours if isinstance(one, Alert)]
+    swept = [one for one in alerts if one.is_measured_by_the_sweep]
+    # If this fails, the next minute's sweep finds the same.
+    with contextlib.suppress(ServiceError):
+        if alerts:
+            snapshot.due(LAST_ALERT, minutes(1))
+        if any(one.is_firing for one in swept) and snapshot.due("alerted", _BETWEEN_SWEEPS):
+            sweep(engine)
+    return [one for one in ours if one not in swept]

@@ -1,0 +1,53 @@
+"""Whether CloudWatch has the metrics that the remedies read."""
+
+from collections.abc import Iterator, Sequence
+
+from nodemedic.kit import fixes
+from nodemedic.kit.checks import Check
+from nodemedic.metrics.cloudwatch.disks import AGENT_METRIC
+from nodemedic.metrics.questions import Feed
+from nodemedic.model.clock import minutes, now
+from nodemedic.model.cluster import Node
+from nodemedic.model.metrics import AGENT
+from nodemedic.model.text import count
+from nodemedic.world import Snapshot
+
+
+def metrics_arrive(
+    name: str, feed: Feed, nodes: Sequence[Node], snapshot: Snapshot
+) -> Iterator[Check]:
+    """From Container Insights, for at least one of `nodes`."""
+    # A node under MIG sends no utilisation.
+    nodes = [node for node in nodes if not (feed == "gpu_metrics" and node.uses_mig)]
+    if not (asked := nodes[:50]):
+        yield Check(name, "skipped", "nothing needs them")
+    elif heard := snapshot.world.metrics.senders.last_heard(feed, asked, now() - minutes(15)):
+        yield Check(name, "ok", f"arriving from {len(heard)} of {count(len(asked), 'node')} asked")
+    else:
+        silent = "Container Insights has sent none for 15 minutes"
+        yield Check(name, "failed", silent, fixes.container_insights(nodes, snapshot))
+
+
+def paths_arrive(is_watched: bool, snapshot: Snapshot) -> Iterator[Check]:
+    """The mount alarm reads them, and they tell which filesystem is full."""
+    name, world = "mount alarm's metric", snapshot.world
+    if not (is_watched and world.settings.mount_alarm):
+        yield Check(name, "skipped", "the mount alarm or the disk remedy is off")
+        return
+    sent = [one.dimensions for one in world.cloudwatch.find(AGENT, AGENT_METRIC, {"path": None})]
+    ids, hosts = (
+        {one.get(key, "").partition(".")[0] for one in sent} for key in ("InstanceId", "host")
+    )
+    nodes = snapshot.nodes.values()
+    configure = "configure the agent as in docs/repairs.md#alarms"
+    if heard := [node for node in nodes if node.instance_id in ids]:
+        yield Check(name, "ok", f"arriving from {len(heard)} of {count(len(nodes), 'node')}")
+    elif any(node.name.partition(".")[0] in hosts for node in nodes):
+        unnamed = f"{AGENT_METRIC} has no InstanceId dimension, so the alarm cannot name a node"
+        yield Check(name, "failed", unnamed, configure)
+    else:
+        unsent = (
+            f"no node sends {AGENT_METRIC}, so the alarm never fires, and it may stay unknown"
+            " which filesystem is full"
+        )
+        yield Check(name, "skipped", unsent, configure)

@@ -1,0 +1,39 @@
+"""Notices that the source of metrics is down, so that one message can say so."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+from nodemedic.kit.findings import Finding
+from nodemedic.model.base import Stored, Text
+from nodemedic.model.endings import Notified
+from nodemedic.model.errors import SourceDown
+from nodemedic.world import Snapshot
+
+# A server that keeps coming and going has one outage.
+_OVER_AFTER = timedelta(hours=1)
+
+
+class MetricsUnknown(Notified):
+    command: str | None = "nodemedic doctor"
+    why: Text
+
+
+class Outage(Stored):
+    schema_version: int = 1
+    began_at: datetime
+    seen_at: datetime
+
+
+def detect(snapshot: Snapshot) -> Iterator[Finding]:
+    """After the other detectors, so that a query that failed for one of them counts too."""
+    try:
+        snapshot.world.metrics.ping()
+    except SourceDown as error:
+        found = MetricsUnknown(why=str(error))
+    else:
+        return
+    outages, at = snapshot.world.records("outage", Outage), snapshot.at
+    last = outages.get("metrics")
+    began_at = last.began_at if last and at - last.seen_at < _OVER_AFTER else at
+    outages.put("metrics", Outage(began_at=began_at, seen_at=at))
+    yield Finding(at=at, subject=f"metrics since {began_at:%Y-%m-%d %H:%M} UTC", found=found)

@@ -1,0 +1,161 @@
+"""Whether Prometheus answers, and has the series that the remedies read."""
+
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+
+from nodemedic.kit.checks import DEPLOY, Check
+from nodemedic.metrics.prometheus import routes
+from nodemedic.metrics.prometheus.gpus import ENGINE_ACTIVE, UTILISATION
+from nodemedic.metrics.prometheus.labels import (
+    CLUSTER_LABELS,
+    NODE_LABELS,
+    POD_LABELS,
+    pod_in,
+    quoted,
+)
+from nodemedic.metrics.prometheus.senders import METRIC_OF
+from nodemedic.metrics.prometheus.server import Server, fresh
+from nodemedic.metrics.prometheus.xids import LAST_XID
+from nodemedic.metrics.questions import Feed
+from nodemedic.model.clock import minutes, since, span
+from nodemedic.model.cluster import Node, is_gpu
+from nodemedic.model.errors import SourceDown
+from nodemedic.model.text import count, shell, some
+from nodemedic.world import Snapshot
+from nodemedic.world.access import LastRun
+
+LAST_ALERT = "an alert came"
+# A new node's exporters may take this long to start, behind the GPU driver.
+_STARTS_WITHIN = minutes(15)
+_PAGE = "docs/prometheus.md"
+_INSTALL: dict[Feed, str] = {
+    "node_metrics": f"run node-exporter on every node, as in {_PAGE}#the-exporters",
+    "gpu_metrics": f"have Prometheus scrape dcgm-exporter, as in {_PAGE}#the-exporters",
+}
+
+
+def server_answers(snapshot: Snapshot) -> Iterator[Check]:
+    if (server := snapshot.world.prometheus) is None:
+        return
+    try:
+        server.ping()
+    except SourceDown as error:
+        yield Check("Prometheus", "failed", str(error), _way_to_reach(server.route, error.code))
+    else:
+        yield Check("Prometheus", "ok", f"the {server.route.kind} {server.route.address} answers")
+
+
+def _way_to_reach(route: routes.Route, code: str) -> str:
+    is_refused = code in ("401", "403")
+    if code == routes.NO_ADDRESS:
+        return f"{DEPLOY}  # once the policy has an address; see {_PAGE}#three-ways-to-reach-it"
+    if route.kind == "service" and is_refused:
+        namespace, service = route.address.split("/")[:2]
+        create, name = ("kubectl", "-n", namespace, "create"), "nodemedic-prometheus"
+        rule = ("--verb=get", "--resource=services/proxy", f"--resource-name={service}")
+        role = shell(*create, "role", name, *rule, "--dry-run=client", "-o", "yaml")
+        binding = ("rolebinding", name, f"--role={name}", "--group=nodemedic")
+        binding_text = shell(*create, *binding, "--dry-run=client", "-o", "yaml")
+        return f"{role} | kubectl apply -f - && {binding_text} | kubectl apply -f -"
+    if route.kind == "workspace":
+        return f"{DEPLOY}  # with this workspace's ARN in the parameter PrometheusWorkspaceArn"
+    if is_refused or code == routes.BAD_SECRET:
+        return f"{DEPLOY}  # with the server's token in the secret that PrometheusSecretArn names"
+    return f"check the address and the network, as in {_PAGE}#three-ways-to-reach-it"
+
+
+def alerts_arrive(snapshot: Snapshot) -> Iterator[Check]:
+    last = snapshot.world.records("sweep", LastRun).get(LAST_ALERT)
+    # Alertmanager repeats the alert Watchdog, which always fires, every few hours.
+    if last and since(last.at) < timedelta(days=1):
+        yield Check("alerts", "ok", f"the last one came {span(since(last.at))} ago")
+    elif snapshot.world.prometheus:
+        unheard = "none has come for a day; the sweep finds full disks without them"
+        yield Check("alerts", "skipped", unheard, f"add the receiver, as in {_PAGE}#alerts")
+
+
+def series_arrive(
+    name: str, feed: Feed, nodes: Sequence[Node], server: Server, snapshot: Snapshot
+) -> Iterator[Check]:
+    # Fargate has no machine of its own to run an exporter on.
+    nodes = [n for n in nodes if n.labels.get("eks.amazonaws.com/compute-type") != "fargate"]
+    try:
+        first = _found_on(name, METRIC_OF[feed], nodes, _INSTALL[feed], server)
+        if not _senders(server.select(METRIC_OF[feed]), nodes, server):
+            yield _under_another_label(name, METRIC_OF[feed], nodes, server) or first
+            return
+        yield first
+        if feed == "gpu_metrics":
+            yield from _of_gpus(nodes, server, snapshot)
+    except SourceDown as error:
+        yield Check(name, "skipped", f"unknown: {error}")
+
+
+def _senders(selector: str, nodes: Sequence[Node], server: Server) -> set[str]:
+    samples = server.instant(f"count by ({','.join(NODE_LABELS)}) {fresh(selector)}")
+    found = map(server.finder(nodes).node_in, (one.labels for one in samples))
+    return {node.name for node in found if node}
+
+
+def _found_on(name: str, metric: str, nodes: Sequence[Node], fix: str, server: Server) -> Check:
+    senders = _senders(server.select(metric), nodes, server)
+    missing = [node for node in nodes if node.name not in senders]
+    found = f"{metric} from {len(senders)} of {count(len(nodes), 'node')}"
+    if not missing:
+        return Check(name, "ok", found)
+    detail = f"{found}; none from {some(node.name for node in missing)}"
+    if senders and all(since(node.created_at) < _STARTS_WITHIN for node in missing):
+        return Check(name, "ok", f"{detail}, which may still be starting")
+    return Check(name, "failed", detail, fix)
+
+
+def _under_another_label(
+    name: str, metric: str, nodes: Sequence[Node], server: Server
+) -> Check | None:
+    """The server may know this cluster by another name than AWS does."""
+    labels = (*CLUSTER_LABELS, *server.scope.required)
+    samples = server.instant(f"count by ({','.join((*labels, *NODE_LABELS))}) {fresh(metric)}")
+    finder = server.finder(nodes)
+    seen = {
+        ", ".join(f"{key}: {quoted(one.labels[key])}" for key in labels if key in one.labels)
+        for one in samples
+        if finder.node_in(one.labels)
+    }
+    if not seen:
+        return None
+    known = " or ".join(f"{{{one}}}" for one in sorted(seen)[:3])
+    detail = f"the server has {metric} for nodes of these names, but with the labels {known}"
+    fix = f"{DEPLOY}  # once metrics.prometheus.labels in the policy has those of this cluster"
+    return Check(name, "failed", detail, fix)
+
+
+def _of_gpus(nodes: Sequence[Node], server: Server, snapshot: Snapshot) -> Iterator[Check]:
+    collect = f"add it to the exporter's counters, as in {_PAGE}#the-exporters"
+    if whole := [node for node in nodes if not node.uses_mig]:
+        yield _found_on("GPU utilisation", UTILISATION, whole, collect, server)
+    if sliced := [node for node in nodes if node.uses_mig]:
+        yield _found_on("MIG utilisation", ENGINE_ACTIVE, sliced, collect, server)
+    xids = _found_on("Xids", LAST_XID, nodes, collect, server)
+    later = f"{xids.detail}; newer exporters send it only after a GPU's first Xid"
+    yield xids if xids.ok else Check("Xids", "skipped", later)
+    yield from _pods_are_named(nodes, server, snapshot)
+
+
+def _pods_are_named(nodes: Sequence[Node], server: Server, snapshot: Snapshot) -> Iterator[Check]:
+    holders = {
+        pod.key
+        for node in nodes[:10]
+        for pod in snapshot.world.pods.on_node(node.name)
+        if pod.phase == "Running" and any(map(is_gpu, pod.spec.demand))
+    }
+    if not holders:
+        return
+    series = fresh(server.select(METRIC_OF["gpu_metrics"]))
+    samples = server.instant(f"count by ({','.join(POD_LABELS)}) {series}")
+    named = holders & {pod_in(one.labels) for one in samples}
+    detail = f"the series name {len(named)} of {count(len(holders), 'GPU pod')} asked"
+    if named:
+        yield Check("GPU pods", "ok", detail)
+    else:
+        fix = f"set DCGM_EXPORTER_KUBERNETES=true on the exporter, as in {_PAGE}#the-exporters"
+        yield Check("GPU pods", "failed", f"{detail}, so no pod's use is known", fix)

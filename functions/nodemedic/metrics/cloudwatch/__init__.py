@@ -1,0 +1,15 @@
+"""Container Insights and the CloudWatch agent as the source."""
+
+from nodemedic.aws.cloudwatch import CloudWatch
+from nodemedic.metrics.cloudwatch.disks import CloudWatchDisks
+from nodemedic.metrics.cloudwatch.gpus import CloudWatchGpus
+from nodemedic.metrics.cloudwatch.senders import CloudWatchSenders
+from nodemedic.metrics.questions import Metrics
+
+
+def from_cloudwatch(cloudwatch: CloudWatch, cluster: str) -> Metrics:
+    return Metrics(
+        disks=CloudWatchDisks(cloudwatch, cluster),
+        gpus=CloudWatchGpus(cloudwatch, cluster),
+        senders=CloudWatchSenders(cloudwatch, cluster),
+    )

@@ -1,0 +1,90 @@
+"""Disks in CloudWatch.
+
+Container Insights reports only a node's fullest device. The CloudWatch agent's disk metrics give
+each filesystem by its path. An alarm's disk is measured with the alarm's own queries.
+"""
+
+from datetime import datetime
+from functools import partial
+
+from nodemedic.aws.cloudwatch import CloudWatch
+from nodemedic.metrics import alarms
+from nodemedic.metrics.cloudwatch.senders import DISK_METRIC, node_series
+from nodemedic.metrics.filesystems import NO_DISK, Filesystem, Mount, shared_type
+from nodemedic.metrics.questions import Disks, Gauge
+from nodemedic.model.cluster import Node
+from nodemedic.model.metrics import AGENT, ALERT, PROMETHEUS, Point, Query, Series
+from nodemedic.model.signals import Alarm
+
+AGENT_METRIC = "disk_used_percent"
+
+
+class CloudWatchDisks(Disks):
+    def __init__(self, cloudwatch: CloudWatch, cluster: str) -> None:
+        self._cloudwatch, self._cluster = cloudwatch, cluster
+
+    def mounts(self, node: Node) -> list[Mount]:
+        return [one.dimensions for one in self._agent_series(node)]
+
+    def filesystems(self, node: Node, since: datetime) -> list[Filesystem]:
+        series = [one for one in self._agent_series(node) if not shared_type(one.dimensions)]
+        read = zip(series, self._cloudwatch.read(series, since), strict=True)
+        return [Filesystem(one.dimensions["path"], got[-1].value, one) for one, got in read if got]
+
+    def gauge(
+        self, node: Node, path: str, alarm: Alarm | None, threshold: float, *, asked: bool
+    ) -> Gauge:
+        if alarm and not any(s.namespace in (ALERT, PROMETHEUS) for s in alarms.series_of(alarm)):
+            return Gauge(
+                path=alarms.path_in(alarm) or "/",
+                read=partial(self._read, [alarm.queries]),
+                threshold=threshold if alarm.threshold is None else alarm.threshold,
+                falls=alarm.alarms_below,
+                is_percent=alarms.is_in_percent(alarm),
+                is_located=alarms.path_in(alarm) is not None,
+                name=alarm.name,
+            )
+        if alarm and alarms.is_of_inodes(alarm):
+            # No usual metric gives them as a share, so they stay unknown.
+            return Gauge(path, lambda _: None, threshold, name="inodes", stands_in=True)
+        is_named = asked or bool(alarm and alarms.path_in(alarm))
+        is_located = path != "/" or (
+            is_named and any(one["path"] == path for one in self.mounts(node))
+        )
+        machine = {"InstanceId": node.instance_id or "", "path": path}
+        series = [Series(namespace=AGENT, name=AGENT_METRIC, dimensions=machine)]
+        if not is_located:
+            series.insert(0, node_series(DISK_METRIC, node, self._cluster))
+        ways = [[Query(id="m", series=one)] for one in series if node.instance_id]
+        read = partial(self._read, ways)
+        return Gauge(path, read, threshold, is_located=is_located, stands_in=alarm is not None)
+
+    def _agent_series(self, node: Node) -> list[Series]:
+        having = {"InstanceId": node.instance_id, "path": None}
+        found = self._cloudwatch.find(AGENT, AGENT_METRIC, having) if node.instance_id else []
+        return [series for series in found if series.dimensions.get("fstype") not in NO_DISK]
+
+    def _read(self, ways: list[list[Query]], since: datetime) -> Point | None:
+        """`ways` lead to the same figure, and are tried in turn."""
+        for queries in ways:
+            point = self._newest(queries, since) or self._newest(self._resolved(queries), since)
+            if point:
+                return point
+        return None
+
+    def _newest(self, queries: list[Query], since: datetime) -> Point | None:
+        results = self._cloudwatch.evaluate(queries, since) if queries else {}
+        return max((points[-1] for points in results.values() if points), default=None)
+
+    def _resolved(self, queries: list[Query]) -> list[Query]:
+        """A fleet-wide alarm names only some dimensions of its series; CloudWatch wants all."""
+        resolved = []
+        for query in queries:
+            if series := query.series:
+                found = self._cloudwatch.find(series.namespace, series.name, series.dimensions)
+                fullest = max(found, key=lambda one: len(one.dimensions), default=series)
+                query = query.model_copy(
+                    update={"series": fullest.model_copy(update={"stat": series.stat})}
+                )
+            resolved.append(query)
+        return resolved if resolved != queries else []

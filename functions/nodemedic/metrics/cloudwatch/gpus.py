@@ -1,0 +1,126 @@
+"""GPU use from Container Insights' enhanced mode, read in batches.
+
+Under MIG its utilisation is absent or always 0, so that of such a node is left out.
+"""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from statistics import fmean
+from typing import TypeVar
+
+from nodemedic.aws.cloudwatch import CloudWatch
+from nodemedic.metrics.cloudwatch.senders import GPU_METRIC
+from nodemedic.metrics.questions import Figures, GpuHistory, Gpus, GpuUse, Histories
+from nodemedic.model.clock import minutes, now
+from nodemedic.model.cluster import Node, Pod
+from nodemedic.model.metrics import AGENT, CONTAINER_INSIGHTS, Point, Series
+
+T = TypeVar("T")
+# A node's name or a pod's key, and one of its devices or "" for all of them.
+Key = tuple[str, str]
+_WINDOW = minutes(10)
+
+
+class CloudWatchGpus(Gpus):
+    needs = "Container Insights' enhanced mode"
+    measures_slices = False
+
+    def __init__(self, cloudwatch: CloudWatch, cluster: str) -> None:
+        self._cloudwatch, self._cluster = cloudwatch, cluster
+
+    def use(self, nodes: Sequence[Node], pods: Sequence[Pod]) -> GpuUse:
+        def figures(series: Mapping[Key, Series], metric: str | None = None) -> Figures:
+            read = self._read(series, now() - _WINDOW, 60, "Average", metric)
+            means = {key: fmean(one.value for one in got[-5:]) for key, got in read.items() if got}
+            return _by_subject(means)
+
+        of_nodes, of_pods = self._node_series(nodes), _coarsest(self._pod_series(pods))
+        sliced = {node.name for node in nodes if node.uses_mig}
+        sliced |= {pod.key for pod in pods if pod.node in sliced}
+
+        def unsliced(series: Mapping[Key, Series]) -> dict[Key, Series]:
+            return {key: one for key, one in series.items() if key[0] not in sliced}
+
+        return GpuUse(
+            utilisation=figures(unsliced(of_nodes)),
+            memory_total=figures(of_nodes, "node_gpu_memory_total"),
+            memory_used=figures(of_nodes, "node_gpu_memory_used"),
+            memory_used_percent=figures(_coarsest(of_nodes), "node_gpu_memory_utilization"),
+            memory_copy=figures(self._copy_series(nodes)),
+            pod_utilisation=figures(unsliced(of_pods)),
+            pod_memory_used=figures(of_pods, "pod_gpu_memory_used"),
+        )
+
+    def history(
+        self, nodes: Sequence[Node], pods: Sequence[Pod], start: datetime, period: int
+    ) -> GpuHistory:
+        def histories(series: Mapping[Key, Series]) -> Histories:
+            return _by_subject(self._read(_coarsest(series), start, period, "Maximum"))
+
+        busy = {pod.node for pod in pods}
+        whole = {node.name: node for node in nodes if not node.uses_mig}
+        empty = [node for name, node in whole.items() if name not in busy]
+        holding = [pod for pod in pods if pod.node in whole]
+        return GpuHistory(
+            of_nodes=histories(self._node_series(empty)) if empty else {},
+            of_pods=histories(self._pod_series(holding)) if holding else {},
+        )
+
+    def _node_series(self, nodes: Sequence[Node]) -> dict[Key, Series]:
+        machines = {(node.name, node.instance_id) for node in nodes}
+        having = {"ClusterName": self._cluster, "NodeName": None}
+        return {
+            (d["NodeName"], d.get("GpuDevice", "")): series
+            for series in self._cloudwatch.find(CONTAINER_INSIGHTS, GPU_METRIC, having)
+            # A name comes back on another machine when an address is reused.
+            if ((d := series.dimensions)["NodeName"], d.get("InstanceId")) in machines
+        }
+
+    def _pod_series(self, pods: Sequence[Pod]) -> dict[Key, Series]:
+        """Only FullPodName names a real pod, and what PodName holds has to be looked up."""
+        keys = {pod.key for pod in pods}
+        having = {"ClusterName": self._cluster, "FullPodName": None}
+        return {
+            (key, series.dimensions.get("GpuDevice", "")): series
+            for series in self._cloudwatch.find(CONTAINER_INSIGHTS, "pod_gpu_utilization", having)
+            if (key := f"{series.dimensions.get('Namespace')}/{series.dimensions['FullPodName']}")
+            in keys
+        }
+
+    def _copy_series(self, nodes: Sequence[Node]) -> dict[Key, Series]:
+        """Memory-copy utilisation comes only from the CloudWatch agent's nvidia_smi metrics."""
+        names = {key: n.name for n in nodes for key in (n.instance_id, n.name.partition(".")[0])}
+        found = {}
+        for one in self._cloudwatch.find(AGENT, "nvidia_smi_utilization_memory", {"index": None}):
+            named = one.dimensions
+            machine = named.get("InstanceId") or named.get("host", "").partition(".")[0]
+            if machine in names:
+                found[names[machine], named["index"]] = one
+        return found
+
+    def _read(
+        self,
+        series: Mapping[Key, Series],
+        start: datetime,
+        period: int,
+        stat: str,
+        metric: str | None = None,
+    ) -> dict[Key, list[Point]]:
+        """`metric` reads another metric with the same dimensions, which saves listing it."""
+        wanted = [
+            one.model_copy(update={"stat": stat, "name": metric or one.name})
+            for one in series.values()
+        ]
+        return dict(zip(series, self._cloudwatch.read(wanted, start, period), strict=True))
+
+
+def _coarsest(series: Mapping[Key, Series]) -> dict[Key, Series]:
+    """One series for all of a subject's devices where there is one; otherwise one for each."""
+    return {key: one for key, one in series.items() if not key[1] or (key[0], "") not in series}
+
+
+def _by_subject(values: Mapping[Key, T]) -> dict[str, dict[str, T]]:
+    grouped: dict[str, dict[str, T]] = {}
+    for (subject, device), value in values.items():
+        grouped.setdefault(subject, {})[device] = value
+    return grouped

@@ -1,0 +1,165 @@
+"""Disks from node-exporter. A share is of what is not available, as the kubelet counts it."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
+from functools import partial
+from typing import NamedTuple
+
+from nodemedic.metrics import alarms
+from nodemedic.metrics.filesystems import (
+    NO_DISK,
+    Filesystem,
+    Mount,
+    is_pod_volume,
+    mounts_of,
+    shared_type,
+)
+from nodemedic.metrics.prometheus.labels import NODE_LABELS, pattern_of
+from nodemedic.metrics.prometheus.server import Server, fresh, marked, moment, parts_of
+from nodemedic.metrics.questions import Disks, Gauge
+from nodemedic.model.cluster import Node
+from nodemedic.model.errors import SourceDown
+from nodemedic.model.metrics import BYTES_USED, INODES_USED, PROMETHEUS, Point, Series
+from nodemedic.model.signals import Alarm
+
+AVAILABLE = "node_filesystem_avail_bytes"
+
+
+class Reading(NamedTuple):
+    mount: Mount
+    at: datetime
+    # In percent, by BYTES_USED and INODES_USED. Some filesystems count no inodes.
+    used: dict[str, float]
+
+    @property
+    def is_the_nodes_own(self) -> bool:
+        return not (is_pod_volume(self.mount["path"]) or shared_type(self.mount))
+
+    def of(self, what: str) -> Filesystem:
+        series = Series(namespace=PROMETHEUS, name=what)
+        return Filesystem(self.mount["path"], self.used[what], series)
+
+
+class PrometheusDisks(Disks):
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self._known: dict[str, list[Reading]] = {}
+
+    def mounts(self, node: Node) -> list[Mount]:
+        return [one.mount for one in self._of_node(node)]
+
+    def filesystems(self, node: Node, since: datetime) -> list[Filesystem]:
+        readings = self._of_node(node)
+        return [
+            one.of(BYTES_USED)
+            for one in readings
+            if one.at >= since and BYTES_USED in one.used and not shared_type(one.mount)
+            if is_pod_volume(one.mount["path"]) or _is_main(one, readings)
+        ]
+
+    def main_path(self, node: Node, path: str) -> str:
+        return _main_path(path, self._of_node(node))
+
+    def gauge(
+        self, node: Node, path: str, alarm: Alarm | None, threshold: float, *, asked: bool
+    ) -> Gauge:
+        if alarm is None:
+            # The kubelet's DiskPressure may be about either.
+            measures: tuple[str, ...] = (BYTES_USED, INODES_USED)
+            is_named = asked and any(one["path"] == path for one in self.mounts(node))
+        else:
+            measures = (INODES_USED if alarms.is_of_inodes(alarm) else BYTES_USED,)
+            is_named = alarms.path_in(alarm) is not None
+            if alarm.threshold is not None and alarms.is_in_percent(alarm):
+                threshold = 100 - alarm.threshold if alarm.alarms_below else alarm.threshold
+        is_located = is_named or path != "/"
+        is_ours = alarm is None or alarms.series_of(alarm)[0].namespace == PROMETHEUS
+        return Gauge(
+            path=path,
+            read=partial(self._read, node, path if is_located else None, measures),
+            threshold=threshold,
+            is_located=is_located,
+            name="inodes" if measures == (INODES_USED,) else "",
+            stands_in=not is_ours,
+        )
+
+    def above(self, nodes: Sequence[Node], percent: float) -> Iterator[tuple[Node, Filesystem]]:
+        shares = self._shares().values()
+        wanted = " or ".join(f"{share} > {percent:g}" for share in shares)
+        found = self._readings(nodes, wanted)
+        for node in nodes:
+            readings = found.get(node.name, [])
+            for one in readings:
+                if one.is_the_nodes_own and _is_main(one, readings):
+                    yield from ((node, one.of(k)) for k, used in one.used.items() if used > percent)
+
+    def _read(
+        self, node: Node, path: str | None, measures: Iterable[str], since: datetime
+    ) -> Point | None:
+        """Without a path, it takes the fullest of the node's own, and so needs all of them."""
+        readings = [
+            one
+            for one in self._of_node(node)
+            if (one.mount["path"] == path if path else one.is_the_nodes_own)
+        ]
+        values = [one.used[what] for one in readings for what in measures if what in one.used]
+        oldest = min((one.at for one in readings), default=None)
+        is_whole = all(BYTES_USED in one.used for one in readings)
+        if not (values and is_whole and oldest and oldest >= since):
+            return None
+        return Point(oldest, max(values))
+
+    def _of_node(self, node: Node) -> list[Reading]:
+        if node.name not in self._known:
+            pattern = pattern_of(node)
+            wanted = " or ".join(f"{AVAILABLE}{{{name}=~{pattern}}}" for name in NODE_LABELS)
+            self._known[node.name] = self._readings([node], wanted).get(node.name, [])
+        return self._known[node.name]
+
+    def _shares(self) -> dict[str, str]:
+        def share(free: str, whole: str) -> str:
+            return f"100 * (1 - {self._server.select(free)} / {self._server.select(whole)})"
+
+        return {
+            BYTES_USED: share(AVAILABLE, "node_filesystem_size_bytes"),
+            INODES_USED: share("node_filesystem_files_free", "node_filesystem_files"),
+        }
+
+    def _readings(self, nodes: Sequence[Node], wanted: str) -> dict[str, list[Reading]]:
+        """By node, the newest of each mount. `wanted` is an expression that selects them."""
+        server = self._server
+        of_disks = server.select(AVAILABLE, f'fstype!~"{"|".join(NO_DISK)}"')
+        parts = self._shares() | {"at": fresh(of_disks)}
+        query = (
+            f"({' or '.join(marked(expression, part) for part, expression in parts.items())})"
+            # With every replica of a series that is wanted, since another may be newer.
+            f" and on(mountpoint,{','.join(NODE_LABELS)}) ({wanted})"
+            f" unless ignoring(part) {server.select('node_filesystem_readonly')} == 1"
+        )
+        try:
+            found = parts_of(server.instant(query))
+        except SourceDown:
+            return {}
+        finder = server.finder(nodes)
+        newest: defaultdict[str, dict[str, Reading]] = defaultdict(dict)
+        # Oldest first, so that of two replicas the one with the newer sample stands.
+        for labels, figures in sorted(found, key=lambda one: one[1].get("at", 0)):
+            node, at = finder.node_in(labels), moment(figures.pop("at", 0))
+            # An earlier machine may have had the same address.
+            if node and at >= node.created_at and (path := labels.get("mountpoint")):
+                mount = {key: labels[key] for key in ("device", "fstype") if key in labels}
+                used = {what: round(share, 2) for what, share in figures.items()}
+                newest[node.name][path] = Reading(mount | {"path": path}, at, used)
+        return {name: list(by_path.values()) for name, by_path in newest.items()}
+
+
+def _main_path(path: str, readings: Sequence[Reading]) -> str:
+    """Bottlerocket mounts its data volume at /local, /mnt, /opt and /var."""
+    paths = (one["path"] for one in mounts_of(path, [one.mount for one in readings]))
+    own = (one for one in paths if not is_pod_volume(one))
+    return min(own, key=lambda one: (len(one), one != "/var", one), default=path)
+
+
+def _is_main(reading: Reading, readings: Sequence[Reading]) -> bool:
+    return _main_path(reading.mount["path"], readings) == reading.mount["path"]

@@ -1,0 +1,135 @@
+"""Asks a Prometheus server, and takes only whole answers."""
+
+import json
+import math
+from collections.abc import Callable, Iterable, Sequence
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any, NamedTuple
+
+from nodemedic.metrics.prometheus.labels import Labels, NodeFinder, Scope
+from nodemedic.metrics.prometheus.routes import PATIENCE, Route
+from nodemedic.model.clock import now
+from nodemedic.model.cluster import Node, Pod
+from nodemedic.model.errors import ServiceError, SourceDown
+from nodemedic.model.metrics import Point
+from nodemedic.model.text import clip, redact
+from nodemedic.runtime.background import in_background
+
+# In seconds. A series whose last sample is older is stale, though Prometheus may still show it.
+FRESH_FOR = 150
+
+
+class Sample(NamedTuple):
+    labels: Labels
+    # None for a NaN or an infinity.
+    value: float | None
+
+
+class Run(NamedTuple):
+    labels: Labels
+    points: list[Point]
+
+
+def fresh(selector: str) -> str:
+    """An expression that has only the series with a recent sample."""
+    return f"(timestamp({selector}) > time() - {FRESH_FOR})"
+
+
+def marked(expression: str, part: str) -> str:
+    """With a label `part`, so that one query can bring several figures of a series."""
+    return f'label_replace({expression}, "part", "{part}", "", "")'
+
+
+def parts_of(samples: Iterable[Sample]) -> list[tuple[Labels, dict[str, float]]]:
+    """Puts together again what `marked` has kept apart."""
+    found: dict[frozenset[tuple[str, str]], dict[str, float]] = {}
+    for labels, value in samples:
+        series = frozenset(one for one in labels.items() if one[0] not in ("part", "__name__"))
+        if value is not None:
+            found.setdefault(series, {})[labels.get("part", "")] = value
+    return [(dict(series), parts) for series, parts in found.items()]
+
+
+class Server:
+    """One lasts for a sweep or a step. Once a query has failed, it does not wait for another."""
+
+    def __init__(
+        self, route: Route, scope: Scope, exporter_pods: Callable[[], Iterable[Pod]]
+    ) -> None:
+        self.route, self.scope, self._exporter_pods = route, scope, exporter_pods
+        self._failure: SourceDown | None = None
+
+    def select(self, metric: str, *matchers: str) -> str:
+        """This cluster's series of a metric."""
+        return f"{metric}{{{','.join([*self.scope.matchers, *matchers])}}}"
+
+    def finder(self, nodes: Sequence[Node]) -> NodeFinder:
+        return NodeFinder(nodes, self._exporter_pods)
+
+    def ping(self) -> None:
+        # A query that reads no series would succeed with all of the server's storage gone.
+        self.instant(f"count({self.select('up')})")
+
+    def instant(self, query: str) -> list[Sample]:
+        def read(row: Any) -> Sample:
+            value = float(row["value"][1])
+            return Sample(dict(row["metric"]), value if math.isfinite(value) else None)
+
+        return self._ask(read, "query", query=query)
+
+    def over_time(self, query: str, start: datetime, step: int) -> list[Run]:
+        """A point every `step` seconds from `start` or just before it, with the last one now."""
+
+        def read(row: Any) -> Run:
+            pairs = ((at, float(value)) for at, value in row["values"])
+            points = [Point(moment(at), value) for at, value in pairs if math.isfinite(value)]
+            return Run(dict(row["metric"]), points)
+
+        end = math.ceil(now().timestamp())
+        first = end - math.ceil((end - start.timestamp()) / step) * step
+        span = {"start": str(first), "end": str(end), "step": str(step)}
+        return self._ask(read, "query_range", query=query, **span)
+
+    def _ask(self, read: Callable[[Any], Any], endpoint: str, **parameters: str) -> list[Any]:
+        if self._failure:
+            raise self._failure
+        parameters["timeout"] = f"{PATIENCE}s"
+        try:
+            # In a thread, since a server that sends slowly sets off no socket's timeout.
+            sending = in_background(partial(self.route.send, endpoint, parameters))
+            return [read(row) for row in _result_in(*sending.result(timeout=PATIENCE))]
+        except TimeoutError:
+            why, code = f"it did not answer within {PATIENCE} s", ""
+        except ServiceError as error:
+            why, code = str(error), error.code
+        except (ValueError, LookupError, TypeError, OverflowError, RecursionError):
+            why, code = "its answer is not that of a Prometheus query", ""
+        self._failure = SourceDown(f"Prometheus cannot be read: {clip(redact(why), 300)}", code)
+        raise self._failure
+
+
+def moment(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)
+
+
+def _result_in(status: int, data: bytes) -> Any:
+    if status != 200:
+        raise ServiceError(f"it answered {status}{_explanation(data)}", str(status))
+    match json.loads(data):
+        # Thanos and Mimir warn when a store is missing, and VictoriaMetrics sets a flag.
+        case {"warnings": [warning, *_]}:
+            raise ServiceError(f"its answer is partial: {warning}")
+        case {"isPartial": True}:
+            raise ServiceError("its answer is partial")
+        case body:
+            return body["data"]["result"]
+
+
+def _explanation(data: bytes) -> str:
+    """Only the field in which Prometheus, Kubernetes or AWS explains. A page may hold anything."""
+    try:
+        body = json.loads(data)
+        return ": " + " ".join(str(body.get("error") or body["message"]).split())
+    except (ValueError, LookupError, AttributeError):
+        return ""

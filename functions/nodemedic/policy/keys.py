@@ -1,0 +1,43 @@
+"""What the policy's keys are built from: their types, and a default with its description."""
+
+import math
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, StringConstraints, WithJsonSchema
+
+from nodemedic.model.documents import NAME_PATTERN, OBJECT_NAME
+from nodemedic.model.units import parse_percent
+
+
+def lower_case(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _node_limit(value: object) -> str:
+    text = "".join(value.split()) if isinstance(value, str) else ""
+    if text.endswith("%"):
+        return f"{parse_percent(text):g}%"
+    if not (text.isascii() and text.isdigit() and len(text) < 7 and int(text) >= 1):
+        raise ValueError("expected a number of nodes from 1, or a percentage such as 10%")
+    return str(int(text))
+
+
+def nodes_within(limit: str, nodes: int) -> int:
+    """What a `NodeLimit` allows of so many nodes: always at least one."""
+    if limit.endswith("%"):
+        return max(1, math.floor(nodes * float(limit[:-1]) / 100))
+    return int(limit)
+
+
+def key(default: object, description: str, **limits: Any) -> Any:
+    """Defaults are written as a policy would write them, so that the docs can show them."""
+    return Field(default, description=description, validate_default=True, **limits)
+
+
+Mode = Annotated[Literal["off", "notify", "approve", "auto"], BeforeValidator(lower_case)]
+Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=255)]
+ObjectName = Annotated[str, BeforeValidator(lower_case), StringConstraints(pattern=OBJECT_NAME)]
+NamePattern = Annotated[str, BeforeValidator(lower_case), StringConstraints(pattern=NAME_PATTERN)]
+NodeLimit = Annotated[
+    str, BeforeValidator(_node_limit), WithJsonSchema({"type": ["string", "integer"]})
+]

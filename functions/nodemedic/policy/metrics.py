@@ -1,0 +1,96 @@
+"""The policy's `metrics` section."""
+
+import re
+import ssl
+from collections.abc import Callable
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from nodemedic.model.base import Strict
+from nodemedic.policy.keys import Name, key, lower_case
+
+_HOST = r"([\w.-]+|\[[0-9a-fA-F:]+\])(:\d{1,5})?"
+_PATH = r"(/[\w~-][\w.~-]*)*/?"
+
+
+def _like(pattern: str, expected: str) -> Callable[[str], str]:
+    def check(text: str) -> str:
+        if text and not re.fullmatch(pattern, text, re.ASCII):
+            raise ValueError(f"expected {expected}")
+        return text
+
+    return check
+
+
+def _without_endpoint(text: str) -> str:
+    """People paste the address of the query API too."""
+    return re.sub(r"/api/v1(/query)?$", "", text.rstrip("/"))
+
+
+def _certificate(text: str) -> str:
+    try:
+        if text:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=text)
+    except (ssl.SSLError, ValueError, TypeError):
+        raise ValueError("expected a certificate in PEM, after a | to keep its lines") from None
+    return text
+
+
+_url = _like(
+    f"(?i:https?)://{_HOST}{_PATH}",
+    "a URL such as https://prometheus.internal, with no password or query in it",
+)
+_workspace = _like(
+    r"(arn:aws[a-z-]*:aps:[a-z0-9-]+:\d{12}:workspace/)?ws-[0-9A-Za-z-]+",
+    "a workspace's id, which begins with ws-, or its ARN",
+)
+_service = _like(
+    rf"[a-z0-9-]+/(https:)?[a-z0-9-]+:[a-z0-9-]+{_PATH}",
+    "NAMESPACE/NAME:PORT, such as monitoring/prometheus-k8s:9090",
+)
+_label = _like(r"[A-Za-z_]\w*", "the name of a label: letters, digits and _")
+
+
+class Prometheus(Strict):
+    url: Annotated[str, AfterValidator(_url), AfterValidator(_without_endpoint)] = key(
+        "", "The server's address."
+    )
+    secret: str = key(
+        "", "With `url`, the secret that holds a token or password; else `PrometheusSecretArn`."
+    )
+    ca: Annotated[str, AfterValidator(_certificate)] = key(
+        "", "With `url`, the certificate of a private authority, in PEM."
+    )
+    workspace: Annotated[str, AfterValidator(_workspace)] = key(
+        "", "In place of `url`, the id or ARN of an Amazon Managed Prometheus workspace."
+    )
+    service: Annotated[str, AfterValidator(_service), AfterValidator(_without_endpoint)] = key(
+        "", "In place of `url`, a Service in the cluster, as `NAMESPACE/NAME:PORT`."
+    )
+    cluster: str = key(
+        "", "What the label `cluster` says for this cluster, where that is not its name."
+    )
+    labels: dict[Annotated[Name, AfterValidator(_label)], Name] = key(
+        {}, "Labels that each of this cluster's series must have."
+    )
+
+    @model_validator(mode="after")
+    def _has_one_address(self) -> Self:
+        given = [name for name in ("url", "workspace", "service") if getattr(self, name)]
+        if len(given) > 1:
+            raise ValueError(f"has both {given[0]} and {given[1]}; give only one address")
+        if (self.secret or self.ca) and (self.workspace or self.service):
+            raise ValueError(f"secret and ca go with url, and not with {given[0]}")
+        return self
+
+
+class Metrics(Strict):
+    """Where disks, GPUs and monitors are measured."""
+
+    source: Annotated[Literal["cloudwatch", "prometheus"], BeforeValidator(lower_case)] = key(
+        "cloudwatch", "`cloudwatch` or `prometheus`."
+    )
+    prometheus: Prometheus = Field(
+        default_factory=Prometheus, description="How to reach it, and which series are ours."
+    )

@@ -1,0 +1,38 @@
+"""Turns an alert into the alarm that CloudWatch would have sent about the same trouble."""
+
+from nodemedic.metrics.alarms import names_disk_space, names_inodes
+from nodemedic.metrics.prometheus.labels import NODE_LABELS
+from nodemedic.model.alerts import Alert
+from nodemedic.model.cluster import Node
+from nodemedic.model.metrics import ALERT, BYTES_USED, INODES_USED, Query, Series
+from nodemedic.model.signals import Alarm
+from nodemedic.world import World
+
+_OF_A_MOUNT = {"mountpoint": "path", "device": "device", "fstype": "fstype"}
+
+
+def is_of_a_disk(alert: Alert) -> bool:
+    return names_disk_space(alert.name) and "persistentvolumeclaim" not in alert.labels
+
+
+def names_a_node(alert: Alert) -> bool:
+    return any(map(alert.labels.get, NODE_LABELS))
+
+
+def as_alarm(alert: Alert, node: Node | None, world: World) -> Alarm:
+    """It keeps no label in which two replicas of a server differ, so their alerts are one."""
+    measures, named = "alert", {"NodeName": node.name} if node else {}
+    if is_of_a_disk(alert):
+        measures = INODES_USED if names_inodes(alert.name) else BYTES_USED
+        named |= {to: alert.labels[key] for key, to in _OF_A_MOUNT.items() if alert.labels.get(key)}
+    if node and "path" in named:
+        named["path"] = world.metrics.disks.main_path(node, named["path"])
+    return Alarm(
+        at=alert.at,
+        name=alert.name,
+        state="ALARM" if alert.is_firing else "OK",
+        description="" if is_of_a_disk(alert) else alert.summary,
+        queries=[Query(id="m", series=Series(namespace=ALERT, name=measures))],
+        dimensions=named,
+        addressed=True,
+    )

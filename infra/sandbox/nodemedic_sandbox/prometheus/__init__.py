@@ -1,0 +1,1 @@
+"""A real Prometheus, and the simulated exporters that it scrapes."""

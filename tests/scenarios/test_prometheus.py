@@ -1,0 +1,226 @@
+"""The remedies with Prometheus as their source. tests/unit has the labels and the bad answers."""
+
+import json
+import subprocess
+
+import pytest
+
+from infra import grafana_dashboard
+from tests import prometheus
+from tests.manifests import GPU, daemonset, pod, sandboxed
+from tests.rig import story, until
+from tests.samples import alert
+
+SOURCE = "metrics: {source: prometheus}\n"
+DISK = "disk: {settle: 1s, clean_host: auto}\n"
+WORKSPACE = "arn:aws:aps:us-east-1:111122223333:workspace/ws-sandbox"
+
+
+@pytest.fixture
+def rig(rig):
+    """Afterwards, no CloudWatch metric may have been read."""
+    yield rig
+    assert rig.called("GetMetricData") + rig.called("ListMetrics") == []
+
+
+def cluster(rig, policy="", size=1, running=(), **options):
+    rig.deploy(SOURCE + policy)
+    nodes = rig.group(size=size, **options)
+    rig.run(*running)
+    rig.add_prometheus()
+    return nodes
+
+
+def of_root(rig, node, **more):
+    return alert(instance=f"{rig.address(node)}:9100", mountpoint="/", fstype="xfs", **more)
+
+
+def checks(rig):
+    return {one["name"]: one for one in rig.ask("doctor")["checks"]}
+
+
+def test_sweep_alert_and_alarm_about_one_disk_are_one_incident_that_a_reading_ends(rig):
+    quiet, loud = cluster(rig, DISK, size=2)
+    rig.drop_events()
+    rig.disk(quiet, 91, "host", "/mnt/data")
+    found = rig.swept("disk", node=quiet.name)
+    assert (found["state"], found["reason"]) == ("done", "91% to 43% after cleaning the host")
+    assert "The sweep found 91% of the space of /mnt/data used" in story(found)
+
+    rig.drop_events(False)
+    rig.ask("pause", remedy="disk", for_="1h")
+    rig.disk(loud, 92, "host")
+    rig.incident("disk", node=loud.name, state="held")
+    twice = of_root(rig, loud)
+    rig.publish([twice, twice | {"labels": twice["labels"] | {"prometheus_replica": "1"}}])
+    rig.told("began to fire")
+    rig.sweep()
+    rig.told("The sweep found 92%")
+    rig.publish([of_root(rig, loud, status="resolved")])
+    assert rig.told("was resolved")["closed_at"] is None
+    rig.ask("resume", remedy="disk")
+    ended = rig.ended("disk", node=loud.name)
+    assert (ended["state"], ended["reason"]) == ("done", "92% to 43% after cleaning the host")
+    assert story(ended).count("began to fire") == 1
+    assert (len(rig.incidents("disk")), len(rig.ssm_commands())) == (2, 2)
+
+
+def test_alert_that_is_wrong_foreign_or_unreadable_changes_nothing_and_harms_no_other(rig):
+    [node] = cluster(rig, DISK)
+    whole = json.dumps({"alerts": [of_root(rig, node)]})
+    cut_off = {"truncated": {"DataType": "String", "StringValue": "true"}}
+    rig.publish(whole[:-20], MessageAttributes=cut_off)
+    rig.publish("Alerts Firing:\nLabels:\n - alertname = Watchdog")
+    rig.publish(
+        [
+            {"status": "firing", "labels": "none"},
+            of_root(rig, node, name="NodemedicDiskFilling", cluster="another"),
+            alert(instance="10.200.0.1:9100", mountpoint="/"),
+            alert("Watchdog"),
+            of_root(rig, node, age=60),
+            alert("NodeClockSkewDetected", node=node.name, summary="<!channel> is late"),
+        ]
+    )
+    reasons = sorted(one["reason"] for one in rig.ended(count=2, state="notified"))
+    assert "no remedy for it. It says: " in reasons[0]
+    assert "is raised, but the disk reads 43%" in reasons[1]
+    rig.posted("is late")
+    rig.settle()
+    assert (len(rig.incidents()), rig.ssm_commands()) == (2, [])
+    assert "<!channel>" not in rig.all_of_slack()
+    letters = rig.queued("EventDeadLetters")
+    causes = " ".join(one["MessageAttributes"]["ErrorMessage"]["StringValue"] for one in letters)
+    assert len(letters) == 3
+    assert all(words in causes for words in ("cut it off", "needs the template", "alerts.0.labels"))
+    assert checks(rig)["alerts"]["status"] == "ok"
+
+
+def test_gpus_the_digest_preview_and_the_dashboard_agree_on_what_is_used(rig):
+    busy = pod("trainer", limits={GPU: "2"}, annotations=sandboxed(gpu_use=80))
+    idle = pod("notebook", limits={GPU: "1"}, annotations=sandboxed(gpu_use=0))
+    waiting = pod("waiting", limits={GPU: "8"})
+    [node] = cluster(rig, "gpus: {idle_for: 2s}", running=[busy, idle], type="g5.12xlarge")
+    rig.apply(waiting)
+    report = rig.ask("gpus")
+    assert {one["pod"]: one["utilisation"] for one in report["pods"]} == {
+        "ml/trainer": 80,
+        "ml/notebook": 0,
+    }
+    assert (report["utilisation"], report["nodes"][0]["busy_unallocated"]) == (40, 0)
+    [line] = rig.swept("gpus")["details"]
+    assert line.startswith("pod ml/notebook has held 1 GPU unused")
+    policy = rig.directory / "policy.yaml"
+    policy.write_text(SOURCE + "gpus: {idle_for: 2s}")
+    preview = json.loads(rig.cli("preview", "--policy", policy, "--json").stdout)
+    assert "ml/notebook" in preview["gpus"]["idle"][0]
+    assert [one for one in preview["checks"] if one["status"] == "failed"] == []
+    assert "cloudwatch" not in {call["service"] for call in rig.admin_aws_calls()}
+
+    assert grafana_dashboard.FILE.read_text() == grafana_dashboard.dashboard(), "make dashboard"
+    url, shown = rig.env()["PROMETHEUS_URL"], {}
+    for panel in json.loads(grafana_dashboard.FILE.read_text())["panels"]:
+        for target in panel["targets"]:
+            rows = prometheus.query(url, target["expr"].replace("$cluster", ".*"))
+            named = {one.get("pod") or one.get("node"): round(value, 1) for one, value in rows}
+            shown.setdefault(panel["title"], []).append(named)
+    assert shown == {
+        "GPUs": [{None: 4}],
+        "Allocated": [{None: 3}],
+        "Used": [{None: 1.6}],
+        "Used of allocated": [{None: 0.5}],
+        "The cluster's GPUs": [{None: 4}, {None: 3}, {None: 1.6}],
+        "Nodes": [{node.name: figure} for figure in (4, 3, 1.6, 31.5)],
+        "Pods": [{"trainer": a, "notebook": b} for a, b in ((2, 1), (1.6, 0), (31.5, 0))],
+    }
+
+
+@pytest.mark.long
+def test_outage_is_one_message_and_the_silent_exporter_is_restarted_only_after_it(rig):
+    policy = "monitors: {unhealthy_for: 8s}\ngpus: {idle_for: 1s}"
+    holder = pod("idle", limits={GPU: "1"}, annotations=sandboxed(gpu_use=0))
+    rig.deploy(SOURCE + policy)
+    silent, _, _ = rig.group(size=3)
+    rig.run(daemonset("nvidia-dcgm-exporter"), holder)
+    rig.add_prometheus()
+    [suspect] = rig.pods(silent, "nvidia-dcgm-exporter")
+    rig.silence_exporter(silent, "dcgm-exporter")
+    url = rig.env()["PROMETHEUS_URL"]
+    until(lambda: prometheus.query(url, 'max_over_time(up{job=~".*dcgm.*"}[9s]) == 0'))
+    for kind in ("partial", "fail", "throttle"):
+        rig.fault("prometheus", kind, 600)
+        assert rig.sweep()["failed_detectors"] == 0
+        rig.settle()
+    [outage] = rig.incidents()
+    assert (outage["state"], "partial" in outage["reason"]) == ("notified", True)
+    rig.posted("The source of metrics is down")
+    report = rig.ask("gpus")
+    assert (report["utilisation"], "answered 429" in report["metrics_error"]) == (None, True)
+    found = checks(rig)
+    assert (found["Prometheus"]["status"], found["disk metrics"]["status"]) == ("failed", "skipped")
+    assert (rig.writes(), len(rig.slack()), rig.published()) == ([], 1, [])
+
+    rig.clear_faults()
+    rig.sweep_until(lambda: rig.writes("/eviction"))
+    rig.fault("prometheus", "fail", 600)
+    rig.told("Waiting for the source of metrics", "monitors")
+    rig.clear_faults()
+    assert "metrics have stopped" in rig.ended("monitors", state="done")["reason"]
+    assert [call["path"].split("/")[-2] for call in rig.writes("/eviction")] == [
+        suspect["metadata"]["name"]
+    ]
+
+
+@pytest.mark.long
+def test_xid_that_only_the_exporter_shows_is_mended_and_proven_by_the_metrics(rig):
+    [node] = cluster(rig, "health: {gpu_fault_for: 0s, verify_for: 1s}")
+    rig.break_node(node, "xid-119", agent=False)
+    # No schedule runs here, so it is the alert that has the sweep look.
+    rig.publish([alert("KubeNodeNotReady", node=node.name)])
+    held = rig.incident("health", held_by="approval")
+    assert "Xid 119 on GPU 0" in story(held)
+    assert rig.cordoned(node)
+    rig.fault("prometheus", "fail", 600)
+    rig.ask("approve", id=held["id"])
+    rig.told("have sent no metrics", "health")
+    assert rig.cordoned(node)
+    rig.clear_faults()
+    assert rig.ended("health")["state"] == "done"
+    assert rig.untouched(node)
+    rig.sweep()
+    rig.settle()
+    assert len(rig.incidents("health")) == 1
+
+
+def test_each_way_to_the_server_works_once_its_own_right_is_granted(rig):
+    [node] = cluster(rig)
+
+    def try_with(keys, **parameters):
+        rig.redeploy(f"metrics: {{source: prometheus, prometheus: {{{keys}}}}}", parameters)
+        return checks(rig)
+
+    service = "service: 'monitoring/prometheus-k8s:9090'"
+    refused = try_with(service)["Prometheus"]
+    assert "answered 403" in refused["detail"]
+    subprocess.run(refused["fix"], shell=True, env=rig.env(), check=True)
+    until(lambda: checks(rig)["Prometheus"]["ok"])
+    assert rig.ask("gpus")["utilisation"] == 0
+
+    found = try_with("workspace: ws-sandbox", PrometheusWorkspaceArn=WORKSPACE)
+    assert [one for one in found.values() if not one["ok"]] == []
+    assert (rig.ask("gpus")["utilisation"], bool(rig.called("QueryMetrics"))) == (0, True)
+
+    arn = rig.aws("secretsmanager").create_secret(Name="p", SecretString="hunter2")["ARN"]
+    found = try_with("", PrometheusSecretArn=arn)
+    assert (found["Prometheus"]["ok"], found["IAM"]["ok"]) == (True, True)
+    assert "ManualFunction" in {call["function"] for call in rig.called("GetSecretValue")}
+    assert "hunter2" not in rig.logs()
+
+    assert "no other host" in try_with("url: 'http://a.invalid'")["Prometheus"]["detail"]
+    mislabelled = try_with("labels: {cluster: prod}")["disk metrics"]
+    assert (mislabelled["ok"], "with the labels {}" in mislabelled["detail"]) == (False, True)
+    rig.silence_exporter(node, "dcgm-exporter")
+    missing = try_with("")["GPU metrics"]
+    assert (missing["ok"], f"0 of 1 node; none from {node.name}" in missing["detail"]) == (
+        False,
+        True,
+    )

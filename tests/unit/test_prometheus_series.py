@@ -1,0 +1,279 @@
+"""The product's queries on the real server, with series labelled as real set-ups label them."""
+
+import itertools
+from functools import partial
+
+import pytest
+
+from nodemedic.model.clock import minutes, now
+from nodemedic.remedies.gpus.idle import idle_time
+from nodemedic.remedies.health import gauges
+from nodemedic.remedies.health.policy import Health
+from nodemedic_sandbox import binaries
+from tests import prometheus
+from tests.prometheus import metrics_at, pod
+from tests.samples import ago
+
+NAN = float("nan")
+UTIL, XID, MEMORY = "DCGM_FI_DEV_GPU_UTIL", "DCGM_FI_DEV_XID_ERRORS", "DCGM_FI_DEV_FB_USED"
+_NUMBERS = itertools.count(1)
+
+
+@pytest.fixture(scope="module")
+def url(tmp_path_factory):
+    folder, takes_writes = tmp_path_factory.mktemp("server"), "--web.enable-remote-write-receiver"
+    with prometheus.prometheus(binaries.prometheus(), folder, takes_writes) as address:
+        yield address
+
+
+@pytest.fixture
+def write(url):
+    return partial(prometheus.write, url)
+
+
+@pytest.fixture
+def node():
+    """One that no other test has."""
+    return prometheus.node(f"10.0.{next(_NUMBERS)}.1")
+
+
+def lately(value, seconds=600, until=0):
+    return dict.fromkeys(range(until, seconds, 15), value)
+
+
+def put_disk(write, labels, used, age=0, inodes=1, path="/", readonly=0, **mount):
+    labels = {"mountpoint": path, "device": "/dev/a", "fstype": "xfs"} | labels | mount
+    figures = {"size_bytes": 100, "avail_bytes": 100 - used, "readonly": readonly}
+    for name, value in (figures | {"files": 100, "files_free": 100 - inodes}).items():
+        write(f"node_filesystem_{name}", labels, {age: value})
+
+
+def reading(url, node, path="/", since=600, **options):
+    gauge = metrics_at(url, **options).disks.gauge(node, path, None, 85, asked=True)
+    point = gauge.read(ago(since))
+    return point and point.value
+
+
+def found_full(url, *nodes):
+    found = metrics_at(url).disks.above(nodes, 87)
+    return {(full.path, full.series.name, full.used) for _, full in found}
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        {"instance": "{ip}:9100"},
+        {"instance": "{name}"},
+        {"instance": "{short}:9100"},
+        {"instance": "100.64.0.1:9100", "node": "{name}"},
+        {"Hostname": "{short}"},
+        {"hostname": "{short}.example.com"},
+    ],
+    ids=str,
+)
+def test_node_is_found_by_any_of_its_names_and_not_by_a_longer_one(url, write, node, labels):
+    def of(one):
+        names = {"ip": one.addresses[0], "name": one.name, "short": one.name.partition(".")[0]}
+        return {key: value.format(**names) for key, value in labels.items()}
+
+    put_disk(write, of(prometheus.node(f"{node.addresses[0]}0")), 99)
+    assert (reading(url, node), found_full(url, node)) == (None, set())
+    put_disk(write, of(node), 91)
+    assert (reading(url, node), found_full(url, node)) == (91, {("/", "disk_used_percent", 91)})
+
+
+def test_another_clusters_node_of_the_same_address_is_not_ours(url, write, node):
+    put_disk(write, {"node": node.name, "cluster": "theirs", "team": "a"}, 99)
+    assert reading(url, node) is None
+    put_disk(write, {"node": node.name, "cluster": "ours", "team": "b"}, 40)
+    assert reading(url, node) == 40
+    assert reading(url, node, cluster="theirs") == 99
+    assert reading(url, node, labels={"cluster": "theirs"}) == 99
+    assert reading(url, node, labels={"team": "a"}) is None
+
+
+@pytest.mark.parametrize("name", ['a"} or up{b="', "a\\", ".*", "a|ours", "a\nb", "é🙂`'"])
+def test_names_stay_text(url, write, node, name):
+    put_disk(write, {"node": node.name, "cluster": "ours"}, 99)
+    assert reading(url, node, cluster=name) is None
+    put_disk(write, {"node": node.name, "cluster": name}, 40, path=f"/{name}")
+    assert reading(url, node, f"/{name}", cluster=name) == 40
+    assert reading(url, node, f"/{name}", labels={"cluster": name}) == 40
+
+
+def test_of_two_replicas_the_newer_sample_counts(url, write, node):
+    put_disk(write, {"node": node.name, "prometheus_replica": "1"}, 40)
+    put_disk(write, {"node": node.name, "prometheus_replica": "0"}, 95, age=60)
+    assert reading(url, node) == 40
+    assert found_full(url, node) == set()
+
+
+@pytest.mark.parametrize(
+    ("used", "age", "since"), [(NAN, 0, 600), (40, 200, 600), (40, 30, 10)], ids=str
+)
+def test_nan_a_stale_sample_and_one_from_before_the_action_are_no_reading(
+    url, write, node, used, age, since
+):
+    put_disk(write, {"node": node.name}, used, age)
+    assert reading(url, node, since=since) is None
+
+
+def test_sample_of_an_earlier_machine_at_this_address_is_no_reading(url, write):
+    new = prometheus.node("10.9.0.1", age=10)
+    put_disk(write, {"instance": "10.9.0.1:9100"}, 99, age=60)
+    assert reading(url, new) is None
+
+
+def test_only_the_nodes_own_writable_disks_are_found_full_and_each_once(url, write, node):
+    put = partial(put_disk, write, {"node": node.name})
+    # As on Bottlerocket.
+    put(100, readonly=1, device="/dev/root")
+    for path in ("/local", "/mnt", "/opt", "/var", "/var/lib/kubelet/pods/a/volumes/b"):
+        put(93, path=path, device="/dev/data")
+    put(99, path="/run", fstype="tmpfs", device="tmpfs")
+    put(99, path="/mnt/efs", fstype="nfs4", device="efs:/")
+    put(99, path="/var/lib/kubelet/plugins/ebs/globalmount", device="/dev/claim")
+    put(20, path="/scratch", device="/dev/md0", inodes=96)
+    assert found_full(url, node) == {
+        ("/var", "disk_used_percent", 93),
+        ("/scratch", "disk_inodes_used_percent", 96),
+    }
+    assert metrics_at(url).disks.main_path(node, "/local") == "/var"
+
+
+EXPORTER = {"pod": "nvidia-dcgm-exporter-abc", "namespace": "gpu-operator"}
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        EXPORTER | {"Hostname": "{}", "exported_pod": "trainer", "exported_namespace": "ml"},
+        {"hostname": "{}", "pod": "trainer", "namespace": "ml"},
+        {"node": "{}", "pod_name": "trainer", "pod_namespace": "ml"},
+        {"Hostname": EXPORTER["pod"], "pod": "trainer", "namespace": "ml"},
+    ],
+    ids=["GPU Operator", "honoured labels", "old exporter", "without NODE_NAME"],
+)
+def test_gpu_use_is_that_of_its_workload_and_counts_replicas_once(url, write, node, labels):
+    labels = {key: value.format(node.name) for key, value in labels.items()}
+    for replica in "01":
+        series = labels | {"gpu": "0", "prometheus_replica": replica}
+        write(UTIL, series, lately(80))
+        write(MEMORY, series, lately(1024))
+        write("DCGM_FI_DEV_FB_FREE", series, lately(3072))
+    exporter = pod(EXPORTER["pod"], node, "gpu-operator")
+    use = metrics_at(url, exporters=[exporter]).gpus.use([node], [pod("trainer", node)])
+    assert use.utilisation == {node.name: {"nvidia0": 80}}
+    assert use.pod_utilisation == {"ml/trainer": {"nvidia0": 80}}
+    assert use.pod_memory_used == {"ml/trainer": {"nvidia0": 2**30}}
+    assert use.memory_total == {node.name: {"nvidia0": 4 * 2**30}}
+
+
+def test_mig_slice_goes_by_the_profiling_metric_and_is_unknown_without_it(url, write):
+    sliced = prometheus.node("10.9.1.1", labels={"nvidia.com/gpu.product": "A100-MIG-3g.20gb"})
+    gpu, pods = {"Hostname": sliced.name, "gpu": "0"}, [pod("small", sliced)]
+    piece = gpu | {"GPU_I_ID": "2", "pod": "small", "namespace": "ml"}
+    write(UTIL, gpu, lately(0))
+    write(UTIL, piece, lately(0))
+    assert metrics_at(url).gpus.use([sliced], pods).utilisation == {}
+    assert metrics_at(url).gpus.history([sliced], pods, ago(600), 60) == ({}, {})
+    write("DCGM_FI_PROF_GR_ENGINE_ACTIVE", piece, lately(0.75))
+    assert metrics_at(url).gpus.use([sliced], pods).pod_utilisation == {
+        "ml/small": {"nvidia0/2": 75}
+    }
+
+
+@pytest.mark.parametrize(
+    ("values", "idle_minutes"),
+    [
+        (lately(0, 2400), 30),
+        (lately(0, 2400) | {600: 70}, 8),
+        (lately(0, 2400, until=200), 0),
+        (lately(0, 2400) | lately(NAN, 30), 0),
+        (lately(9.2e18, 2400), 0),
+        (lately(0, 300) | lately(0, 2400, until=900), 4),
+    ],
+    ids=["idle", "busy once", "stale", "NaN", "no value", "gap"],
+)
+def test_gpu_is_idle_only_for_as_long_as_that_is_known(url, write, node, values, idle_minutes):
+    write(UTIL, {"Hostname": node.name, "gpu": "0", "pod": "p", "namespace": "ml"}, values)
+    history = metrics_at(url).gpus.history([node], [pod("p", node)], ago(1790), 60)
+    points = history.of_pods.get("ml/p", {}).get("nvidia0", [])
+    idle_for = idle_time(points, 60, 5, now())
+    assert minutes(idle_minutes) <= idle_for <= minutes(idle_minutes and idle_minutes + 1)
+
+
+def test_use_is_unknown_for_a_stale_series_and_for_a_nan(url, write, node):
+    write(UTIL, {"Hostname": node.name, "gpu": "0"}, lately(0, until=200))
+    write(UTIL, {"Hostname": node.name, "gpu": "1"}, lately(NAN))
+    assert metrics_at(url).gpus.use([node], []).utilisation == {}
+
+
+def faults(url, node, booted=86_400, remembered=()):
+    shown = metrics_at(url).gpus.xids([node], gauges.LOOKS_BACK).get(node.name, [])
+    return gauges.faults_in(shown, remembered, ago(booted), Health(), now())
+
+
+@pytest.mark.parametrize(
+    ("gauge", "watched_for", "booted", "verdicts"),
+    [
+        (lately(0, 1800) | lately(79, 200), 1800, 86_400, {"xid-79": "replace"}),
+        (lately(119, 200), 1800, 86_400, {"xid-119": "reboot"}),
+        (
+            lately(0, 1800) | lately(62, 300) | lately(45, 200),
+            1800,
+            86_400,
+            {"xid-62": "reboot", "xid-45": "report"},
+        ),
+        (lately(79, 1800), 1800, 86_400, {"old-xid-79": "report"}),
+        (lately(79, 200), 200, 86_400, {"old-xid-79": "report"}),
+        (lately(31, 1800), 1800, 86_400, {}),
+        (lately(79, 200), 200, 400, {"xid-79": "replace"}),
+        (lately(79, 600, until=100), 1800, 60, {}),
+        (lately(0, 1800) | lately(9.2e18, 200), 1800, 86_400, {}),
+    ],
+    ids=[
+        "new",
+        "no gauge before",
+        "overwritten",
+        "old",
+        "only just scraped",
+        "old and harmless",
+        "since the boot",
+        "before the boot",
+        "no value",
+    ],
+)
+def test_xid_counts_only_if_it_is_known_to_be_new(
+    url, write, node, gauge, watched_for, booted, verdicts
+):
+    labels = {"Hostname": node.name, "gpu": "3"}
+    write(MEMORY, labels, lately(0, watched_for))
+    write(XID, labels, gauge)
+    found = faults(url, node, booted)
+    assert {one.name: one.verdict for one in found} == verdicts
+    assert {one.device for one in found} <= {"GPU 3"}
+
+
+def test_xid_that_was_seen_to_appear_stays_a_fault_as_it_ages_and_while_it_is_unknown(
+    url, write, node
+):
+    write(XID, {"Hostname": node.name, "gpu": "0"}, lately(79, 1800))
+    [new] = faults(url, node, booted=300)
+    assert faults(url, node, remembered=[new]) == [new]
+    assert gauges.faults_in(None, [new], ago(86_400), Health(), now()) == [new]
+
+
+def test_silence_means_something_only_where_prometheus_tries_to_scrape(url, write):
+    nodes = failing, by_address, lost = [prometheus.node(f"10.9.2.{n}") for n in range(3)]
+    pods = [(one, pod(f"exporter-{n}", one, ip=f"10.9.3.{n}")) for n, one in enumerate(nodes)]
+    write("up", {"pod": "exporter-0"}, lately(0))
+    write("up", {"instance": "10.9.3.1:9400"}, lately(1))
+    write("up", {"pod": "exporter-2"}, lately(1, until=200))
+    write(MEMORY, {"Hostname": failing.name}, lately(0, until=400))
+    write(MEMORY, {"Hostname": by_address.name}, lately(NAN))
+    senders = metrics_at(url).senders
+    assert senders.would_hear("gpu_metrics", pods) == {failing.name, by_address.name}
+    heard = senders.last_heard("gpu_metrics", nodes, ago(900))
+    assert heard[by_address.name] - heard[failing.name] > minutes(6)
+    assert lost.name not in heard
