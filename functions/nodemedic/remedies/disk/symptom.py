@@ -75,7 +75,10 @@ def disk_is_full(step: Step) -> FullDisk | Again | Conclusion:
     else:
         # Readings from before the alarm say nothing about it.
         began = max(raised[0].at, incident.opened_at - OLDEST_READING) if raised else None
-        counts_from = (began or incident.opened_at).replace(microsecond=0)
+        counts_from = began or incident.opened_at
+        if not gauge.stands_in:
+            # The point that raised the alarm has its time in whole seconds.
+            counts_from = counts_from.replace(microsecond=0)
     # Somebody who asks for an action gets it, whatever the figures say.
     measures = action is not None or incident.request is None
     reading = gauge.read(counts_from) if measures else None
@@ -113,7 +116,7 @@ def disk_is_full(step: Step) -> FullDisk | Again | Conclusion:
         went_ok = raised and not standing(incident) and action is None
         return AlarmWentOk() if went_ok else disk
     ending = DiskCleared(
-        first=gauge.level(values[0]) if reading else None,
+        first=gauge.level(next(filter(gauge.is_full, values), values[0])) if reading else None,
         last=gauge.level(values[-1]) if reading else None,
         after=action.key if action else None,
     )
