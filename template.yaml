@@ -672,10 +672,12 @@ Resources:
                   - ec2:DescribeInstanceStatus
                   - ec2:DescribeInstanceTypes
                   - ec2:DescribeLaunchTemplateVersions
+                  - ec2:DescribeSpotPriceHistory
                   - elasticloadbalancing:DescribeTargetHealth
                   - events:DescribeRule
                   - events:ListRuleNamesByTarget
                   - lambda:GetAccountSettings
+                  - pricing:GetProducts
                   - servicequotas:GetServiceQuota
                   - ssm:DescribeInstanceInformation
                   - ssm:GetCommandInvocation

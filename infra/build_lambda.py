@@ -25,12 +25,12 @@ UNUSED = ("bin", "kubernetes/aio", "kubernetes/test", "kubernetes/e2e_test")
 # botocore's models of the 400 other services are a fifth of the package.
 SERVICES = {
     *("autoscaling", "cloudwatch", "dynamodb", "ec2", "eks", "elbv2", "events", "iam"),
-    *("lambda", "secretsmanager", "service-quotas", "sns", "sqs", "ssm", "sts"),
+    *("lambda", "pricing", "secretsmanager", "service-quotas", "sns", "sqs", "ssm", "sts"),
 }
 # Reading the model of EC2's other operations would be a fifth of a cold start.
 EC2_OPERATIONS = {
     *("DescribeInstances", "DescribeInstanceStatus", "DescribeInstanceTypes"),
-    *("DescribeLaunchTemplateVersions", "RebootInstances"),
+    *("DescribeLaunchTemplateVersions", "DescribeSpotPriceHistory", "RebootInstances"),
 }
 
 

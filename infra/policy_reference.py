@@ -28,7 +28,7 @@ def _rows(model: type[BaseModel], prefix: str = "") -> Iterator[str]:
             if simple
             else ""
         )
-        yield f"| `{prefix}{name}` | {default} | {field.description} |"
+        yield f"| `{prefix}{field.alias or name}` | {default} | {field.description} |"
         if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
             yield from _rows(field.annotation, f"{prefix}{name}.")
         for inner in get_args(field.annotation):

@@ -1,7 +1,7 @@
 import pytest
 
 from nodemedic.cluster import reading
-from nodemedic.remedies.gpus.allocation import GpuNode
+from nodemedic.model.allocation import GpuNode
 from tests import manifests
 from tests.manifests import GPU
 

@@ -1,7 +1,7 @@
 """Holds: min sizes that expire. The undo is stored before the change, under the group's lease."""
 
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from datetime import timedelta
 
 from nodemedic.actions.hold_record import Hold, Holds
@@ -19,6 +19,7 @@ from nodemedic.runtime.background import Pending
 from nodemedic.world import World
 
 _LEASE = seconds(15)
+_RELEASED = "it was released"
 
 
 class Unsettled(Pending):
@@ -43,6 +44,10 @@ def records(world: World) -> Records[Holds]:
         raise error
 
     return world.records("holds", Holds, keep, if_unreadable=refuse)
+
+
+def of_all_groups(world: World) -> list[Holds]:
+    return list(records(world).all())
 
 
 def place(world: World, group: Group, hold: Hold, *, one_more: bool = False) -> Hold | None:
@@ -79,7 +84,7 @@ def place(world: World, group: Group, hold: Hold, *, one_more: bool = False) -> 
 
 
 def release(
-    world: World, asg: str, which: Callable[[Hold], bool], why: str = "it was released"
+    world: World, asg: str, which: Callable[[Hold], bool], why: str = _RELEASED
 ) -> Holds | None:
     """End these holds, and any that have expired. None if the group has nothing to undo."""
     record = records(world).get(asg)
@@ -95,9 +100,29 @@ def release(
     return _change(world, asg, record.name, remove)
 
 
-def release_own(
-    world: World, asg: str, incident_id: str, why: str = "it was released"
-) -> Holds | None:
+def withdraw(world: World, asg: str, ids: Collection[str]) -> None:
+    """End these holds as if they had never been placed, so that they can be placed again."""
+
+    def remove(holds: Holds, _: Group) -> None:
+        holds.holds = [hold for hold in holds.holds if hold.id not in ids]
+
+    if (record := records(world).get(asg)) and world.gate.allows(Write.UNDO):
+        _change(world, asg, record.name, remove)
+
+
+def forgo(world: World, group: Group, ids: Collection[str]) -> None:
+    """End these holds, also where they have yet to be placed."""
+
+    def end(holds: Holds, _: Group) -> None:
+        for hold_id in ids:
+            holds.end(hold_id, _RELEASED)
+            holds.remember_end(hold_id, _RELEASED)
+
+    if world.gate.allows(Write.UNDO):
+        _change(world, group.asg, group.name, end)
+
+
+def release_own(world: World, asg: str, incident_id: str, why: str = _RELEASED) -> Holds | None:
     return release(world, asg, lambda held: held.id == incident_id, why)
 
 

@@ -6,6 +6,8 @@ from nodemedic.model.base import Stored
 from nodemedic.model.incident import LeaseTerm
 
 _REMEMBERED_ENDINGS = 30
+# Begins the id of a hold that a schedule has placed.
+SCHEDULED = "schedule/"
 
 
 class Hold(Stored):
@@ -16,6 +18,10 @@ class Hold(Stored):
     until: datetime
     gpus: int = 0
     manual: bool = False
+
+    @property
+    def is_scheduled(self) -> bool:
+        return self.id.startswith(SCHEDULED)
 
 
 class Holds(Stored):
@@ -43,7 +49,16 @@ class Holds(Stored):
     def end(self, hold_id: str, why: str) -> None:
         if self.hold(hold_id):
             self.holds = [hold for hold in self.holds if hold.id != hold_id]
-            self.ended = dict([*self.ended.items(), (hold_id, why)][-_REMEMBERED_ENDINGS:])
+            self.remember_end(hold_id, why)
+
+    def remember_end(self, hold_id: str, why: str) -> None:
+        """Each kind has its own room, so a day of replacements brings no released window back."""
+        self.ended = {key: one for key, one in self.ended.items() if key != hold_id} | {
+            hold_id: why
+        }
+        alike = [k for k in self.ended if k.startswith(SCHEDULED) == hold_id.startswith(SCHEDULED)]
+        for key in alike[:-_REMEMBERED_ENDINGS]:
+            del self.ended[key]
 
     def observe(self, live_min: int, now: datetime) -> None:
         """Square the record with the group as it is. What somebody else set stands."""

@@ -81,6 +81,7 @@ class Aws:
     iam: _Client[IAMClient] = _Client("iam")
     lambda_: _Client[LambdaClient] = _Client("lambda")
     lambda_once: _Client[LambdaClient] = _Client("lambda", once=True)
+    pricing: _Client[Any] = _Client("pricing")
     quotas: _Client[ServiceQuotasClient] = _Client("service-quotas")
     secrets: _Client[Any] = _Client("secretsmanager")
     sns: _Client[SNSClient] = _Client("sns")
@@ -111,7 +112,11 @@ class Aws:
             with self._making:
                 if (service, once) not in self._clients:
                     config = _ONCE if once else _CONFIG
-                    self._clients[service, once] = self.session.client(service, config=config)
+                    # The Price List API is in only a few regions, and each has all prices.
+                    region = "us-east-1" if service == "pricing" else self.region
+                    self._clients[service, once] = self.session.client(
+                        service, region, config=config
+                    )
         return self._clients[service, once]
 
 

@@ -100,6 +100,9 @@ def _instance(found: InstanceTypeDef) -> Instance:
         started_at=found.get("LaunchTime"),
         first_started_at=_first_start(found),
         profile=found.get("IamInstanceProfile", {}).get("Arn", "").rpartition("/")[2],
+        type=found.get("InstanceType"),
+        zone=found.get("Placement", {}).get("AvailabilityZone"),
+        market={"spot": "spot", None: "on-demand"}.get(found.get("InstanceLifecycle")),
     )
 
 

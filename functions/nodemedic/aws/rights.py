@@ -12,7 +12,7 @@ _READS = """
     autoscaling:DescribeLifecycleHooks autoscaling:DescribeScalingActivities
     cloudwatch:DescribeAlarms cloudwatch:GetMetricData cloudwatch:ListMetrics
     ec2:DescribeInstances ec2:DescribeInstanceTypes ec2:DescribeLaunchTemplateVersions
-    ec2:DescribeInstanceStatus
+    ec2:DescribeInstanceStatus ec2:DescribeSpotPriceHistory pricing:GetProducts
     elasticloadbalancing:DescribeTargetHealth lambda:GetAccountSettings
     events:DescribeRule events:ListRuleNamesByTarget
     servicequotas:GetServiceQuota ssm:DescribeInstanceInformation ssm:GetCommandInvocation

@@ -121,7 +121,12 @@ class Records(Generic[M]):
 
     def put_all(self, items: Iterable[Item]) -> None:
         """Unconditional writes of what `item` has made, which may be of several kinds."""
-        left: list[Any] = [{"PutRequest": {"Item": item}} for item in items]
+        self._write_batches([{"PutRequest": {"Item": item}} for item in items])
+
+    def delete_all(self, names: Iterable[str]) -> None:
+        self._write_batches([{"DeleteRequest": {"Key": self._key(name)}} for name in names])
+
+    def _write_batches(self, left: list[Any]) -> None:
         for attempt in range(len(left) // _BATCH + _TRIES):
             if not left:
                 return

@@ -7,10 +7,14 @@ from typing import Annotated
 import typer
 
 from nodemedic.cli.stack import AsJson
+from nodemedic.model.clock import now
 from nodemedic.model.documents import MAX_BYTES, decode, load_json
 from nodemedic.model.errors import BadInput
 from nodemedic.policy import read_policy
+from nodemedic.present import reports
 from nodemedic.present.terminal import output
+from nodemedic.remedies.capacity.policy import Capacity
+from nodemedic.remedies.capacity.windows import next_windows
 from nodemedic.signals import parse_event
 
 app = typer.Typer()
@@ -48,10 +52,14 @@ def parse(file: File, as_json: AsJson = False) -> None:
 
 @app.command(rich_help_panel="Without AWS")
 def check_policy(file: File, as_json: AsJson = False) -> None:
-    """Show the faults in a policy, or its hash and modes."""
+    """Show the faults in a policy, or its hash, modes and next windows."""
     policy = read_policy(read_file(file), file)
+    coming = next_windows(policy.section(Capacity).schedules, now())
+    windows = [row.model_dump(mode="json") for row in coming]
     if as_json:
-        output.as_json({"ok": True, "hash": policy.hash, "policy": policy.model_dump(mode="json")})
+        whole = policy.model_dump(mode="json")
+        output.as_json({"ok": True, "hash": policy.hash, "policy": whole, "windows": windows})
         return
     output.say(f"The policy is valid; its hash is {policy.hash}.", "green")
     output.say(", ".join(f"{name}: {mode}" for name, mode in policy.modes.items()))
+    output.lines(reports.windows(windows))

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from nodemedic.cli.report import report
 from nodemedic.cli.stack import AsJson, Profile, Region, Stack, StackName
 from nodemedic.commands.arguments import arguments_of
 from nodemedic.commands.registry import COMMANDS, Command
@@ -25,19 +26,20 @@ _VIEWS: dict[str, Callable[[Any, Json], None]] = {
         incidents.show_one(found[0]) if asked["id"] and found else incidents.show_list(found)
     ),
     "status": lambda status, _: reports.show_status(status),
-    "why-pending": lambda report, _: reports.show_why_pending(report),
-    "gpus": lambda report, asked: gpus.show(report, devices=bool(asked["node"])),
-    "doctor": lambda report, _: reports.show_doctor(report),
-    "drill": lambda report, _: output.lines(shared.drill(report)),
-    "policy": lambda report, _: output.lines(shared.policy(report)),
-    "why": lambda report, _: output.lines(shared.why(report)),
+    "why-pending": lambda answer, _: reports.show_why_pending(answer),
+    "gpus": lambda answer, asked: gpus.show(answer, devices=bool(asked["node"])),
+    "doctor": lambda answer, _: reports.show_doctor(answer),
+    "drill": lambda answer, _: output.lines(shared.drill(answer)),
+    "policy": lambda answer, _: output.lines(shared.policy(answer)),
+    "why": lambda answer, _: output.lines(shared.why(answer)),
 }
 
 
 def add_commands(app: typer.Typer) -> None:
     for command in (one for one in COMMANDS.values() if one.group):
         options = {"help": command.request.__doc__, "rich_help_panel": command.group}
-        app.command(command.name, **options)(_function(command))  # type: ignore[arg-type]
+        function = report if command.name == "report" else _function(command)
+        app.command(command.name, **options)(function)  # type: ignore[arg-type]
 
 
 def _function(command: Command) -> Callable[..., None]:

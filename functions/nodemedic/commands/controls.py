@@ -29,7 +29,9 @@ def approve_as_seen(
     incident: Incident, request: admin.ApproveRequest, engine: Engine
 ) -> IncidentView:
     """Only what this copy of the incident waits for."""
-    pause = engine.guards.ledger().pause_of(incident.remedy)
+    # The record of a command such as `pause` belongs to no remedy.
+    remedy = engine.remedies.get(incident.remedy)
+    pause = engine.guards.ledger().pause_of(remedy) if remedy else None
     hold = _hold_to_approve(incident, pause)
     if request.dry_run:
         return audit.record(request, admin.WouldApprove(incident=incident.id, hold=hold), engine)

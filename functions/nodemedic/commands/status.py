@@ -12,10 +12,13 @@ from nodemedic.engine.guards import EVERYTHING
 from nodemedic.engine.parts import Engine
 from nodemedic.model.answers import IncidentView
 from nodemedic.model.base import Stored
+from nodemedic.model.clock import now
 from nodemedic.model.cluster import Cordon
 from nodemedic.model.errors import ServiceError
 from nodemedic.model.requests import Paged
 from nodemedic.present import view_of
+from nodemedic.remedies.capacity.policy import Capacity
+from nodemedic.remedies.capacity.windows import WindowRow, next_windows
 from nodemedic.remedies.health import overview
 from nodemedic.world import Snapshot, World
 
@@ -63,6 +66,8 @@ class Status(Stored):
     overrides: list[OverrideRow]
     unreadable: list[str]
     holds: list[HoldRow]
+    # Each schedule's present or next one.
+    windows: list[WindowRow]
     cordons: list[CordonRow]
     other_cordons: list[str]
     # None where it could not be read.
@@ -86,7 +91,7 @@ def status(_: StatusRequest, engine: Engine) -> Status:
     health = None
     with contextlib.suppress(ServiceError):
         health = None if unreachable else overview.of_cluster(Snapshot(world, []))
-    latest, holds = engine.store.latest(), list(hold.records(world).all())
+    latest, holds = engine.store.latest(), hold.of_all_groups(world)
     # Last, since the reads above are what finds a damaged record.
     damaged = damaged_records(engine.services.aws, settings.table).all()
     return Status(
@@ -106,6 +111,11 @@ def status(_: StatusRequest, engine: Engine) -> Status:
             for record in holds
             for held in record.holds
         ],
+        windows=next_windows(
+            world.policy.section(Capacity).schedules,
+            now(),
+            (key for one in holds for key in one.ended),
+        ),
         cordons=[_cordon_row(name, cordon) for name, cordon in cordons.items() if cordon],
         other_cordons=[name for name, cordon in cordons.items() if not cordon],
         health=health,

@@ -1,7 +1,7 @@
 """The guards on chosen work. One record holds them all, so a slot is reserved atomically."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 from nodemedic.actions import protection
 from nodemedic.actions.base import Action, Share, Targets
 from nodemedic.aws.table import Row
+from nodemedic.kit.remedy import Remedy
 from nodemedic.model.base import Sample, Stored
 from nodemedic.model.clock import now, since
 from nodemedic.model.endings import Displaced
@@ -70,9 +71,9 @@ class Ledger(Stored):
     def in_force(self) -> dict[str, Pause]:
         return {k: p for k, p in self.pauses.items() if p.until is None or p.until > now()}
 
-    def pause_of(self, remedy: str) -> HeldBy | None:
+    def pause_of(self, remedy: Remedy) -> HeldBy | None:
         pauses = self.in_force()
-        pause = pauses.get(EVERYTHING) or pauses.get(remedy)
+        pause = pauses.get(EVERYTHING) or pauses.get(remedy.name) or pauses.get(remedy.paused_with)
         if pause is None:
             return None
         return HeldBy(guard=PAUSE, by=pause.by, reason=pause.reason, until=pause.until)
@@ -84,8 +85,10 @@ def _paused_for_safety(error: Unreadable) -> Ledger:
 
 
 class Guards:
-    def __init__(self, services: Services, upgrade: Callable[[Any], Any]) -> None:
-        self._services = services
+    def __init__(
+        self, services: Services, remedies: Mapping[str, Remedy], upgrade: Callable[[Any], Any]
+    ) -> None:
+        self._services, self._remedies = services, remedies
         self._records = services.records(
             "guards", Ledger, upgrade=upgrade, if_unreadable=_paused_for_safety
         )
@@ -102,7 +105,7 @@ class Guards:
             calls.result(_LEDGER, self._read, reuse_for=_READ_LASTS, share=_OVERRIDES_SHARE)
 
     def check_pause(self, remedy: str, calls: BackgroundCalls) -> None:
-        _hold_if((self._recent(calls).value or Ledger()).pause_of(remedy))
+        _hold_if((self._recent(calls).value or Ledger()).pause_of(self._remedies[remedy]))
 
     def admit(
         self,
@@ -122,7 +125,7 @@ class Guards:
         _check_marks(incident, targets, world, starting=starting)
 
         def claim(ledger: Ledger) -> None:
-            _hold_if(ledger.pause_of(incident.remedy))
+            _hold_if(ledger.pause_of(self._remedies[incident.remedy]))
             caps = []
             if not targets.is_capped_apart:
                 caps += [self._start(ledger, incident)] if starting else []

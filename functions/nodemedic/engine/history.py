@@ -15,6 +15,7 @@ from nodemedic.model.base import Stored
 from nodemedic.model.clock import since
 from nodemedic.model.incident import Incident
 from nodemedic.world import Services
+from nodemedic.world.endings import Uncounted, uncounted
 
 KEEP = timedelta(days=90)
 # For this long, the sweep looks whether the cause of a call for a person has gone.
@@ -86,7 +87,11 @@ class History:
 
     def archive(self, incident: Incident) -> None:
         item = self._ended.item(incident.id, incident.model_copy(update={"lease": None}))
-        self._ended.put_all([item, *self._pointers(incident)])
+        items = [item, *self._pointers(incident)]
+        # Only at its first ending. The report waits a while, and so sees how it ends at last.
+        if incident.key and not incident.counted_as:
+            items.append(uncounted(self._services).item(incident.id, Uncounted(id=incident.id)))
+        self._ended.put_all(items)
 
     def search(self, wanted: Filter, before: str | None, page: int) -> Iterator[Incident]:
         """From the newest to the oldest, and only as far as the caller reads."""

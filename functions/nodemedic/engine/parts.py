@@ -33,7 +33,7 @@ class Engine:
         self.services, self.remedies, self.presenter = services, remedies, presenter
         self.store = Store(services, upgrade.incident)
         self.history = History(services, upgrade.incident)
-        self.guards = Guards(services, upgrade.ledger)
+        self.guards = Guards(services, remedies, upgrade.ledger)
         self.outbox = Outbox(services, presenter)
 
     def find(self, incident_id: str) -> Incident | None:

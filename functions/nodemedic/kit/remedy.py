@@ -79,6 +79,8 @@ class Remedy:
     reopens_for: timedelta = timedelta(0)
     # True for a signal that must be answered even when the mode is off.
     always: Callable[[Signal], bool] = lambda _: False
+    # The name of another remedy, whose pause holds this one too.
+    paused_with: str = ""
     # Forced work may join its incidents, and begins before the table has said which one.
     may_be_forced: bool = False
     # The signals of an ended incident that still stand. The subject's next incident takes them.

@@ -114,6 +114,10 @@ class Gpus(ABC):
     def use(self, nodes: Sequence[Node], pods: Sequence[Pod]) -> GpuUse: ...
 
     @abstractmethod
+    def of_pods(self, nodes: Sequence[Node], pods: Sequence[Pod]) -> Figures:
+        """Only the pods' utilisation, which costs far less to read."""
+
+    @abstractmethod
     def history(
         self, nodes: Sequence[Node], pods: Sequence[Pod], start: datetime, period: int
     ) -> GpuHistory: ...

@@ -75,6 +75,10 @@ class Instance:
     first_started_at: datetime | None = None
     # The name of its IAM instance profile.
     profile: str = ""
+    type: str | None = None
+    zone: str | None = None
+    # "spot" or "on-demand". None in a Capacity Block, which has a price of its own.
+    market: str | None = None
 
     @property
     def is_on_first_start(self) -> bool:

@@ -42,6 +42,11 @@ class Conclusion(Fact):
         return None
 
     @property
+    def pods_missed(self) -> int | None:
+        """How many pods it says were not told to stop in time. None if that is unknown."""
+        return 0
+
+    @property
     def guard(self) -> str | None:
         """The guard that it was left under."""
         return None

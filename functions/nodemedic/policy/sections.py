@@ -19,7 +19,7 @@ from pydantic.alias_generators import to_snake
 
 from nodemedic.model.base import Strict, fingerprint
 from nodemedic.model.cloud import OUR_HOOK
-from nodemedic.model.units import Duration
+from nodemedic.model.units import Duration, Percent
 from nodemedic.policy.keys import Mode, Name, NodeLimit, ObjectName, key, lower_case, nodes_within
 from nodemedic.policy.metrics import Metrics
 
@@ -91,6 +91,17 @@ class Training(Section):
     restart_within: Duration = key(
         "10m", "How long after a rank's loss the surviving ranks may still be restarted."
     )
+
+
+class Gpus(Section):
+    """GPUs that are held but not used."""
+
+    mode: Mode = key(
+        "notify", "It only ever reports, so `auto` and `approve` are the same as `notify`."
+    )
+    idle_for: Duration = key("2h", "How long a GPU must have been unused.")
+    idle_below: Percent = key("5%", "Utilisation under this is no use.")
+    system_daemonsets: list[Name] = key([], "More DaemonSets that may reach GPUs unasked.")
 
 
 class Guards(Strict):

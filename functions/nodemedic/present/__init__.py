@@ -16,16 +16,20 @@ from nodemedic.present import (
     holding,
     memory,
     monitors,
+    schedules,
     surges,
     training,
 )
 from nodemedic.present.incidents import notice_of, say_alone, view_of
 from nodemedic.present.pages import all_clear_of, page_of
+from nodemedic.present.period import digest
 from nodemedic.present.phrasebook import say
 
 __all__ = ["all_clear_of", "notice_of", "page_of", "say", "say_alone", "view_of"]
 # Importing a module enters its sentences in the phrasebook.
 _WORDED = (
+    digest,
+    schedules,
     administration,
     capacity,
     course,

@@ -6,6 +6,7 @@ from typing import Any
 
 from nodemedic.model.text import count
 from nodemedic.present import reports
+from nodemedic.present.period import words as period
 from nodemedic.present.reports import Report, resources_words
 
 MOST_INCIDENTS = 10
@@ -162,5 +163,6 @@ _OWN: dict[str, Callable[[Report], Iterator[str]]] = {
     "status": _status,
     "doctor": _doctor,
     "gpus": _gpus,
+    "report": lambda report: iter([period.headline(report), *period.in_brief(report)]),
     "why-pending": _why_pending,
 }

@@ -1,9 +1,11 @@
 """The lines of the answers that read the same in a terminal and on a phone, each with its style."""
 
 from collections.abc import Iterator
+from datetime import datetime
 from typing import Any
+from zoneinfo import ZoneInfo
 
-from nodemedic.model.clock import when
+from nodemedic.model.clock import now, when
 from nodemedic.model.cluster import is_accelerator
 from nodemedic.model.units import STORED_DURATION, exact_span, parse_duration, rough_size
 from nodemedic.present import sick_nodes
@@ -33,6 +35,7 @@ def status_head(status: Report) -> Lines:
     for hold in status["holds"]:
         size = f"min {hold['min']} (was {hold['original_min']}) until {when(hold['until'])}"
         yield f"Hold: {hold['group']} at {size}, by {hold['owner']}. {hold['reason']}".strip(), ""
+    yield from windows(status.get("windows", []))
     for cordon in status["cordons"]:
         if cordon.get("quarantine"):
             yield f"Quarantine: {cordon['node']}. {cordon['reason']}", ""
@@ -44,6 +47,16 @@ def status_head(status: Report) -> Lines:
         yield from sick_nodes.lines(status["health"])
     elif "health" in status and not status["cluster_error"]:
         yield "Which nodes are sick could not be read; run nodemedic doctor.", "yellow"
+
+
+def windows(rows: list[Report]) -> Lines:
+    for row in rows:
+        zone = ZoneInfo(row["zone"])
+        starts, ends = (datetime.fromisoformat(row[k]).astimezone(zone) for k in ("starts", "ends"))
+        kind = "Open window" if starts <= now() else "Next window"
+        until = f"{ends:%H:%M}" if ends.date() == starts.date() else f"{ends:%a %H:%M}"
+        times = f"{starts:%a %Y-%m-%d %H:%M} to {until} {row['zone']}"
+        yield f"{kind}: {row['group']} at min {row['min']}, {times}", ""
 
 
 def status_foot(status: Report) -> Lines:

@@ -13,9 +13,10 @@ from nodemedic.present.monitors import ailment_words
 from nodemedic.preview.answer import FindingRow, GroupRow, Idle, MonitorRow
 from nodemedic.remedies.capacity import advice, raising
 from nodemedic.remedies.capacity.explain import WhyPending, explain, picture_of
-from nodemedic.remedies.gpus import idle, survey
+from nodemedic.remedies.gpus import idle
 from nodemedic.remedies.monitors.detect import condition_of, watched
 from nodemedic.world import Snapshot
+from nodemedic.world.gpu_nodes import gpu_nodes
 from nodemedic.world.prospects import Prospect
 
 # Each costs several calls.
@@ -68,7 +69,7 @@ def monitor_rows(snapshot: Snapshot) -> list[MonitorRow]:
 
 
 def gpus(snapshot: Snapshot) -> Idle:
-    nodes = survey.gpu_nodes(snapshot.nodes.values(), snapshot.world)
+    nodes = gpu_nodes(snapshot.nodes.values(), snapshot.world)
     return Idle(
         gpus=sum(node.count for node in nodes),
         allocated_gpus=round(sum(node.allocated.gpus for node in nodes), 2),

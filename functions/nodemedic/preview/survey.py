@@ -22,6 +22,8 @@ from nodemedic.world.prospects import Prospect, prospects_of
 T = TypeVar("T")
 # Their findings have a section of their own.
 _SHOWN_ELSEWHERE = ("gpus", "finding")
+# It finds nothing, and only keeps the records that a preview does not have.
+_NOT_RUN = ("report",)
 
 
 def survey(target: Target, progress: Callable[[str], None]) -> Preview:
@@ -124,7 +126,7 @@ class _Survey:
                 f"the {name} detector", partial(sections.findings_of, one, self._snapshot)
             )
             for name, one in REMEDIES.items()
-            if name not in _SHOWN_ELSEWHERE
+            if name not in (*_SHOWN_ELSEWHERE, *_NOT_RUN)
         ]
         return [row for rows in each for row in rows or []] or (None if None in each else [])
 

@@ -20,7 +20,9 @@ _LISTED = (
     "memory:MEMORY",
     "capacity:CAPACITY",
     "capacity:HOLD",
+    "capacity:SCHEDULE",
     "gpus:GPUS",
+    "report:REPORT",
     "findings:FINDING",
 )
 

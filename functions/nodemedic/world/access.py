@@ -20,6 +20,7 @@ from nodemedic.aws.identity import Identity
 from nodemedic.aws.instances import Instances
 from nodemedic.aws.launches import Launches
 from nodemedic.aws.machines import Machines
+from nodemedic.aws.prices import Prices
 from nodemedic.aws.table import Records
 from nodemedic.cluster.access import Access
 from nodemedic.cluster.admission import Admission
@@ -129,6 +130,7 @@ class World:
         self.machines = Machines(aws, gate)
         self.groups = Groups(aws, settings.cluster, gate)
         self.launches = Launches(aws, self.groups, self.instances)
+        self.prices = Prices(aws)
         self.hooks = Hooks(aws, gate)
         self.cloudwatch = CloudWatch(aws)
         self.hosts = Hosts(aws, settings.clean_document, gate)

@@ -1,7 +1,9 @@
 """What the sweep's detectors see. Each part is read once, paged, and only if one asks for it."""
 
+from collections.abc import Callable
 from datetime import timedelta
 from functools import cached_property
+from typing import Any, TypeVar
 
 from nodemedic.model.autoscaler import Autoscaler
 from nodemedic.model.clock import now
@@ -11,6 +13,8 @@ from nodemedic.model.incident import Incident
 from nodemedic.model.signals import Signal
 from nodemedic.world.access import LastRun, World
 from nodemedic.world.unknowns import Unknowns
+
+T = TypeVar("T")
 
 
 class Snapshot:
@@ -23,6 +27,7 @@ class Snapshot:
         # The symptoms that the detectors found; None until all of them have looked.
         self.symptoms: set[str] | None = None
         self.unknown = Unknowns()
+        self._reads: dict[object, Any] = {}
 
     @cached_property
     def nodes(self) -> dict[str, Node]:
@@ -51,6 +56,13 @@ class Snapshot:
     @cached_property
     def nominated(self) -> set[tuple[str, str]]:
         return self.world.autoscalers.nominated_by_karpenter()
+
+    def once(self, read: Callable[[World], T]) -> T:
+        """For a read that several detectors need, and that a layer above this one defines."""
+        if read not in self._reads:
+            self._reads[read] = read(self.world)
+        answer: T = self._reads[read]
+        return answer
 
     def is_open_for_pods(self, node: Node, *, with_accelerators: bool) -> bool:
         """A new node is Ready before its agents have lifted their taints and found its GPUs."""

@@ -26,6 +26,7 @@ from nodemedic_sandbox.aws.iam import Iam
 from nodemedic_sandbox.aws.launch_templates import LaunchTemplates
 from nodemedic_sandbox.aws.machines import Machines
 from nodemedic_sandbox.aws.moto import Moto, MotoProcess
+from nodemedic_sandbox.aws.prices import PriceList, SpotPrices
 from nodemedic_sandbox.aws.run_instances import RunInstances
 from nodemedic_sandbox.aws.secrets import Secrets
 from nodemedic_sandbox.aws.service import Joined, Service
@@ -126,13 +127,18 @@ class Simulation:
             "cloudwatch": Joined(self.cloudwatch, alarms),
             "dynamodb": self.dynamodb,
             "ec2": Joined(
-                Ec2(machines, moto), templates, sources, RunInstances(machines, templates, moto)
+                Ec2(machines, moto),
+                templates,
+                sources,
+                RunInstances(machines, templates, moto),
+                SpotPrices(),
             ),
             "eks": self.eks,
             "elbv2": LoadBalancing(fleet, machines, moto),
             "events": Joined(self.bus, self._rules),
             "iam": self.iam,
             "lambda": Joined(self.functions, FunctionSettings(self.functions, moto)),
+            "pricing": PriceList(),
             "secretsmanager": self.secrets,
             "service-quotas": self.quotas,
             "sns": self.sns,

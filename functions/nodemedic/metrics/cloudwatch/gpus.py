@@ -29,11 +29,7 @@ class CloudWatchGpus(Gpus):
         self._cloudwatch, self._cluster = cloudwatch, cluster
 
     def use(self, nodes: Sequence[Node], pods: Sequence[Pod]) -> GpuUse:
-        def figures(series: Mapping[Key, Series], metric: str | None = None) -> Figures:
-            read = self._read(series, now() - _WINDOW, 60, "Average", metric)
-            means = {key: fmean(one.value for one in got[-5:]) for key, got in read.items() if got}
-            return _by_subject(means)
-
+        figures = self._means
         of_nodes, of_pods = self._node_series(nodes), _coarsest(self._pod_series(pods))
         sliced = {node.name for node in nodes if node.uses_mig}
         sliced |= {pod.key for pod in pods if pod.node in sliced}
@@ -50,6 +46,10 @@ class CloudWatchGpus(Gpus):
             pod_utilisation=figures(unsliced(of_pods)),
             pod_memory_used=figures(of_pods, "pod_gpu_memory_used"),
         )
+
+    def of_pods(self, nodes: Sequence[Node], pods: Sequence[Pod]) -> Figures:
+        whole = {node.name for node in nodes if not node.uses_mig}
+        return self._means(_coarsest(self._pod_series([p for p in pods if p.node in whole])))
 
     def history(
         self, nodes: Sequence[Node], pods: Sequence[Pod], start: datetime, period: int
@@ -97,6 +97,12 @@ class CloudWatchGpus(Gpus):
             if machine in names:
                 found[names[machine], named["index"]] = one
         return found
+
+    def _means(self, series: Mapping[Key, Series], metric: str | None = None) -> Figures:
+        read = self._read(series, now() - _WINDOW, 60, "Average", metric)
+        return _by_subject(
+            {k: fmean(one.value for one in got[-5:]) for k, got in read.items() if got}
+        )
 
     def _read(
         self,

@@ -34,7 +34,7 @@ class PrometheusGpus(Gpus):
             self._now, (MEMORY_USED, "DCGM_FI_DEV_FB_FREE", "DCGM_FI_DEV_FB_RESERVED")
         )
         queries = (
-            f"max by ({_WITH_ITS_POD}) ({self._busy('avg_over_time', 300, is_current=True)})",
+            self._mean_utilisation(),
             f"max by ({_WITH_ITS_POD}) ({used} < {_MOST_MIB}) * {MIB}",
             # Older exporters leave out the memory that the driver keeps for itself.
             f"max by ({_DEVICE_LABELS}) (({used} + {free} + {reserved} or {used} + {free})"
@@ -52,6 +52,10 @@ class PrometheusGpus(Gpus):
             pod_utilisation=busy[1],
             pod_memory_used=memory[1],
         )
+
+    def of_pods(self, nodes: Sequence[Node], pods: Sequence[Pod]) -> Figures:
+        samples = self._server.instant(self._mean_utilisation())
+        return _Owners(self._server, nodes, pods).figures(samples)[1]
 
     def history(
         self, nodes: Sequence[Node], pods: Sequence[Pod], start: datetime, period: int
@@ -76,6 +80,9 @@ class PrometheusGpus(Gpus):
 
     def xids(self, nodes: Sequence[Node], within: timedelta) -> Mapping[str, list[ShownXid]]:
         return xids.shown(self._server, nodes, within, witness=MEMORY_USED)
+
+    def _mean_utilisation(self) -> str:
+        return f"max by ({_WITH_ITS_POD}) ({self._busy('avg_over_time', 300, is_current=True)})"
 
     def _now(self, metric: str) -> str:
         selector = self._server.select(metric)

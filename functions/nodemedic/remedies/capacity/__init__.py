@@ -1,8 +1,8 @@
-"""Groups that do not leave zero, launches that fail, and min sizes that a person holds."""
+"""Groups that do not leave zero, launches that fail, and min sizes that are held."""
 
 from nodemedic.kit.remedy import Question, Remedy
 from nodemedic.model.signals import LaunchFailed
-from nodemedic.remedies.capacity import expiry, holds
+from nodemedic.remedies.capacity import expiry, holds, schedules
 from nodemedic.remedies.capacity.checks import CHECKS
 from nodemedic.remedies.capacity.detect import PodsPending, admit, detect
 from nodemedic.remedies.capacity.explain import WhyPendingRequest, why_pending
@@ -26,4 +26,16 @@ HOLD = Remedy(
     admit=holds.admit,
     ladder=holds.LADDER,
     detect=expiry.detect,
+    is_quiet=holds.is_routine,
+)
+# It has no section, since a schedule runs whatever `capacity.mode` is.
+SCHEDULE = Remedy(
+    name="schedule",
+    takes=(schedules.ScheduleDue,),
+    admit=schedules.admit,
+    ladder=schedules.LADDER,
+    detect=schedules.detect,
+    cause_is_gone=schedules.cause_is_gone,
+    is_quiet=schedules.is_routine,
+    paused_with=CAPACITY.name,
 )

@@ -56,7 +56,8 @@ def quotas(snapshot: Snapshot) -> Iterator[Check]:
 
 
 def groups_in_policy(snapshot: Snapshot) -> Iterator[Check]:
-    named = snapshot.policy.section(Capacity).named_groups
+    policy = snapshot.policy.section(Capacity)
+    named = [*policy.named_groups, *(one.group for one in policy.schedules)]
     known = [name for group in snapshot.groups for name in (group.name, group.asg)]
     return named_in_policy("capacity", "group", named, known)
 

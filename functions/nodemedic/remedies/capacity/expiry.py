@@ -25,7 +25,7 @@ class HoldDue(Detected):
 def detect(snapshot: Snapshot) -> Iterator[AnySignal]:
     standing = []
     # Expiry comes first and reads nothing else, so that no outage elsewhere can hold it up.
-    for record in hold.records(snapshot.world).all():
+    for record in snapshot.once(hold.of_all_groups):
         if record.lease and record.lease.until > snapshot.at:
             continue
         ends = min((held.until for held in record.holds), default=snapshot.at)

@@ -18,12 +18,13 @@ from nodemedic.model.cloud import Group
 from nodemedic.model.endings import Conclusion, SubjectGone
 from nodemedic.model.errors import BadInput
 from nodemedic.model.holding import Intent
-from nodemedic.model.incident import About
+from nodemedic.model.incident import About, Incident
 from nodemedic.model.requests import Change, Name, Period, Positional
 from nodemedic.model.signals import Asked
 from nodemedic.model.text import shell
 from nodemedic.remedies.capacity.expiry import HoldDue
 from nodemedic.remedies.capacity.facts import HoldPlaced, HoldsEnded, HoldsSettled
+from nodemedic.remedies.capacity.policy import Capacity
 from nodemedic.world import World
 
 GroupName = Annotated[
@@ -41,7 +42,7 @@ class HoldRequest(Change):
 
 
 class ReleaseRequest(Change):
-    """End every hold on a group."""
+    """End every hold on a group, and the open window of its schedule."""
 
     command: Literal["release"] = "release"
     group: GroupName
@@ -90,6 +91,8 @@ class EndHolds(Action):
     original_min: int
     on_request: bool
     spared: list[str] = []
+    # Only windows of a schedule are ending, and at their time.
+    is_routine: bool = False
 
     def preview(self, step: Step) -> list[Intent]:
         return [Intent(verb="release", target=self.group, amount=self.original_min)]
@@ -106,6 +109,25 @@ class EndHolds(Action):
         if record := record or hold.records(step.world).get(self.asg):
             why = next(reversed(record.ended.values()), "")
             step.record(HoldsEnded(why=why, holds_left=len(record.holds)))
+        return Result.DONE
+
+
+class SkipWindows(Action):
+    """A `release` also ends an open window that has no hold yet, as during a pause."""
+
+    is_undo = True
+
+    asg: str
+    group: str
+    windows: list[str]
+
+    def preview(self, step: Step) -> list[Intent]:
+        return [Intent(verb="release", target=self.group)]
+
+    def advance(self, step: Step) -> Outcome:
+        if group := step.world.groups.get(self.asg):
+            hold.forgo(step.world, group, self.windows)
+            step.record(HoldsEnded(why="", holds_left=0))
         return Result.DONE
 
 
@@ -147,12 +169,24 @@ def what_was_asked(step: Step) -> Wishes:
     return Wishes(step, step.world.groups.sizes(step.incident.subject), released_at, holds)
 
 
+def skip_windows(wishes: Wishes) -> Iterator[Offer]:
+    group, world = wishes.group, wishes.step.world
+    if not (group and wishes.released_at):
+        return
+    windows = world.policy.section(Capacity).open_windows(group, wishes.released_at)
+    record = hold.records(world).get(group.asg) if windows else None
+    if ids := [one.id for one in windows if not (record and one.id in record.ended)]:
+        yield SkipWindows(id=f"skip {ids}", asg=group.asg, group=group.name, windows=ids)
+
+
 def end_holds(wishes: Wishes) -> Iterator[Offer]:
     incident = wishes.step.incident
     record = hold.records(wishes.step.world).get(incident.subject)
     if record is None or record.original_min is None:
         return
     expired = [held.id for held in record.holds if held.until <= now()]
+    concerned = [held for held in record.holds if held.id in expired] or record.holds
+    is_as_set = wishes.group is not None and wishes.group.min in (record.applied, record.pending)
     if wishes.released_at or expired or incident.signals_of(HoldDue):
         ids = [f"end at {wishes.released_at}", *([fingerprint(repr(expired))] if expired else [])]
         for action_id in ids:
@@ -163,6 +197,7 @@ def end_holds(wishes: Wishes) -> Iterator[Offer]:
                 original_min=record.original_min,
                 on_request=wishes.released_at is not None,
                 spared=list(wishes.holds),
+                is_routine=is_as_set and all(held.is_scheduled for held in concerned),
             )
 
 
@@ -195,9 +230,16 @@ def report_the_sizes(wishes: Wishes) -> Conclusion:
     return HoldsSettled(group=group.name, min=group.min, desired=group.desired, command=command)
 
 
+def is_routine(incident: Incident) -> bool:
+    """Nobody has asked, and at most a schedule's window has ended."""
+    went_well = all(one.state == "done" for one in incident.conclusions)
+    endings = incident.actions_of(EndHolds)
+    return went_well and not incident.request and all(one.is_routine for one in endings)
+
+
 LADDER = Ladder(
     symptom=what_was_asked,
     # Undo comes first: a guard that holds a new hold back must not hold an old one up.
-    rungs=[Rung(end_holds), Rung(place_holds)],
+    rungs=[Rung(end_holds), Rung(skip_windows), Rung(place_holds)],
     out_of_rungs=report_the_sizes,
 )

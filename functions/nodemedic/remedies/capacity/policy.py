@@ -1,12 +1,15 @@
 """The policy's `capacity` section."""
 
+from datetime import datetime
 from typing import Annotated
 
 from pydantic import AfterValidator
 
+from nodemedic.model.cloud import Group
 from nodemedic.model.units import Duration
 from nodemedic.policy.keys import Mode, Name, key
 from nodemedic.policy.sections import Section
+from nodemedic.remedies.capacity.windows import Schedule, Window, open_at
 
 
 def _to_others(fallbacks: dict[str, list[str]]) -> dict[str, list[str]]:
@@ -17,7 +20,7 @@ def _to_others(fallbacks: dict[str, list[str]]) -> dict[str, list[str]]:
 
 
 class Capacity(Section):
-    """Groups that do not leave zero, and launches that fail."""
+    """Groups that do not leave zero, launches that fail, and min sizes on a schedule."""
 
     mode: Mode = key("notify", "`auto` holds a min size.")
     pending_for: Duration = key("3m", "How long a pod must have been unschedulable.")
@@ -30,6 +33,13 @@ class Capacity(Section):
     surplus_after: Duration | None = key(
         None, "How long a node may stay empty after a hold; `hold_for` if left out."
     )
+
+    schedules: list[Schedule] = key(
+        [], "Windows of time in which a group's min size is held, whatever `mode` is."
+    )
+
+    def open_windows(self, group: Group, at: datetime) -> list[Window]:
+        return open_at((one for one in self.schedules if group.goes_by(one.group)), at)
 
     @property
     def named_groups(self) -> list[str]:

@@ -130,6 +130,10 @@ class PodsNotTold(NeedsPerson):
     total: int | None
     error: Text = ""
 
+    @property
+    def pods_missed(self) -> int | None:
+        return self.total
+
 
 class HookLimitReached(NeedsPerson):
     irreversible = True

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from nodemedic.kit.checks import Check, Examination
 from nodemedic.kit.metrics_checks import metrics_arrive
-from nodemedic.remedies.gpus.policy import Gpus
+from nodemedic.policy.sections import Gpus
 from nodemedic.world import Snapshot
 
 

@@ -6,12 +6,12 @@ from datetime import datetime, timedelta
 
 from nodemedic.actions import hold
 from nodemedic.metrics.questions import Histories
+from nodemedic.model.allocation import GpuNode, unasked_access
 from nodemedic.model.base import Sample
 from nodemedic.model.clock import minutes, seconds, since
 from nodemedic.model.errors import SourceDown
 from nodemedic.model.metrics import Point
-from nodemedic.remedies.gpus import survey
-from nodemedic.remedies.gpus.allocation import GpuNode, unasked_access
+from nodemedic.policy.sections import Gpus
 from nodemedic.remedies.gpus.digest import (
     REPORT_AGAIN_AFTER,
     DigestMemory,
@@ -22,9 +22,9 @@ from nodemedic.remedies.gpus.digest import (
     memory_of,
     signal_of,
 )
-from nodemedic.remedies.gpus.policy import Gpus
 from nodemedic.runtime.telemetry import measure
 from nodemedic.world import Snapshot
+from nodemedic.world.gpu_nodes import gpu_nodes
 
 _LAG = minutes(5)
 _NO_SCALE_DOWN = {
@@ -59,7 +59,7 @@ def find(snapshot: Snapshot) -> Iterator[IdleGpus]:
         return
     if not snapshot.due("idle GPUs", min(policy.idle_for / 8, minutes(15))):
         return
-    nodes = survey.gpu_nodes(snapshot.nodes.values(), world)
+    nodes = gpu_nodes(snapshot.nodes.values(), world)
     measure("GpusTotal", sum(node.count for node in nodes))
     measure("GpusAllocated", sum(node.allocated.gpus for node in nodes))
     empty = [

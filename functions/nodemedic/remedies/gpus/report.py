@@ -9,15 +9,15 @@ from typing import Any, Literal
 from pydantic import Field
 
 from nodemedic.metrics.questions import GpuUse
+from nodemedic.model.allocation import GpuNode, unasked_access
 from nodemedic.model.cluster import Pod
 from nodemedic.model.errors import BadInput, ServiceError
 from nodemedic.model.requests import Name, Paged
 from nodemedic.model.units import GIB
-from nodemedic.remedies.gpus import survey
-from nodemedic.remedies.gpus.allocation import GpuNode, unasked_access
+from nodemedic.policy.sections import Gpus
 from nodemedic.remedies.gpus.answer import GpuReport
-from nodemedic.remedies.gpus.policy import Gpus
 from nodemedic.world import World
+from nodemedic.world.gpu_nodes import gpu_nodes
 
 
 class GpusRequest(Paged):
@@ -29,9 +29,7 @@ class GpusRequest(Paged):
 
 def report(request: GpusRequest, world: World, _: object) -> GpuReport:
     node_name = request.node
-    nodes = survey.gpu_nodes(
-        [world.nodes.named(node_name)] if node_name else world.nodes.all(), world
-    )
+    nodes = gpu_nodes([world.nodes.named(node_name)] if node_name else world.nodes.all(), world)
     if node_name and not nodes:
         raise BadInput(f"{node_name} has no GPU")
     source, use, problem = world.metrics.gpus, GpuUse(), None

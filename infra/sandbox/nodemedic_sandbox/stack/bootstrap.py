@@ -29,7 +29,7 @@ _IMPORTED_LATE = (
 )
 _USUAL_SERVICES = (
     *("autoscaling", "cloudwatch", "dynamodb", "ec2", "eks", "lambda"),
-    *("secretsmanager", "sns", "sqs", "ssm", "sts"),
+    *("pricing", "secretsmanager", "sns", "sqs", "ssm", "sts"),
 )
 
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
+from nodemedic.model.allocation import GpuNode
 from nodemedic.model.cluster import INSTANCE_TYPE, Node
-from nodemedic.remedies.gpus.allocation import GpuNode
-from nodemedic.world import World
+from nodemedic.world.access import World
 
 _LISTED_ONE_BY_ONE = 10
 

@@ -1,0 +1,52 @@
+"""What a Linux instance costs for an hour, in US dollars. None where AWS gives no price."""
+
+import json
+from typing import Any
+
+from nodemedic.aws.clients import Aws
+from nodemedic.model.clock import now
+
+_PLAIN_LINUX = {
+    "operatingSystem": "Linux",
+    "preInstalledSw": "NA",
+    "capacitystatus": "Used",
+    "marketoption": "OnDemand",
+}
+
+
+class Prices:
+    def __init__(self, aws: Aws) -> None:
+        self._aws = aws
+
+    def on_demand(self, type_name: str) -> float | None:
+        # GovCloud has no Price List API, and China's has no dollars.
+        if self._aws.region.startswith(("us-gov-", "cn-")):
+            return None
+        tenancy = "Dedicated" if ".metal" in type_name else "Shared"
+        wanted = {"instanceType": type_name, "regionCode": self._aws.region, "tenancy": tenancy}
+        filters = [
+            {"Type": "TERM_MATCH", "Field": field, "Value": value}
+            for field, value in (_PLAIN_LINUX | wanted).items()
+        ]
+        products = self._aws.pricing.get_products(ServiceCode="AmazonEC2", Filters=filters)
+        prices = {
+            float(dimension["pricePerUnit"].get("USD", 0))
+            for product in map(json.loads, products["PriceList"])
+            for term in product["terms"].get("OnDemand", {}).values()
+            for dimension in term["priceDimensions"].values()
+        }
+        # Some products are placeholders at a price of 0.
+        return min(prices - {0}, default=None)
+
+    def spot(self, type_name: str) -> dict[str, float]:
+        """The present price in each zone."""
+        # The stubs list the types that existed when they were made.
+        names: Any = [type_name]
+        pages = self._aws.ec2.get_paginator("describe_spot_price_history").paginate(
+            InstanceTypes=names,
+            ProductDescriptions=["Linux/UNIX", "Linux/UNIX (Amazon VPC)"],
+            StartTime=now(),
+        )
+        entries = [one for page in pages for one in page["SpotPriceHistory"]]
+        entries.sort(key=lambda one: one["Timestamp"])
+        return {one["AvailabilityZone"]: float(one["SpotPrice"]) for one in entries}

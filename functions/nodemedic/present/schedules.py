@@ -1,0 +1,32 @@
+"""The words for min sizes on a schedule."""
+
+from nodemedic.model.incident import Incident
+from nodemedic.present.phrasebook import say, says, sentence_of, titles
+from nodemedic.remedies.capacity import schedules
+from nodemedic.remedies.capacity.facts import LaunchesFail
+
+
+@sentence_of(schedules.ScheduleDue)
+def _due(signal: schedules.ScheduleDue, _: Incident) -> str:
+    if signal.outdated:
+        return f"The schedule of {signal.group} was changed during a window"
+    return f"A window of the schedule of {signal.group} is open"
+
+
+@sentence_of(schedules.WindowUnfilled)
+def _unfilled(fact: schedules.WindowUnfilled, incident: Incident) -> str:
+    why = "The rest have not become Ready in time"
+    if failure := incident.facts.last(LaunchesFail):
+        why = say(failure, incident)
+    elif fact.ready >= fact.max:
+        why = f"The group's max is {fact.max}"
+    has = f"{incident.about.group} has {fact.ready} of the {fact.min} that its schedule asks for"
+    return f"{has}. {why}. The window's hold stays"
+
+
+titles(schedules.ScheduleDue, "Scheduled min size")
+titles(schedules.WindowUnfilled, "A scheduled window lacks nodes", weight=2)
+says(schedules.AwaitingWindowsNodes, lambda fact, _: f"waiting until {fact.min} are Ready")
+says(schedules.WindowFilled, lambda fact, i: f"{i.about.group} has its scheduled min of {fact.min}")
+says(schedules.NoWindowOpen, lambda _, __: "The group's holds agree with its schedule")
+says(schedules.HoldWindow, lambda action, _: f"holding {action.group} at min {action.hold.min}")

@@ -1,0 +1,210 @@
+"""Keeps a hold for each open window of a schedule. A window ends as any hold does, by expiring."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from nodemedic.actions import hold
+from nodemedic.actions.base import Action, Again, Outcome, Result, Step, Targets
+from nodemedic.actions.hold_record import Hold, Holds
+from nodemedic.kit.findings import CannotRead, Finding
+from nodemedic.kit.ladder import Ladder, Offer, Rung
+from nodemedic.kit.remedy import Case
+from nodemedic.model.clock import now, seconds
+from nodemedic.model.cloud import Group
+from nodemedic.model.endings import Conclusion, NothingToDo, Notified, SubjectGone
+from nodemedic.model.facts import Fact
+from nodemedic.model.holding import HeldBy, Intent
+from nodemedic.model.incident import About, Incident
+from nodemedic.model.signals import AnySignal, Detected
+from nodemedic.model.text import shell
+from nodemedic.remedies.capacity.facts import HoldPlaced
+from nodemedic.remedies.capacity.hold_for_pods import attempts_of, failure_of
+from nodemedic.remedies.capacity.holds import PlaceHold
+from nodemedic.remedies.capacity.policy import Capacity
+from nodemedic.remedies.capacity.windows import Window
+from nodemedic.world import Snapshot, World
+
+
+class ScheduleDue(Detected):
+    kind: Literal["schedule_due"] = "schedule_due"
+    asg: str
+    group: str
+    # The ids of the holds to place, and of those whose schedule has been edited or removed.
+    opening: list[str]
+    outdated: list[str]
+    # So that a window that was only rehearsed is news once the stack's DryRun is off.
+    is_rehearsal: bool
+
+
+class AwaitingWindowsNodes(Fact):
+    min: int
+
+
+class WindowFilled(Conclusion):
+    min: int
+
+
+class WindowUnfilled(Notified):
+    """Where pods wait as well, the capacity remedy calls a person."""
+
+    min: int
+    ready: int
+    max: int
+
+
+class NoWindowOpen(NothingToDo):
+    pass
+
+
+class HoldWindow(PlaceHold):
+    """The policy has asked for it in so many words, so no cap holds it or counts it."""
+
+    is_capped_apart = True
+
+    def targets(self, step: Step) -> Targets:
+        return Targets(marks=super().targets(step).marks, is_capped_apart=True)
+
+
+class WithdrawWindows(Action):
+    is_undo = True
+
+    asg: str
+    group: str
+    holds: list[str]
+
+    def preview(self, step: Step) -> list[Intent]:
+        return [Intent(verb="release", target=self.group)]
+
+    def advance(self, step: Step) -> Outcome:
+        hold.withdraw(step.world, self.asg, self.holds)
+        return Result.DONE
+
+
+def _differences(
+    windows: list[Window], record: Holds | None, at: datetime
+) -> tuple[list[Window], list[str]]:
+    """The windows that lack a hold, and the ids of the holds that lack a window."""
+    held, ended = (record.holds, record.ended) if record else ([], {})
+    known, wanted = {*ended, *(one.id for one in held)}, {window.id for window in windows}
+    return (
+        [window for window in windows if window.id not in known],
+        [one.id for one in held if one.is_scheduled and one.id not in wanted and one.until > at],
+    )
+
+
+def detect(snapshot: Snapshot) -> Iterator[AnySignal]:
+    policy, world = snapshot.policy.section(Capacity), snapshot.world
+    records = {record.asg: record for record in snapshot.once(hold.of_all_groups)}
+    if not (policy.schedules or any(h.is_scheduled for r in records.values() for h in r.holds)):
+        return
+    groups = [group for group in snapshot.groups if not group.control_plane]
+    for group in groups:
+        windows = policy.open_windows(group, snapshot.at)
+        opening, outdated = _differences(windows, records.get(group.asg), snapshot.at)
+        if opening or outdated:
+            yield ScheduleDue(
+                at=snapshot.at,
+                asg=group.asg,
+                group=group.name,
+                opening=[window.id for window in opening],
+                outdated=outdated,
+                is_rehearsal=world.settings.dry_run,
+            )
+    for name in {schedule.group for schedule in policy.schedules}:
+        if not any(group.goes_by(name) for group in groups):
+            why = "a schedule names it, but the cluster has no such group of workers"
+            found = CannotRead(what="group", name=name, why=why, command="nodemedic doctor")
+            yield Finding(at=snapshot.at, subject=f"schedule of {name}", found=found)
+
+
+def admit(signal: ScheduleDue, _: World) -> list[Case]:
+    return [Case(signal.asg, signal, About(group=signal.group))]
+
+
+@dataclass(frozen=True)
+class Timetable:
+    step: Step
+    group: Group
+    opening: list[Window]
+    outdated: list[str]
+    # The highest min among the open windows that have their hold.
+    held_min: int
+
+
+def read_the_timetable(step: Step) -> Timetable | Conclusion:
+    group = step.world.groups.sizes(step.incident.subject)
+    if group is None:
+        return SubjectGone(what="group")
+    windows = step.world.policy.section(Capacity).open_windows(group, now())
+    record = hold.records(step.world).get(group.asg)
+    held_min = max((one.min for one in windows if record and record.hold(one.id)), default=0)
+    return Timetable(step, group, *_differences(windows, record, now()), held_min)
+
+
+def open_windows(timetable: Timetable) -> Iterator[Offer]:
+    group = timetable.group
+    for window in timetable.opening:
+        wanted = Hold(
+            id=window.id,
+            min=window.min,
+            owner="a schedule",
+            reason="From capacity.schedules",
+            until=window.ends,
+        )
+        left = f"{int((window.ends - window.starts).total_seconds() // 60)}m"
+        command = shell("nodemedic", "hold", group.name, "--min", window.min, "--for", left)
+        # An edit that is taken back within one incident brings the same window again.
+        tries = len(timetable.step.incident.actions_of(WithdrawWindows))
+        yield HoldWindow(
+            id=f"{window.id} {tries}", asg=group.asg, group=group.name, hold=wanted, command=command
+        )
+
+
+def withdraw_outdated_windows(timetable: Timetable) -> Iterator[Offer]:
+    """After the edited window has its hold, so that the min does not dip between the two."""
+    if ids := timetable.outdated:
+        group, placed = timetable.group, len(timetable.step.incident.actions_of(HoldWindow))
+        yield WithdrawWindows(
+            id=f"withdraw {ids} {placed}", asg=group.asg, group=group.name, holds=ids
+        )
+
+
+def wait_for_the_nodes(timetable: Timetable) -> Iterator[Offer]:
+    step, group, wanted = timetable.step, timetable.group, timetable.held_min
+    placed = step.incident.facts.last(HoldPlaced)
+    if not (wanted and placed):
+        return
+    serving = {member for member, state in group.members.items() if state == "InService"}
+    nodes = step.world.nodes.all() if serving else ()
+    ready = group.size_of(serving & {node.instance_id for node in nodes if node.ready})
+    if ready >= wanted:
+        yield WindowFilled(min=wanted)
+        return
+    attempts = attempts_of(group, step.incident.opened_at, step) if group.shortfall > 0 else []
+    failure, until = (
+        failure_of(group, attempts, step),
+        placed.at + step.world.policy.evacuate.node_wait,
+    )
+    if failure or ready >= group.max or now() >= until:
+        activities = ("describe-scaling-activities", "--auto-scaling-group-name", group.asg)
+        command = (failure and failure.fix) or shell("aws", "autoscaling", *activities)
+        yield WindowUnfilled(min=wanted, ready=ready, max=group.max, command=command)
+    else:
+        yield Again.polling(placed.at, AwaitingWindowsNodes(min=wanted), until, most=seconds(30))
+
+
+LADDER = Ladder(
+    symptom=read_the_timetable,
+    rungs=[Rung(open_windows), Rung(withdraw_outdated_windows), Rung(wait_for_the_nodes)],
+    out_of_rungs=lambda _: NoWindowOpen(),
+)
+
+
+def is_routine(incident: Incident) -> bool:
+    return not incident.has(HeldBy) and all(one.state == "done" for one in incident.conclusions)
+
+
+def cause_is_gone(incident: Incident, snapshot: Snapshot) -> bool:
+    return snapshot.no_longer_finds(incident)

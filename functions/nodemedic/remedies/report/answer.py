@@ -1,0 +1,148 @@
+"""The answer of `nodemedic report`. What is unknown is None, and never 0."""
+
+from datetime import date, datetime
+from typing import Literal
+
+from nodemedic.model.base import Stored
+
+
+class Money(Stored):
+    """An estimate in US dollars."""
+
+    # None if any of it is unknown.
+    usd: float | None
+    # The part that is known, and the hours that had no price.
+    known_usd: float
+    unpriced_hours: float
+
+
+class Count(Stored):
+    name: str
+    count: int
+
+
+class NamespaceHit(Stored):
+    name: str
+    count: int
+    pods: int
+
+
+class RunningAgain(Stored):
+    """From a warning until a pod's successor was Ready."""
+
+    pods: int
+    median_seconds: float | None
+    longest_seconds: float | None
+    # Pods whose successor had not started when their incident was counted, or had none.
+    not_yet: int
+    unknown: int
+
+
+class Interruptions(Stored):
+    total: int | None
+    by_group: list[Count]
+    by_type: list[Count]
+    by_zone: list[Count]
+    by_namespace: list[NamespaceHit]
+    pods: int
+    pods_told_in_time: int
+    # In percent. None without pods, or if the pods of a node could never be listed.
+    share_told_in_time: float | None
+    running_again: RunningAgain
+
+
+class RemedyRow(Stored):
+    remedy: str
+    total: int
+    endings: dict[str, int]
+
+
+class Repeat(Stored):
+    remedy: str
+    subject: str
+    count: int
+
+
+class Incidents(Stored):
+    total: int | None
+    needed_person: int | None
+    by_remedy: list[RemedyRow]
+    recurring: list[Repeat]
+
+
+class GpuHours(Stored):
+    allocated: float | None
+    # These two are of the allocated hours that had metrics, and None if none had.
+    used: float | None
+    idle: float | None
+    unmeasured: float | None
+
+
+class NamespaceHours(GpuHours):
+    namespace: str
+    idle_cost: Money
+
+
+class ClusterHours(GpuHours):
+    paid: float | None
+    unallocated: float | None
+    sick: float | None
+    by_namespace: list[NamespaceHours]
+
+
+class HoldCost(Stored):
+    group: str
+    by: str
+    node_hours: float
+    cost: Money
+    # The part for nodes that had no work.
+    empty: Money
+
+
+class Costs(Stored):
+    nodes: Money
+    spot: Money
+    spot_at_list_price: Money
+    saved_by_spot: Money
+    idle_gpus: Money
+    unallocated_gpus: Money
+    sick_gpus: Money
+    holds: Money
+    schedules: Money
+    by_hold: list[HoldCost]
+    method: str
+
+
+class Saving(Stored):
+    change: Literal["lower_min", "scale_in", "stop", "schedule", "release", "reboot", "spot"]
+    subject: str
+    # What it would have saved in this period.
+    usd: float
+    # One of the two is set.
+    command: str | None = None
+    policy: str | None = None
+
+
+class Day(Stored):
+    day: date
+    recorded_hours: float
+    paid: float | None
+    allocated: float | None
+    used: float | None
+    usd: float | None
+    interruptions: int | None
+
+
+class PeriodReport(Stored):
+    cluster: str
+    since: datetime
+    until: datetime
+    # Every figure of GPU-hours and money is of the recorded hours alone.
+    recorded_hours: float
+    unknown_hours: float
+    interruptions: Interruptions
+    incidents: Incidents
+    gpu_hours: ClusterHours
+    money: Costs
+    savings: list[Saving]
+    days: list[Day]

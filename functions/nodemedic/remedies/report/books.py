@@ -1,0 +1,109 @@
+"""The report's records: the meter, and the totals of each hour, day and week. All times are UTC."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from nodemedic.aws.table import Records
+from nodemedic.model.base import Stored
+from nodemedic.model.errors import TemporaryError
+from nodemedic.remedies.report.totals import Totals
+from nodemedic.world import World
+
+HOUR, DAY, WEEK = timedelta(hours=1), timedelta(days=1), timedelta(weeks=1)
+METER = "meter"
+# A period that begins earlier than this begins at midnight.
+HOURS_KEPT = 8 * DAY
+_KEPT = {HOUR: HOURS_KEPT + DAY, DAY: 400 * DAY, WEEK: 400 * DAY}
+_NAMES = {HOUR: "hour", DAY: "day", WEEK: "week"}
+
+
+class Lifetime(NamedTuple):
+    """A node's. It is stored as a list, so that 2,000 of them fit in the meter."""
+
+    type: str | None
+    zone: str | None
+    # "spot", "on-demand", or None for anything that has neither price.
+    market: str | None
+    group: str | None
+    gpus: float
+    # In seconds since 1970. A node that has gone is remembered until its incident is counted.
+    began: int
+    ended: int | None = None
+
+
+class Meter(Stored):
+    """One write moves all of it on, so no stretch of time and no incident is counted twice."""
+
+    schema_version: int = 1
+    began_at: datetime
+    read_at: datetime
+    # By instance id.
+    nodes: dict[str, Lifetime] = {}
+    # The hours that may lack a late incident, or may not be in the totals of their day yet.
+    hours: dict[datetime, Totals] = {}
+    # The hours before this take no more.
+    closed_before: datetime
+    # Incidents that are in `hours`, and may still be listed as uncounted.
+    counted: list[str] = []
+
+    def hour_of(self, moment: datetime) -> Totals:
+        return self.hours.setdefault(max(start_of(HOUR, moment), self.closed_before), Totals())
+
+
+def start_of(length: timedelta, moment: datetime) -> datetime:
+    """Of the hour, the day or the week. A week starts on Monday."""
+    hour = moment.replace(minute=0, second=0, microsecond=0)
+    day = hour.replace(hour=0)
+    return {HOUR: hour, DAY: day, WEEK: day - day.weekday() * DAY}[length]
+
+
+def meters(world: World) -> Records[Meter]:
+    return world.records("meter", Meter)
+
+
+def _records(world: World, length: timedelta = WEEK) -> Records[Totals]:
+    return world.records("totals", Totals, lambda _: _KEPT[length])
+
+
+def _name(length: timedelta, start: datetime) -> str:
+    return f"{_NAMES[length]} {start:%Y-%m-%dT%H}"
+
+
+def file_hour(hour: datetime, totals: Totals, world: World) -> None:
+    """It may be repeated, but an earlier hour must never follow a later one."""
+
+    def add(stored: Totals | None) -> Totals | None:
+        stored = stored or Totals()
+        if stored.through and stored.through > hour:
+            return None
+        stored.absorb(totals)
+        stored.trim()
+        stored.through = hour + HOUR
+        return stored
+
+    for length in _NAMES:
+        _records(world, length).update(_name(length, start_of(length, hour)), add)
+
+
+def _cover(start: datetime, end: datetime) -> Iterator[tuple[timedelta, datetime]]:
+    """Hours up to midnight, days up to Monday, and weeks from there on."""
+    while start < end:
+        length = next(one for one in (WEEK, DAY, HOUR) if start_of(one, start) == start)
+        yield length, start
+        start += length
+
+
+def totals_between(start: datetime, end: datetime, meter: Meter, world: World) -> Totals:
+    """`start` is a whole hour, and `end` is now or the end of a week."""
+    parts = {_name(length, begins): (length, begins) for length, begins in _cover(start, end)}
+    rows, whole = _records(world).rows(parts), Totals()
+    if len(rows) < len(parts):
+        raise TemporaryError("DynamoDB has left some of the report's records unread; try again")
+    for name, (length, begins) in parts.items():
+        filed = rows[name].value or Totals()
+        whole.absorb(filed)
+        for hour, totals in meter.hours.items():
+            if (filed.through or begins) <= hour < begins + length:
+                whole.absorb(totals)
+    return whole

@@ -1,0 +1,45 @@
+"""Which machines the cluster is paying for, and since when."""
+
+from datetime import datetime
+
+from nodemedic.model.cloud import Instance
+from nodemedic.model.cluster import INSTANCE_TYPE, OPERATING_SYSTEM, ZONE, Node
+from nodemedic.remedies.report.books import Lifetime
+from nodemedic.world import Snapshot
+
+# In seconds.
+_GONE_KEPT = 3600
+
+
+def as_of_now(
+    known: dict[str, Lifetime], read_at: datetime, snapshot: Snapshot
+) -> dict[str, Lifetime]:
+    """`known` are those of the reading at `read_at`. A node that has gone since ended half way."""
+    nodes = {node.instance_id: node for node in snapshot.nodes.values() if node.instance_id}
+    living = {key: one for key, one in known.items() if one.ended is None}
+    # A Node can outlast its machine, but it is not Ready then.
+    doubtful = [key for key, node in nodes.items() if key not in living or not node.ready]
+    instances = {one.id: one for one in snapshot.world.instances.among(doubtful)}
+    last, at = int(read_at.timestamp()), int(snapshot.at.timestamp())
+    found = {key: one for key, one in known.items() if at - (one.ended or at) < _GONE_KEPT}
+    found |= {key: one._replace(ended=(last + at) // 2) for key, one in living.items()}
+    for key, node in nodes.items():
+        instance = instances.get(key)
+        is_off = instance.going_or_off if instance else not node.ready
+        if not is_off:
+            found[key] = living.get(key) or _begun(node, instance, snapshot)
+    return found
+
+
+def _begun(node: Node, instance: Instance | None, snapshot: Snapshot) -> Lifetime:
+    name = (instance and instance.type) or node.labels.get(INSTANCE_TYPE)
+    kind = snapshot.world.instances.type(name) if name else None
+    is_linux = node.labels.get(OPERATING_SYSTEM, "linux") == "linux"
+    return Lifetime(
+        type=name,
+        zone=(instance and instance.zone) or node.labels.get(ZONE),
+        market=instance.market if instance and is_linux else None,
+        group=instance.group_name if instance else None,
+        gpus=kind.gpus if kind else 0,
+        began=int(((instance and instance.started_at) or node.created_at).timestamp()),
+    )

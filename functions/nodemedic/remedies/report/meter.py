@@ -1,0 +1,71 @@
+"""The sweep's reading of the meter: nodes, GPUs, prices, and the incidents that have ended."""
+
+from datetime import datetime
+
+from nodemedic.model.clock import minutes, seconds
+from nodemedic.remedies.report import books, endings, lifetimes
+from nodemedic.remedies.report.books import HOUR, METER, Meter, start_of
+from nodemedic.remedies.report.policy import Report
+from nodemedic.remedies.report.usage import Reading
+from nodemedic.world import Snapshot
+from nodemedic.world.endings import uncounted
+
+# Sweeps drift by some seconds.
+_DRIFT = seconds(10)
+_COUNTED_AT_ONCE = 300
+
+
+def read_if_due(snapshot: Snapshot) -> Meter:
+    world, at = snapshot.world, snapshot.at
+    row = books.meters(world).row(METER)
+    last = row.value or Meter(began_at=at, read_at=at, closed_before=start_of(HOUR, at))
+    every = snapshot.policy.section(Report).sample_every
+    # A new meter is read more often, so that the first report soon has something to show.
+    wait = min(every, max(last.read_at - last.began_at, minutes(1))) - _DRIFT
+    if row.value and (at <= last.read_at or at - last.read_at < wait):
+        return last
+    meter = last.model_copy(deep=True)
+    _finish_the_last_reading(meter, snapshot)
+    meter.nodes = lifetimes.as_of_now(last.nodes, last.read_at, snapshot)
+    # After a longer break, nobody knows what the nodes did. That time stays unknown.
+    if row.value and at - last.read_at <= max(every * 3, minutes(15)):
+        _add_usage(meter, last.read_at, snapshot)
+    _add_incidents(meter, snapshot)
+    meter.read_at = at
+    meter.closed_before = max(
+        meter.closed_before, start_of(HOUR, at - endings.SETTLED_AFTER - every)
+    )
+    for totals in meter.hours.values():
+        totals.trim()
+    # If another sweep has got there first, its reading stands.
+    stored = books.meters(world).update(
+        METER, lambda seen: meter if seen == row.value else None, row
+    )
+    return stored.value or meter
+
+
+def _finish_the_last_reading(meter: Meter, snapshot: Snapshot) -> None:
+    """These writes may be repeated, since they follow from a meter that is safely stored."""
+    for hour in sorted(hour for hour in meter.hours if hour < meter.closed_before):
+        books.file_hour(hour, meter.hours.pop(hour), snapshot.world)
+    uncounted(snapshot.world).delete_all(meter.counted)
+
+
+def _add_usage(meter: Meter, start: datetime, snapshot: Snapshot) -> None:
+    reading = Reading(meter.nodes, snapshot)
+    while start < snapshot.at:
+        end = min(start_of(HOUR, start) + HOUR, snapshot.at)
+        reading.add_to(meter.hour_of(start), start, end)
+        start = end
+    reading.prices.save()
+
+
+def _add_incidents(meter: Meter, snapshot: Snapshot) -> None:
+    counting, counted = endings.Counting(meter.nodes, snapshot.world), []
+    reopened = {one.id for one in snapshot.incidents if one.is_open}
+    for incident in endings.not_yet_counted(meter.counted, _COUNTED_AT_ONCE, snapshot.world):
+        ended_at = incident.closed_at or snapshot.at
+        if snapshot.at - ended_at >= endings.SETTLED_AFTER and incident.id not in reopened:
+            counting.add(incident, meter.hour_of(ended_at))
+            counted.append(incident.id)
+    meter.counted = counted

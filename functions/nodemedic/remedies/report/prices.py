@@ -1,0 +1,69 @@
+"""Prices, kept in the table so that AWS is asked about each instance type once an hour."""
+
+import contextlib
+from datetime import datetime, timedelta
+
+from nodemedic.model.base import Stored
+from nodemedic.model.clock import now, since
+from nodemedic.model.errors import ServiceError
+from nodemedic.remedies.report.books import Lifetime
+from nodemedic.world import World
+
+_NAME = "linux"
+# For each market: after how long a price is asked for again, and for how long it stands in
+# while AWS does not answer.
+_LASTS = {
+    "on-demand": (timedelta(days=1), timedelta(days=30)),
+    "spot": (timedelta(hours=1), timedelta(days=1)),
+}
+
+
+class Quote(Stored):
+    at: datetime
+    # In US dollars for an hour, by zone. An on-demand price is under "".
+    prices: dict[str, float]
+
+
+class PriceList(Stored):
+    schema_version: int = 1
+    # By market and instance type.
+    quotes: dict[str, Quote] = {}
+
+
+class PriceBook:
+    """For one reading of the meter."""
+
+    def __init__(self, world: World) -> None:
+        self._world, self._records = world, world.records("prices", PriceList)
+        self._stored = self._records.get(_NAME) or PriceList()
+        self._quotes = dict(self._stored.quotes)
+        self._failing: set[str] = set()
+
+    def paid(self, node: Lifetime) -> float | None:
+        return self.in_market(node, node.market) if node.market else None
+
+    def in_market(self, node: Lifetime, market: str) -> float | None:
+        if not (node.type and node.market):
+            return None
+        key, (asked_after, stands_for) = f"{market} {node.type}", _LASTS[market]
+        known = self._quotes.get(key)
+        if not (known and since(known.at) < asked_after) and market not in self._failing:
+            # Unless the call works, its service is not waited for again in this reading.
+            self._failing.add(market)
+            with contextlib.suppress(ServiceError):
+                known = self._quotes[key] = Quote(at=now(), prices=self._ask(node.type, market))
+                self._failing.remove(market)
+        if not (known and since(known.at) < stands_for):
+            return None
+        return known.prices.get((node.zone or "") if market == "spot" else "")
+
+    def save(self) -> None:
+        if self._quotes != self._stored.quotes:
+            kept = {k: one for k, one in self._quotes.items() if since(one.at) < timedelta(days=30)}
+            self._records.put(_NAME, PriceList(quotes=kept))
+
+    def _ask(self, type_name: str, market: str) -> dict[str, float]:
+        if market == "spot":
+            return self._world.prices.spot(type_name)
+        price = self._world.prices.on_demand(type_name)
+        return {"": price} if price else {}

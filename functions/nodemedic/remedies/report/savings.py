@@ -1,0 +1,109 @@
+"""The few changes that would have saved most in a period. Their savings may overlap."""
+
+import contextlib
+import json
+from collections import Counter
+from collections.abc import Iterator
+from functools import cache
+
+from nodemedic.model.cloud import Group
+from nodemedic.model.errors import ServiceError
+from nodemedic.model.text import shell
+from nodemedic.remedies.report.answer import Saving
+from nodemedic.remedies.report.totals import OTHERS, Totals, parts_in
+from nodemedic.world import World
+
+_MOST = 5
+
+
+def largest(totals: Totals, world: World) -> list[Saving]:
+    found = [*_of_groups(totals, world), *_of_holds(totals), *_of_workloads(totals)]
+    health = world.policy.model_dump(include={"health"}).get("health", {})
+    if health.get("reboot") != "auto":
+        sick, line = totals.row("cluster")["sick_usd"], "health: {reboot: auto}"
+        found.append(Saving(change="reboot", subject="", usd=sick, policy=line))
+    ranked = sorted((one for one in found if one.usd > 0), key=lambda one: (-one.usd, one.subject))
+    return [one.model_copy(update={"usd": round(one.usd, 4)}) for one in ranked[:_MOST]]
+
+
+def _of_groups(totals: Totals, world: World) -> Iterator[Saving]:
+    @cache
+    def groups() -> list[Group]:
+        with contextlib.suppress(ServiceError):
+            return world.groups.ours()
+        return []
+
+    summed, types = Totals(), dict[str, Counter[str]]()
+    for key, row in totals.rows("groups").items():
+        name, kind = parts_in(key, 2)
+        if key != OTHERS:
+            summed.add("groups", name, **row)
+            types.setdefault(name, Counter())[kind] += bool(row["on_spot_usd"])
+    for name, row in summed.rows("groups").items():
+        # No command is given for a group that has gone, or that Karpenter runs.
+        group = next((one for one in groups() if one.name == name), None)
+        if group is None:
+            continue
+        if group.min:
+            command = _lowering(group, world)
+            yield Saving(
+                change="lower_min", subject=name, usd=row["empty_by_min_usd"], command=command
+            )
+        command = shell(
+            "kubectl", "-n", "kube-system", "describe", "cm", "cluster-autoscaler-status"
+        )
+        yield Saving(
+            change="scale_in", subject=name, usd=row["empty_by_no_scale_in_usd"], command=command
+        )
+        command = _spot_group(group, sorted(+types[name]), world)
+        yield Saving(change="spot", subject=name, usd=row["on_spot_usd"], command=command)
+
+
+def _lowering(group: Group, world: World) -> str:
+    if group.managed:
+        names = ("--cluster-name", world.settings.cluster, "--nodegroup-name", group.name)
+        return shell(
+            "aws", "eks", "update-nodegroup-config", *names, "--scaling-config", "minSize=0"
+        )
+    named = ("--auto-scaling-group-name", group.asg)
+    return shell("aws", "autoscaling", "update-auto-scaling-group", *named, "--min-size", 0)
+
+
+def _spot_group(group: Group, types: list[str], world: World) -> str:
+    cluster, name = world.settings.cluster, f"{group.name}-spot"
+    if not world.settings.is_eks:
+        edit = shell("kops", "edit", "instancegroup", "--name", cluster, group.name)
+        return f"{edit}  # set mixedInstancesPolicy.onDemandAboveBase to 0"
+    what = ("--name", name, "--spot", "--instance-types", ",".join(types))
+    sizes = ("--nodes", 0, "--nodes-min", 0, "--nodes-max", max(group.max, 1))
+    return shell("eksctl", "create", "nodegroup", "--cluster", cluster, *what, *sizes)
+
+
+def _of_holds(totals: Totals) -> Iterator[Saving]:
+    for key, row in totals.rows("holds").items():
+        group, by = parts_in(key, 2)
+        if by == "hold":
+            command = shell("nodemedic", "release", group)
+            yield Saving(change="release", subject=group, usd=row["empty_usd"], command=command)
+        elif by == "schedule":
+            # Of the nodes that the schedule held, this many had work on average.
+            busy = round((row["node_hours"] - row["empty_hours"]) / max(row["held_hours"], 1e-9))
+            entry = f"{{group: {json.dumps(group)}, ...}}"
+            line = f"capacity.schedules: remove {entry}"
+            if busy:
+                line = f"capacity.schedules: {{group: {json.dumps(group)}, min: {busy}, ...}}"
+            spared = 1 - busy * row["held_hours"] / row["node_hours"]
+            usd = min(row["empty_usd"], max(spared, 0) * row["nodes_usd"])
+            yield Saving(change="schedule", subject=group, usd=usd, policy=line)
+
+
+def _of_workloads(totals: Totals) -> Iterator[Saving]:
+    for key, row in totals.rows("workloads").items():
+        namespace, kind, name = parts_in(key, 3)
+        target = ("-n", namespace, f"{kind.lower()}/{name}")
+        command = shell("kubectl", "delete", *target)
+        if kind in ("Deployment", "StatefulSet"):
+            command = shell("kubectl", "scale", *target, "--replicas=0")
+        if key != OTHERS:
+            subject = f"{namespace}/{name}"
+            yield Saving(change="stop", subject=subject, usd=row["idle_usd"], command=command)

@@ -1,0 +1,144 @@
+"""Adds what the nodes cost, and what their GPUs did, to the totals.
+
+What is seen at one reading stands for the whole time since the reading before.
+"""
+
+from collections.abc import Mapping
+from datetime import datetime
+from statistics import fmean
+
+from nodemedic.actions import hold
+from nodemedic.metrics.questions import Figures
+from nodemedic.model.allocation import GpuNode
+from nodemedic.model.clock import minutes
+from nodemedic.model.cloud import Group
+from nodemedic.model.errors import ServiceError
+from nodemedic.policy.sections import Gpus
+from nodemedic.remedies.report.books import Lifetime
+from nodemedic.remedies.report.prices import PriceBook
+from nodemedic.remedies.report.totals import Table, Totals, key_of
+from nodemedic.world import Snapshot
+from nodemedic.world.gpu_nodes import gpu_nodes
+
+# A node that is younger is NotReady because it is still starting.
+_BOOTS_WITHIN = minutes(15)
+
+
+class Reading:
+    def __init__(self, lifetimes: Mapping[str, Lifetime], snapshot: Snapshot) -> None:
+        self._lifetimes, self._snapshot, world = lifetimes, snapshot, snapshot.world
+        self.prices = PriceBook(world)
+        alive = {key for key, one in lifetimes.items() if one.ended is None}
+        nodes = [node for node in snapshot.nodes.values() if node.instance_id in alive]
+        self._gpu_nodes = {one.node.instance_id: one for one in gpu_nodes(nodes, world)}
+        self._group_of = {m: g for g in (snapshot.groups if nodes else ()) for m in g.members}
+        self._holds = {one.asg: one for one in snapshot.once(hold.of_all_groups) if one.holds}
+        self._use = self._read_use()
+
+    def add_to(self, totals: Totals, start: datetime, end: datetime) -> None:
+        """For the time between these two, which lie within one hour."""
+        hours = {}
+        for key, node in self._lifetimes.items():
+            until = min(end.timestamp(), node.ended or end.timestamp())
+            if (length := (until - max(start.timestamp(), node.began)) / 3600) > 0:
+                hours[key] = length
+        own = Totals()
+        own.add("cluster", recorded=(end - start).total_seconds() / 3600)
+        for key, length in hours.items():
+            self._add_machine(own, self._lifetimes[key], length)
+            if (gpu_node := self._gpu_nodes.get(key)) and self._lifetimes[key].gpus:
+                self._add_gpus(own, key, gpu_node, length)
+        for group in self._snapshot.groups if self._holds else ():
+            self._add_hold(own, group, hours)
+        day = own.row("cluster")
+        shown = ("recorded", "paid", "allocated", "measured", "used", "nodes_usd", "nodes_unpriced")
+        own.add("days", f"{start:%Y-%m-%d}", **{name: day[name] for name in shown})
+        totals.absorb(own)
+
+    def _read_use(self) -> Figures:
+        holding = [one for one in self._gpu_nodes.values() if one.allocated.gpus]
+        pods = [pod for one in holding for pod in one.pods if one.share(pod).gpus]
+        try:
+            source = self._snapshot.world.metrics.gpus
+            return source.of_pods([one.node for one in holding], pods) if pods else {}
+        except ServiceError:
+            return {}
+
+    def _add_machine(self, totals: Totals, node: Lifetime, hours: float) -> None:
+        price = self.prices.paid(node)
+        totals.add("cluster", node_hours=hours, paid=node.gpus * hours)
+        totals.add_cost("cluster", "", "nodes", hours, price)
+        if node.market == "spot":
+            totals.add("cluster", spot_hours=hours)
+            totals.add_cost("cluster", "", "spot", hours, price)
+            totals.add_cost(
+                "cluster", "", "listed", hours, self.prices.in_market(node, "on-demand")
+            )
+        elif price and node.gpus and node.group and (spot := self.prices.in_market(node, "spot")):
+            totals.add("groups", key_of(node.group, node.type), on_spot_usd=hours * (price - spot))
+
+    def _add_gpus(self, totals: Totals, key: str, gpu_node: GpuNode, hours: float) -> None:
+        node, lifetime = gpu_node.node, self._lifetimes[key]
+        # The whole machine's price is put on its GPUs.
+        price = self.prices.paid(lifetime)
+        price = price and price / lifetime.gpus
+        allocated = self._add_pods(totals, gpu_node, hours, price)
+        free = max(lifetime.gpus - allocated, 0)
+        is_down = not node.ready and self._snapshot.at - node.created_at > _BOOTS_WITHIN
+        sick = free if node.quarantine or is_down else min(node.withheld_accelerators, free)
+        for name, gpus in (("sick", sick), ("unallocated", free - sick)):
+            totals.add("cluster", **{name: gpus * hours})
+            totals.add_cost("cluster", "", name, gpus * hours, price)
+        group = self._group_of.get(key)
+        if price and group and not (allocated or sick or group.asg in self._holds):
+            cause = "min" if group.desired <= group.min else "no_scale_in"
+            wasted = {f"empty_by_{cause}_usd": free * hours * price}
+            totals.add("groups", key_of(group.name, lifetime.type), **wasted)
+
+    def _add_pods(
+        self, totals: Totals, gpu_node: GpuNode, hours: float, price: float | None
+    ) -> float:
+        """Returns how many GPUs they hold."""
+        shares = [(pod, gpus) for pod in gpu_node.pods if (gpus := gpu_node.share(pod).gpus)]
+        idle_below = self._snapshot.policy.section(Gpus).idle_below
+        for pod, gpus in shares:
+            held, devices = gpus * hours, self._use.get(pod.key)
+            use = fmean(devices.values()) if devices else None
+            idle = held if devices and max(devices.values()) < idle_below else 0
+            figures = {"allocated": held, "idle": idle}
+            figures |= {} if use is None else {"measured": held, "used": held * use / 100}
+            rows: dict[Table, str] = {"cluster": "", "namespaces": pod.namespace}
+            for table, row in rows.items():
+                totals.add(table, row, **figures)
+                totals.add_cost(table, row, "idle", idle, price)
+            kind, name = pod.owner or ("Pod", pod.name)
+            totals.add("workloads", key_of(pod.namespace, kind, name), idle_usd=idle * (price or 0))
+        return sum(gpus for _, gpus in shares)
+
+    def _add_hold(self, totals: Totals, group: Group, hours: Mapping[str, float]) -> None:
+        """A hold is charged with the nodes above the group's own min, the empty ones first."""
+        record = self._holds.get(group.asg)
+        if record is None or record.original_min is None:
+            return
+        highest = max(record.holds, key=lambda one: one.min)
+        if not (extra := group.nodes_in(record.target(group.max) - record.original_min)):
+            return
+        members = [key for key in group.members if key in hours]
+        empty = {key for key in members if self._is_empty(key)}
+        row = key_of(group.name, "schedule" if highest.is_scheduled else "hold")
+        totals.add("holds", row, held_hours=max(map(hours.__getitem__, members), default=0))
+        for key in sorted(members, key=lambda one: one not in empty)[:extra]:
+            price, unused = (
+                self.prices.paid(self._lifetimes[key]),
+                hours[key] if key in empty else 0,
+            )
+            totals.add("holds", row, node_hours=hours[key], empty_hours=unused)
+            totals.add_cost("holds", row, "nodes", hours[key], price)
+            totals.add_cost("holds", row, "empty", unused, price)
+
+    def _is_empty(self, key: str) -> bool:
+        if gpu_node := self._gpu_nodes.get(key):
+            return not gpu_node.allocated.gpus
+        node = self._snapshot.node_of(key)
+        pods = self._snapshot.world.pods.on_node(node.name, cached=True) if node else []
+        return not any(pod.is_work for pod in pods)

@@ -1,0 +1,57 @@
+"""The Price List API and EC2's spot prices. The prices are made up, from each type's size."""
+
+import json
+
+from nodemedic_sandbox.account import REGION, Json, moment
+from nodemedic_sandbox.aws import instance_types
+from nodemedic_sandbox.aws.service import Service, operation
+
+_FOR_A_CPU, _FOR_A_GPU = 0.05, 0.8
+# Spot's share of the list price in each zone.
+_SPOT = {"a": 0.4, "b": 0.35, "c": 0.45}
+_PRODUCT = {"regionCode": REGION, "operatingSystem": "Linux", "tenancy": "Shared"}
+_PRODUCT |= {"preInstalledSw": "NA", "capacitystatus": "Used", "marketoption": "OnDemand"}
+
+
+def _list_price(name: str) -> float | None:
+    kind = instance_types.catalogue().get(name)
+    if kind is None:
+        return None
+    gpus = sum(gpu["Count"] for gpu in kind.get("GpuInfo", {}).get("Gpus", []))
+    return float(kind["VCpuInfo"]["DefaultVCpus"] * _FOR_A_CPU + gpus * _FOR_A_GPU)
+
+
+class PriceList(Service):
+    prefix = "pricing"
+
+    @operation
+    def get_products(self, request: Json) -> Json:
+        wanted = {one["Field"]: one["Value"] for one in request.get("Filters", [])}
+        attributes = _PRODUCT | {"instanceType": wanted.get("instanceType", "")}
+        price = _list_price(attributes["instanceType"])
+        if not (price and wanted.items() <= attributes.items()):
+            return {"FormatVersion": "aws_v1", "PriceList": []}
+        dimension = {"unit": "Hrs", "pricePerUnit": {"USD": f"{price:.10f}"}}
+        terms = {"OnDemand": {"SKU.TERM": {"priceDimensions": {"SKU.TERM.RATE": dimension}}}}
+        product = {"product": {"attributes": attributes}, "terms": terms}
+        return {"FormatVersion": "aws_v1", "PriceList": [json.dumps(product)]}
+
+
+class SpotPrices(Service):
+    prefix = "ec2"
+
+    @operation
+    def describe_spot_price_history(self, request: Json) -> Json:
+        history = [
+            {
+                "InstanceType": name,
+                "AvailabilityZone": f"{REGION}{zone}",
+                "ProductDescription": "Linux/UNIX",
+                "SpotPrice": f"{price * share:.6f}",
+                "Timestamp": moment(),
+            }
+            for name in request.get("InstanceTypes", [])
+            if (price := _list_price(name))
+            for zone, share in _SPOT.items()
+        ]
+        return {"SpotPriceHistory": history}
