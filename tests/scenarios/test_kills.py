@@ -159,8 +159,19 @@ def hold(rig):
     assert rig.sizes() == (0, 2, 3)
 
 
+def schedule(rig):
+    starts, ends = (f"{samples.ago(seconds):%H:%M}" for seconds in (3600, -3600))
+    window = f"{{group: gpu, min: 2, from: {starts}, to: {ends}}}"
+    rig.redeploy(policy=f"capacity: {{schedules: [{window}]}}")
+    rig.group(size=0, max=3)
+    yield rig.sweep
+    assert rig.sizes() == (2, 2, 3)
+    rig.do("release", group="gpu")
+    assert rig.sizes() == (0, 2, 3)
+
+
 SCENES = [evacuate, evacuate_for_a_hook, evacuate_for_a_retirement, drain, uncordon, replace]
-SCENES += [disk, monitors, health, memory, capacity, hold, drain_with_a_surge, training]
+SCENES += [disk, monitors, health, memory, capacity, hold, drain_with_a_surge, training, schedule]
 
 
 def hasten_the_watchdog(rig):

@@ -53,7 +53,7 @@ def _time_of_day(value: object) -> str:
         # strptime would take "8:3" for three minutes past.
         if not re.search(r":[0-9](?![0-9])", text):
             with contextlib.suppress(ValueError):
-                return f"{datetime.strptime(text, form):%H:%M}"
+                return f"{datetime.strptime(text, form).replace(tzinfo=UTC):%H:%M}"
     raise ValueError('expected a time of day from "00:00" to "24:00", such as "08:30"')
 
 

@@ -1,0 +1,146 @@
+"""A made-up cluster whose whole week is known beforehand, for the real sweep and report to read."""
+
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
+from unittest.mock import patch
+
+from nodemedic import present, upgrade
+from nodemedic.cluster import reading
+from nodemedic.engine.parts import Engine
+from nodemedic.engine.sweep import sweep
+from nodemedic.model.clock import set_to
+from nodemedic.model.cloud import Group, Instance, InstanceType
+from nodemedic.model.cluster import INSTANCE_TYPE, Owner
+from nodemedic.model.errors import TemporaryError
+from nodemedic.policy import read_policy
+from nodemedic.remedies.report import REPORT
+from tests import manifests
+from tests.engine.conftest import Bench
+from tests.samples import stamp
+
+MONDAY = datetime(2026, 3, 9, tzinfo=UTC)
+GPUS = {"large": 8, "small": 4, "new": 1}
+LIST_PRICES = {"large": 32.0, "small": 4.0}
+SPOT_PRICES = {"large": {"a": 12.0}, "small": {"a": 1.0, "b": 1.5}}
+ALWAYS = (-1000, 10_000)
+
+
+def at(hour):
+    return MONDAY + timedelta(hours=hour)
+
+
+@dataclass
+class Work:
+    """One pod of a Deployment. Its `use` is None where no metric shows it."""
+
+    key: str
+    gpus: int
+    use: float | None
+    hours: tuple[float, float] = ALWAYS
+
+
+@dataclass
+class Machine:
+    id: str
+    type: str
+    group: str
+    hours: tuple[float, float] = ALWAYS
+    market: str = "on-demand"
+    zone: str = "a"
+    down_after: float = ALWAYS[1]
+    work: list[Work] = field(default_factory=list)
+
+
+class Estate(Bench):
+    def __init__(self, machines, policy):
+        super().__init__()
+        self.now, self.machines, self.price_calls = at(-1), machines, 0
+        self.services.policy = read_policy(policy.encode(), "policy.yaml")
+        self.services.settings.is_eks = True
+        self.engine = Engine(self.services, {"report": REPORT}, present, upgrade)
+
+    def pass_time(self, until, every=0.5):
+        """Sweep on each step after now, up to that hour."""
+        while self.now < at(until):
+            self.wait(hours=every)
+            self.summary = sweep(self.engine)
+        self.wait()
+
+    def _is_on(self, hours):
+        return at(hours[0]) < self.now <= at(hours[1])
+
+    @property
+    def _running(self):
+        return [one for one in self.machines if self._is_on(one.hours)]
+
+    def _meta(self, name, hours):
+        made = {"creationTimestamp": stamp(at(hours[0]))}
+        return {"name": name, "uid": name, "resourceVersion": "1"} | made
+
+    def nodes(self):
+        for one in self._running:
+            meta = self._meta(one.id, one.hours) | {"labels": {INSTANCE_TYPE: one.type}}
+            offers = {manifests.GPU: str(GPUS[one.type])}
+            node = reading.node({"metadata": meta, "status": {"allocatable": offers}})
+            yield replace(node, instance_id=one.id, ready=self.now <= at(one.down_after))
+
+    def pods(self):
+        for machine in self._running:
+            for work in (one for one in machine.work if self._is_on(one.hours)):
+                ns, name = work.key.split("/")
+                raw = manifests.pod(name, machine.id, ns=ns, limits={manifests.GPU: str(work.gpus)})
+                raw["metadata"] |= self._meta(name, work.hours) | {"uid": machine.id + name}
+                running = {"ready": True, "ready_changed_at": at(work.hours[0])}
+                yield replace(reading.pod(raw), owner=Owner("Deployment", name), **running)
+
+    def instances(self, ids):
+        for one in (one for one in self._running if one.id in ids):
+            what = {"type": one.type, "zone": one.zone, "market": one.market}
+            tags = {"aws:autoscaling:groupName": one.group}
+            yield Instance(one.id, "running", tags, started_at=at(one.hours[0]), **what)
+
+    def groups(self):
+        found = []
+        for name in sorted({one.group for one in self.machines}):
+            members = {one.id: "InService" for one in self._running if one.group == name}
+            found.append(Group(name, {}, 0, 9, len(members), members=members))
+        return found
+
+    def use(self, _, pods):
+        every = {work.key: work for machine in self._running for work in machine.work}
+        uses = {pod.key: every[pod.key].use for pod in pods}
+        return {key: {"0": use} for key, use in uses.items() if use is not None}
+
+    def price(self, table, name):
+        self.price_calls += 1
+        if "pricing" in self.failing:
+            raise TemporaryError("the price list is down")
+        return table.get(name)
+
+
+@contextmanager
+def estate_of(*machines, policy="report: {sample_every: 30m}"):
+    estate = Estate(machines, policy)
+    parts = {
+        "Nodes": {"all": estate.nodes},
+        "Pods": {
+            "on_node": lambda name, **_: [pod for pod in estate.pods() if pod.node == name],
+            "in_namespace": lambda name: [pod for pod in estate.pods() if pod.namespace == name],
+        },
+        "Instances": {
+            "among": estate.instances,
+            "get": lambda key: Instance(key, "unknown"),
+            "type": lambda name: InstanceType(name, 8, 1, "x86_64", GPUS[name], 1),
+        },
+        "Groups": {"in_region": estate.groups, "ours": estate.groups, "owns": bool},
+        "Prices": {
+            "on_demand": lambda name: estate.price(LIST_PRICES, name),
+            "spot": lambda name: estate.price(SPOT_PRICES, name) or {},
+        },
+        "from_cloudwatch": {"gpus": SimpleNamespace(of_pods=estate.use)},
+    }
+    fakes = {name: lambda *_, one=one: SimpleNamespace(**one) for name, one in parts.items()}
+    with patch.multiple("nodemedic.world.access", **fakes), set_to(lambda: estate.now):
+        yield estate

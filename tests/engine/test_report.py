@@ -1,0 +1,239 @@
+"""The report over simulated days. Each expected figure is worked out here, from the timetable."""
+
+import csv
+import io
+from html.parser import HTMLParser
+
+import pytest
+
+from nodemedic.actions import hold
+from nodemedic.actions.hold_record import Hold, Holds
+from nodemedic.actions.pod_facts import PodLedger
+from nodemedic.model.course import Heard
+from nodemedic.model.endings import NoRungLeft, Notified
+from nodemedic.model.incident import About, Incident
+from nodemedic.model.signals import Interruption
+from nodemedic.present.period.page import as_html
+from nodemedic.present.period.spreadsheet import as_csv
+from nodemedic.remedies.report import books
+from nodemedic.world import World
+from tests.engine.estate import Machine, Work, at, estate_of
+
+# Hours count from Monday at midnight.
+WEEK = [
+    Machine(
+        "base",
+        "large",
+        "base",
+        work=[Work("vision/trainer", 4, 75), Work("nlp/notebook", 2, 0, (24, 72))],
+    ),
+    Machine("lost", "small", "spot", (10, 50.25), "spot", work=[Work("vision/tuner", 4, None)]),
+    Machine("heir", "small", "spot", (50.3, 60.25), "spot", "b"),
+    Machine("early", "small", "morning", (32, 42.25), "spot", "b"),
+    Machine("sick", "small", "base", (100, 110.25), down_after=104),
+]
+WEEK[2].work = [Work("vision/tuner", 4, 50, (50.3, 60.25))]
+# No sweep runs from hour 120 to hour 126.
+RECORDED = 168 - 6
+
+
+def end(estate, remedy, subject, *facts, pods=None, **about):
+    """An incident that has ended just now."""
+    incident = Incident(
+        id=f"{estate.now:%y%m%d-%H%M%S}-{subject}",
+        key=f"{remedy}/{subject}",
+        remedy=remedy,
+        subject=subject,
+        about=About(**about),
+        opened_at=estate.now,
+        closed_at=estate.now,
+    )
+    for fact in facts:
+        incident.facts.add(fact)
+    ledger = PodLedger(incident.facts)
+    for name, fate in (pods or {}).items():
+        ledger.add(name, name, name)
+        ledger.note(name, fate)
+    ledger.save()
+    estate.engine.history.archive(incident)
+
+
+def warning(instance_id, hour):
+    signal = Interruption(
+        at=at(hour), instance_id=instance_id, action="terminate", deadline=at(hour + 1 / 30)
+    )
+    return Heard(signal=signal, forced=True)
+
+
+@pytest.fixture(scope="module")
+def week():
+    """The report at the week's end, and the estate after the next Monday's noon."""
+    with estate_of(*WEEK) as estate:
+        holds = hold.records(World(estate.services))
+        estate.pass_time(32)
+        window = Hold(id="schedule/a", min=1, owner="a schedule", reason="", until=at(42))
+        holds.put("morning", Holds(asg="morning", name="morning", holds=[window], original_min=0))
+        estate.pass_time(42)
+        holds.put("morning", Holds(asg="morning", name="morning"))
+        estate.pass_time(50)
+        estate.wait(hours=0.25)
+        pods = {"vision/tuner": "evicted", "nlp/server": "refused"}
+        end(
+            estate, "evacuate", "lost", warning("lost", 50.2), NoRungLeft(), pods=pods, group="spot"
+        )
+        estate.pass_time(50.5, every=0.25)
+        for hour in (70, 80, 90):
+            estate.pass_time(hour)
+            end(estate, "disk", "base", Notified(), node="base")
+        estate.pass_time(120)
+        estate.wait(hours=5.5)
+        estate.pass_time(168)
+        report = estate.ask("report", since="7d")
+        estate.pass_time(180)
+        before = estate.items_read
+        estate.ask("report", since="90d")
+        return report, estate, estate.items_read - before, estate.ask("incidents", remedy="report")
+
+
+def test_gpu_hours_of_a_week(week):
+    report, hours = week[0], week[0]["gpu_hours"]
+    assert (report["recorded_hours"], report["unknown_hours"]) == (RECORDED, 6)
+    assert hours["paid"] == pytest.approx(8 * RECORDED + 4 * (40.25 + 9.95 + 10.25 + 10.25))
+    # Nobody saw what a node's GPUs did after its last reading, here for a quarter of an hour.
+    last_quarter = 4 * 0.25
+    tuner = 4 * (40.25 + 9.95) - 2 * last_quarter
+    assert hours["allocated"] == pytest.approx(4 * RECORDED + 2 * 48 + tuner)
+    assert hours["used"] == pytest.approx(4 * RECORDED * 0.75 + 4 * 9.7 * 0.5)
+    assert (hours["idle"], hours["sick"], hours["unmeasured"]) == (2 * 48, 4 * 6, 4 * 40)
+    assert hours["unallocated"] == pytest.approx(4 * RECORDED - 2 * 48 + 4 * 10 + 4 * 4)
+    rows = {one["namespace"]: (one["allocated"], one["idle"]) for one in hours["by_namespace"]}
+    assert rows == {"vision": (pytest.approx(4 * RECORDED + tuner), 0), "nlp": (96, 96)}
+    assert [day["recorded_hours"] for day in report["days"]] == [24, 24, 24, 24, 24, 18, 24]
+    assert sum(day["paid"] for day in report["days"]) == pytest.approx(hours["paid"])
+
+
+def test_money_of_a_week(week):
+    costs = {key: one["usd"] for key, one in week[0]["money"].items() if isinstance(one, dict)}
+    spot, listed = 40.25 * 1 + (9.95 + 10.25) * 1.5, (40.25 + 9.95 + 10.25) * 4
+    assert costs == pytest.approx(
+        {
+            "nodes": 32 * RECORDED + 4 * 10.25 + spot,
+            "spot": spot,
+            "spot_at_list_price": listed,
+            "saved_by_spot": listed - spot,
+            "idle_gpus": 96 * 32 / 8,
+            "unallocated_gpus": (4 * RECORDED - 96) * 32 / 8 + 10 * 1.5 + 4 * 4,
+            "sick_gpus": 6 * 4,
+            "holds": 0,
+            "schedules": 10 * 1.5,
+        }
+    )
+    savings = [(one["change"], one["subject"], one["usd"]) for one in week[0]["savings"]]
+    assert savings == [
+        ("spot", "base", (32 - 12) * RECORDED + (4 - 1) * 10.25),
+        ("stop", "nlp/notebook", 384),
+        ("reboot", "", 24),
+        ("scale_in", "base", 16),
+        ("schedule", "morning", 15),
+    ]
+    assert (
+        week[0]["savings"][1]["command"] == "kubectl scale -n nlp deployment/notebook --replicas=0"
+    )
+
+
+def test_interruptions_and_incidents_of_a_week(week):
+    hit, incidents = week[0]["interruptions"], week[0]["incidents"]
+    named = [
+        one["name"] for by in ("group", "type", "zone", "namespace") for one in hit[f"by_{by}"]
+    ]
+    assert (hit["total"], named) == (1, ["spot", "small", "a", "nlp", "vision"])
+    assert (hit["pods"], hit["pods_told_in_time"], hit["share_told_in_time"]) == (2, 1, 50)
+    again = hit["running_again"]
+    assert (again["pods"], again["median_seconds"], again["unknown"]) == (1, 360, 1)
+    endings = {one["remedy"]: one["endings"] for one in incidents["by_remedy"]}
+    # The digest is that of the week before, of which the last hour was recorded.
+    digest = {"report": {"notified": 1}}
+    assert endings == {"disk": {"notified": 3}, "evacuate": {"needs_person": 1}} | digest
+    assert incidents["needed_person"] == 1
+    assert incidents["recurring"] == [{"remedy": "disk", "subject": "base", "count": 3}]
+
+
+def test_each_week_has_one_digest_and_a_long_report_reads_few_records(week):
+    _, estate, items_read, digests = week
+    assert [one["subject"] for one in digests] == ["week of 2026-03-09", "week of 2026-03-02"]
+    assert "1,579 paid for" in digests[0]["reason"]
+    assert items_read < 10
+    # Spot prices once an hour, and list prices once a day, for each of two types.
+    assert estate.price_calls <= 2 * (181 + 8)
+
+
+def test_missing_price_is_unknown_and_never_zero():
+    with estate_of(Machine("a", "large", "g"), Machine("b", "new", "g")) as estate:
+        estate.pass_time(2)
+        report = estate.ask("report", since="2h")
+    assert report["money"]["nodes"] == {"usd": None, "known_usd": 64, "unpriced_hours": 2}
+    assert "money,,nodes.usd,unknown" in as_csv(report)
+    assert "at least $64.00" in as_html(report)
+
+
+def test_price_that_aws_stops_giving_stands_for_a_while():
+    with estate_of(Machine("a", "small", "g", market="spot")) as estate:
+        estate.pass_time(0)
+        estate.failing = {"pricing"}
+        estate.pass_time(30)
+        costs = estate.ask("report", since="30h")["money"]
+    assert (costs["spot"]["usd"], costs["spot_at_list_price"]["usd"]) == (None, 30 * 4)
+    assert costs["spot"]["known_usd"] == pytest.approx(24, abs=1)
+
+
+def test_period_without_records_is_unknown_and_a_digest_that_is_off_stays_away():
+    with estate_of(Machine("a", "large", "g"), policy="report: {mode: off}") as estate:
+        report = estate.ask("report")
+        estate.pass_time(9, every=0.25)
+        assert estate.ask("incidents") == []
+        assert estate.ask("report", since="9h")["gpu_hours"]["paid"] == 72
+    assert report["gpu_hours"]["paid"] is report["money"]["nodes"]["usd"] is None
+    assert report["incidents"]["total"] is report["interruptions"]["total"] is None
+
+
+@pytest.mark.parametrize("dies_at", range(1, 12))
+def test_sweep_that_dies_after_any_write_counts_nothing_twice(dies_at):
+    class Killed(BaseException):
+        pass
+
+    with estate_of(Machine("a", "large", "g")) as estate:
+        estate.pass_time(0.5)
+        end(estate, "disk", "a", Notified())
+        writes, real = iter(range(1, 1000)), estate._dynamodb
+
+        def dying(operation, arguments):
+            answer = real(operation, arguments)
+            if operation in ("PutItem", "BatchWriteItem") and next(writes) == dies_at:
+                raise Killed
+            return answer
+
+        estate._dynamodb = dying
+        with pytest.raises(Killed):
+            estate.pass_time(4)
+        estate.pass_time(4)
+        report = estate.ask("report", since="4h")
+        assert len(books.meters(World(estate.services)).get("meter").hours) <= 3
+    assert (report["gpu_hours"]["paid"], report["incidents"]["total"]) == (32, 1)
+
+
+def test_names_stay_text_in_csv_and_html():
+    name = '=HYPERLINK("x"),<script>alert(1)</script>'
+    with estate_of(Machine("a", "large", name)) as estate:
+        estate.pass_time(1)
+        end(estate, "evacuate", "a", warning("a", 1), Notified(), group=name)
+        estate.wait(minutes=1)
+        report = estate.ask("report", since="2h")
+    cells = [cell for row in csv.reader(io.StringIO(as_csv(report))) for cell in row]
+    assert f"'{name}" in cells
+    assert not [cell for cell in cells if cell.startswith(("=", "+", "-", "@"))]
+    tags, texts, parser = [], [], HTMLParser()
+    parser.handle_starttag = lambda tag, attributes: tags.extend([tag, *dict(attributes)])
+    parser.handle_data = texts.append
+    parser.feed(as_html(report))
+    assert name in texts
+    assert not {"script", "link", "src", "href"} & set(tags)

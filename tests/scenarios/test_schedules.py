@@ -1,0 +1,91 @@
+"""Min sizes on a schedule. tests/unit/test_windows.py has midnight and the clock changes."""
+
+import pytest
+
+from tests.rig import until
+from tests.samples import ago
+
+
+def policy(*mins, group="gpu", capacity="", hours=(-1, 1)):
+    starts, ends = (f"{ago(-3600 * hour):%H:%M}" for hour in hours)
+    each = ", ".join(f"{{group: {group}, min: {n}, from: {starts}, to: {ends}}}" for n in mins)
+    return f"capacity: {{schedules: [{each}], {capacity}}}\n"
+
+
+def at_min(rig, size):
+    rig.sweep_until(lambda: rig.sizes()[0] == size)
+    until(lambda: not rig.ask("status")["incidents"])
+
+
+@pytest.mark.parametrize("managed", [False, True])
+def test_window_passes_the_caps_composes_with_holds_and_follows_edits_quietly(rig, managed):
+    caps = "guards: {max_per_hour: 0}\n"
+    rig.deploy(caps + policy(2, capacity="mode: off, max_held_gpus: 0"))
+    rig.group(size=0, max=5, managed=managed)
+    at_min(rig, 2)
+    assert rig.ended("schedule")["reason"] == "gpu has its scheduled min of 2"
+    assert "Open window: gpu at min 2" in rig.cli("status").stdout
+    assert rig.sweep()["signals"] == 0
+
+    rig.redeploy(policy=caps + policy(1, 3))
+    at_min(rig, 3)
+    rig.redeploy(policy=caps + policy(1))
+    at_min(rig, 1)
+    rig.settle()
+    assert rig.slack() == []
+
+    rig.do("hold", group="gpu", min=2, for_="1h")
+    rig.redeploy(policy="")
+    rig.sweep_until(lambda: len(rig.ask("status")["holds"]) == 1)
+    assert rig.sizes() == (2, 3, 5)
+    rig.do("release", group="gpu")
+    assert rig.sizes() == (0, 3, 5)
+
+
+def test_window_obeys_a_pause_and_a_dry_run_and_release_ends_only_todays(rig):
+    rig.deploy(policy(1), parameters={"DryRun": "true"})
+    rig.group(size=0)
+    assert rig.swept("schedule")["state"] == "notified"
+    rig.redeploy(parameters={"DryRun": "false"})
+    rig.ask("pause", remedy="capacity")
+    rig.sweep_until(lambda: rig.incidents("schedule", state="held"))
+    assert rig.sizes()[0] == 0
+    rig.ask("resume", remedy="capacity")
+    at_min(rig, 1)
+
+    [today] = rig.ask("status")["windows"]
+    rig.do("release", group="gpu")
+    assert rig.sweep()["signals"] == 0
+    [tomorrow] = rig.ask("status")["windows"]
+    assert (rig.sizes()[0], tomorrow["starts"] > today["ends"]) == (0, True)
+
+
+def test_window_that_ends_gives_the_min_back_quietly(rig):
+    rig.deploy(policy(1))
+    rig.group(size=0)
+    at_min(rig, 1)
+    # The sandbox's clock cannot be set, so the window and its hold are moved back instead.
+    record = rig.record("holds", "gpu")
+    record["holds"][0]["until"] = ago(1).isoformat()
+    rig.redeploy(policy=policy(1, hours=(-2, -1)))
+    rig.put_records("holds", {"gpu": record})
+    at_min(rig, 0)
+    rig.settle()
+    assert (rig.ended("hold")["state"], rig.slack()) == ("done", [])
+
+
+@pytest.mark.parametrize(
+    ("group", "says"),
+    [
+        ({"launch_error": "InsufficientInstanceCapacity"}, "gpu has 0 of the 2"),
+        ({"max": 1}, "The group's max is 1"),
+        ({"name": "other"}, "The group gpu is unknown"),
+    ],
+)
+def test_window_that_gets_no_nodes_says_why(rig, group, says):
+    rig.deploy(policy(2))
+    rig.group(size=0, **group)
+    rig.sweep()
+    rig.posted(says)
+    rig.settle()
+    assert rig.sweep()["signals"] == 0
