@@ -10,7 +10,7 @@ export NODEMEDIC_TORCH_PYTHON := $(CURDIR)/.venv-training/bin/python
 # Tests start hundreds of interpreters, each of which would compile its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-slow test-peers test-callbacks test-kills lint bench sam-build test-build template schema dashboard
+.PHONY: install demo test test-slow test-peers test-callbacks test-kills soak lint bench sam-build test-build template schema dashboard
 
 install: .venv/.installed
 
@@ -69,6 +69,10 @@ test-callbacks: install .venv-training/.installed
 # Too slow for CI: each remedy once for each of its writes, with the worker killed there.
 test-kills: install
 	KILL_AT_EVERY_WRITE=1 $(BIN)/pytest -n 4 tests/scenarios/test_kills.py
+
+# Twenty minutes of seeded mishaps, and then a check of all that must hold.
+soak: install
+	$(BIN)/python -m tests.soak $(or $(SEED),1) $(or $(MINUTES),20)
 
 lint: install
 	$(BIN)/ruff check .

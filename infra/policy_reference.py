@@ -21,13 +21,8 @@ def schema() -> str:
 def _rows(model: type[BaseModel], prefix: str = "") -> Iterator[str]:
     for name, field in model.model_fields.items():
         simple = isinstance(field.default, str | int) and field.default != ""
-        default = (
-            "required"
-            if field.is_required()
-            else f"`{str(field.default).lower()}`"
-            if simple
-            else ""
-        )
+        shown = str(field.default).lower() if isinstance(field.default, bool) else field.default
+        default = "required" if field.is_required() else f"`{shown}`" if simple else ""
         yield f"| `{prefix}{field.alias or name}` | {default} | {field.description} |"
         if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
             yield from _rows(field.annotation, f"{prefix}{name}.")
