@@ -15,6 +15,7 @@ from tests.bench import (
     one_node,
     prometheus,
     replacement,
+    report,
     scale,
     slack,
     storm,
@@ -40,6 +41,7 @@ CASES = {
     "ranks": training.large_job,
     "slack": slack.cold_answer,
     "prometheus": prometheus.many_gpus,
+    "report": report.long_period,
     "replacement": replacement.no_spare_node,
 }
 

@@ -59,13 +59,15 @@ class Estate(Bench):
         self.now, self.machines, self.price_calls = at(-1), machines, 0
         self.services.policy = read_policy(policy.encode(), "policy.yaml")
         self.services.settings.is_eks = True
-        self.engine = Engine(self.services, {"report": REPORT}, present, upgrade)
+        # The sweep asks this one about the call for a person that a test has made up.
+        idle = replace(REPORT, name="evacuate", takes=(), detect=lambda _: ())
+        self.engine = Engine(self.services, {"report": REPORT, "evacuate": idle}, present, upgrade)
 
     def pass_time(self, until, every=0.5):
         """Sweep on each step after now, up to that hour."""
         while self.now < at(until):
             self.wait(hours=every)
-            self.summary = sweep(self.engine)
+            assert sweep(self.engine)["failed_detectors"] == 0
         self.wait()
 
     def _is_on(self, hours):

@@ -30,9 +30,14 @@ from nodemedic.remedies.health.history import PastFaults
 from nodemedic.remedies.health.suspension import Suspension
 from nodemedic.remedies.health.watchlist import Watchlist
 from nodemedic.remedies.registry import REMEDIES
+from nodemedic.remedies.report.books import Meter
+from nodemedic.remedies.report.digest import LastDigest
+from nodemedic.remedies.report.prices import PriceList
+from nodemedic.remedies.report.totals import Totals
 from nodemedic.slack.inbound import SlackRequest
 from nodemedic.slack.posts import Placement, Post, Stream
 from nodemedic.world.access import LastRun
+from nodemedic.world.endings import Uncounted
 from nodemedic.world.last_nodes import Remembered
 from tests.rig import moment
 from tests.samples import ROOT, stored
@@ -41,6 +46,7 @@ IN_THE_TABLE = {
     "backlog": Backlog,
     "damaged": Damaged,
     "detached": Detached,
+    "digest": LastDigest,
     "doctor": Known,
     "faults": PastFaults,
     "suspension": Suspension,
@@ -51,16 +57,20 @@ IN_THE_TABLE = {
     "incident": Incident,
     "index": Pointer,
     "last-node": Remembered,
+    "meter": Meter,
     "once": Once,
     "outage": Outage,
     "page": SharedPage,
     "placement": Placement,
     "post": Post,
+    "prices": PriceList,
     "raised": Raised,
     "signature": LastRun,
     "stream": Stream,
     "surge": Surge,
     "sweep": LastRun,
+    "totals": Totals,
+    "uncounted": Uncounted,
 }
 ON_QUEUES = {"follow-up": FollowUp, "notice": Notice, "slack-request": SlackRequest}
 MODELS = IN_THE_TABLE | ON_QUEUES | {"cordon": Cordon}
@@ -170,6 +180,7 @@ def test_every_kind_of_record_has_samples():
 
 def test_every_remedy_has_samples_of_each_format():
     since_v1 = {"surge", "health", "quarantine", "reboot", "suspension", "training"}
+    since_v1 |= {"report", "schedule"}
     for version, added_since in {"v1": since_v1, "v2": set()}.items():
         sampled = {one["remedy"] for one in stored("incident", version)}
         assert set(REMEDIES) - added_since <= sampled

@@ -77,8 +77,8 @@ def _cards(report: Report) -> str:
     cards = {
         "Estimated cost": words.money(costs["nodes"]),
         "Saved by spot": words.money(costs["saved_by_spot"]),
-        "GPU-hours paid for": words.number(hours["paid"]),
-        "GPU-hours used": words.number(hours["used"]),
+        "Paid GPU-hours": words.number(hours["paid"]),
+        "Used GPU-hours": words.number(hours["used"]),
         "Interruptions": words.number(report["interruptions"]["total"]),
         "Needed a person": words.number(report["incidents"]["needed_person"]),
     }

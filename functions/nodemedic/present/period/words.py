@@ -116,7 +116,8 @@ def interruptions(found: Report) -> Iterator[str]:
         median, longest = (
             span(timedelta(seconds=again[f"{k}_seconds"])) for k in ("median", "longest")
         )
-        parts = [f"{again['pods']} ran again, half within {median} and all within {longest}"]
+        both = f", half within {median} and all" if median != longest else ""
+        parts = [f"{again['pods']} ran again{both} within {longest}"]
     parts += [f"{again['not_yet']} had not run again yet"] if again["not_yet"] else []
     parts += [f"for {again['unknown']} it is unknown when they ran"] if again["unknown"] else []
     if parts:
