@@ -1,17 +1,21 @@
-# Sends alerts to nodemedic's inbox topic. Merge the inner route and the receiver into your own
-# configuration, with the stack's output InboxTopicArn and its region. See docs/prometheus.md.
+# Sends alerts to nodemedic's inbox topic. Merge the two inner routes and the receiver into your
+# own configuration, with the stack's output InboxTopicArn and its region. See docs/prometheus.md.
 route:
   receiver: nobody
   routes:
+    # Put this route first. An earlier one that matches would keep the alert from it.
     - receiver: nodemedic
       matchers:
-        - alertname =~ "Nodemedic.*|NodeFilesystem.*|KubeNode(NotReady|Unreachable)|KubeDaemonSet.*|Watchdog"
-      # One message for each node, which keeps it far below the size limit of SNS.
-      group_by: [cluster, alertname, instance, node]
+        - alertname =~ "Nodemedic.*|NodeFilesystem.*|KubeNode(NotReady|Unreachable|Pressure)|KubeDaemonSet.*|KubePodCrashLooping|TargetDown|Watchdog"
+      # One message for each node or pod, which keeps it far below the size limit of SNS.
+      group_by: [cluster, alertname, instance, node, pod]
       group_wait: 10s
       group_interval: 1m
-      # Your other routes get these alerts too.
+      # The routes that follow get these alerts too.
       continue: true
+    # Your own routes go here, and this one last. The top-level receiver gets no alert that an
+    # inner route has matched, so this route matches the rest and inherits that receiver.
+    - matchers: []
 receivers:
   - name: nobody
   - name: nodemedic

@@ -7,6 +7,7 @@ import subprocess
 import pytest
 import yaml
 
+from nodemedic.model.alerts import _MEASURED_BY_THE_SWEEP
 from tests import prometheus
 from tests.prometheus import serving
 from tests.rig import story, until
@@ -47,6 +48,28 @@ def test_rules_fire_before_the_kubelet_evicts_and_only_for_the_nodes_own_disks(t
     file.write_text(json.dumps({"rule_files": [str(SHIPPED / "rules.yaml")], "tests": [test]}))
     promtool("check", "rules", SHIPPED / "rules.yaml")
     promtool("test", "rules", file)
+
+
+def receivers(file, name):
+    command = ["amtool", "config", "routes", "test", f"--config.file={file}", f"alertname={name}"]
+    return subprocess.check_output(command, text=True).strip().split(",")
+
+
+def test_route_takes_no_alert_from_the_users_own_receivers(tmp_path):
+    configuration = yaml.safe_load((SHIPPED / "alertmanager.yaml").read_text())
+    configuration["receivers"] += [{"name": "pager"}, {"name": "storage"}]
+    route, file = configuration["route"], tmp_path / "merged.yaml"
+    route["receiver"] = "pager"
+    route["routes"].insert(1, {"receiver": "storage", "matchers": ['alertname =~ "NodeFile.*"']})
+    file.write_text(json.dumps(configuration))
+    assert receivers(file, "KubeNodeNotReady") == ["nodemedic", "pager"]
+    assert receivers(file, "NodeFilesystemSpaceFillingUp") == ["nodemedic", "storage"]
+    assert receivers(file, "Other") == ["pager"]
+
+
+def test_route_forwards_each_alert_that_leads_to_a_sweep():
+    for name in (*_MEASURED_BY_THE_SWEEP, "KubeNodePressure"):
+        assert "nodemedic" in receivers(SHIPPED / "alertmanager.yaml", name), name
 
 
 def test_filesystem_is_measured_as_the_kernel_counts_it(tmp_path):
