@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from nodemedic.model.errors import BadInput
 from nodemedic.policy import Policy, read_policy
+from nodemedic.policy.overrides import with_one
 from tests.samples import ROOT
 from tests.unit.test_signals import damaged
 
@@ -130,3 +131,10 @@ def test_any_file_gives_a_policy_or_a_clear_error(text):
 def test_damaged_policy_gives_a_policy_or_a_clear_error(document, data):
     with contextlib.suppress(BadInput):
         assert read(yaml.safe_dump(damaged(document, data))).hash
+
+
+def test_override_leaves_every_other_key_at_its_default():
+    deployed = read_policy(b"monitors: {unhealthy_for: 1m}", "policy.yaml")
+    policy = with_one(deployed, "monitors.mode", "notify")
+    assert policy.monitors.model_fields_set == {"unhealthy_for", "mode"}
+    assert policy.monitors.duty_of("monitoring/node-exporter", "node_metrics") == "node_metrics"

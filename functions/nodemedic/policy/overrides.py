@@ -69,4 +69,6 @@ def applied(policy: SharedPolicy, overrides: Mapping[str, Override]) -> SharedPo
 def _with(model: M, name: str, value: Any) -> M:
     """Unlike `model_copy`, this leaves the cached hash behind."""
     fields = {one: getattr(model, one) for one in type(model).model_fields}
-    return type(model).model_construct(**fields | {name: value})
+    # Some sections treat a key that was left out differently from one that was written.
+    written = model.model_fields_set | {name}
+    return type(model).model_construct(_fields_set=written, **fields | {name: value})
