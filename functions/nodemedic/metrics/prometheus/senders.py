@@ -1,12 +1,13 @@
 """Whether Prometheus still hears from a node's exporters."""
 
+import re
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from nodemedic.metrics.prometheus.disks import AVAILABLE
 from nodemedic.metrics.prometheus.gpus import MEMORY_USED
-from nodemedic.metrics.prometheus.labels import NODE_LABELS, host_in
-from nodemedic.metrics.prometheus.server import Server, fresh, moment
+from nodemedic.metrics.prometheus.labels import NODE_LABELS, Labels, host_in
+from nodemedic.metrics.prometheus.server import Server, fresh, marked, moment
 from nodemedic.metrics.questions import Feed, Senders
 from nodemedic.model.clock import since
 from nodemedic.model.cluster import Node, Pod
@@ -44,9 +45,22 @@ class PrometheusSenders(Senders):
 
         Without it, Prometheus has only just started, or the shard for this pod is down.
         """
-        query = f"count by (instance,{','.join(_TARGETS_POD)}) {fresh(self._server.select('up'))}"
+        select = self._server.select
+        targets = f"count by (job,instance,{','.join(_TARGETS_POD)}) {fresh(select('up'))}"
+        senders = marked(f"count by (job,instance) ({select(METRIC_OF[feed])})", "sender")
+        rows = [labels for labels, _ in self._server.instant(f"{targets} or {senders}")]
+        of_exporters = {_job_and_port(labels) for labels in rows if labels.get("part") == "sender"}
         tried = set()
-        for labels, _ in self._server.instant(query):
-            pod = next(filter(None, map(labels.get, _TARGETS_POD)), None)
-            tried.add(pod or host_in(labels.get("instance", "")))
+        for labels in (one for one in rows if one.get("part") != "sender"):
+            if pod := next(filter(None, map(labels.get, _TARGETS_POD)), None):
+                tried.add(pod)
+            # An exporter on the host's network shares its address with the kubelet and others.
+            elif _job_and_port(labels) in of_exporters:
+                tried.add(host_in(labels.get("instance", "")))
         return {node.name for node, pod in pods if not tried.isdisjoint((pod.name, pod.ip))}
+
+
+def _job_and_port(target: Labels) -> tuple[str, str]:
+    """What the targets of one exporter have in common on every node."""
+    port = re.search(r":(\d+)$", target.get("instance", ""))
+    return target.get("job", ""), port[1] if port else ""
