@@ -141,6 +141,47 @@ def test_only_the_nodes_own_writable_disks_are_found_full_and_each_once(url, wri
     assert metrics_at(url).disks.main_path(node, "/local") == "/var"
 
 
+def fullest(url, node):
+    point = metrics_at(url).disks.gauge(node, "/", None, 85, asked=False).read(ago(600))
+    return point and point.value
+
+
+@pytest.mark.parametrize(
+    ("writable_at", "is_read_only", "expected"),
+    [
+        (200, False, None),
+        (400, False, None),
+        (60, True, None),
+        (2400, True, None),
+        (2400, False, 3),
+    ],
+    ids=["stale", "missing", "read-only", "read-only for long", "unmounted long ago"],
+)
+def test_fullest_disk_is_unknown_while_one_of_the_nodes_own_is(
+    url, write, node, writable_at, is_read_only, expected
+):
+    put = partial(put_disk, write, {"node": node.name})
+    put(3, path="/boot/efi", device="/dev/b")
+    put(96, age=writable_at)
+    if is_read_only:
+        put(96, readonly=1)
+    assert fullest(url, node) == expected
+
+
+def test_fullest_disk_needs_no_mount_that_never_counted(url, write):
+    node = prometheus.node("10.9.4.1", age=500)
+    put = partial(put_disk, write, {"node": node.name})
+    put(30, path="/local", device="/dev/data")
+    # As on Bottlerocket.
+    put(100, readonly=1, device="/dev/root")
+    put(30, age=400, path="/mnt/bound", device="/dev/data")
+    put(99, age=400, path="/var/lib/kubelet/pods/a/volumes/b", device="/dev/claim")
+    put(99, age=400, path="/mnt/efs", fstype="nfs4", device="efs:/")
+    put(99, age=400, path="/run/user/0", fstype="tmpfs", device="tmpfs")
+    put(99, age=600, path="/of/an/earlier/machine", device="/dev/old")
+    assert fullest(url, node) == 30
+
+
 EXPORTER = {"pod": "nvidia-dcgm-exporter-abc", "namespace": "gpu-operator"}
 
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import partial
 from typing import NamedTuple
 
@@ -15,15 +15,22 @@ from nodemedic.metrics.filesystems import (
     mounts_of,
     shared_type,
 )
-from nodemedic.metrics.prometheus.labels import NODE_LABELS, pattern_of
+from nodemedic.metrics.prometheus.labels import NODE_LABELS, Labels, pattern_of
 from nodemedic.metrics.prometheus.server import Server, fresh, marked, moment, parts_of
 from nodemedic.metrics.questions import Disks, Gauge
+from nodemedic.model.clock import minutes, now
 from nodemedic.model.cluster import Node
 from nodemedic.model.errors import SourceDown
 from nodemedic.model.metrics import BYTES_USED, INODES_USED, PROMETHEUS, Point, Series
 from nodemedic.model.signals import Alarm
 
 AVAILABLE = "node_filesystem_avail_bytes"
+_READ_ONLY = "node_filesystem_readonly"
+_IS_A_DISK = f'fstype!~"{"|".join(NO_DISK)}"'
+# For this long, a mount that is no longer reported may still be full. Then it counts as unmounted.
+_MISSING_FOR = minutes(30)
+# The same for one that has turned read-only, as a filesystem does after an error.
+_READ_ONLY_FOR = timedelta(days=1)
 
 
 class Reading(NamedTuple):
@@ -34,7 +41,7 @@ class Reading(NamedTuple):
 
     @property
     def is_the_nodes_own(self) -> bool:
-        return not (is_pod_volume(self.mount["path"]) or shared_type(self.mount))
+        return _is_the_nodes_own(self.mount)
 
     def of(self, what: str) -> Filesystem:
         series = Series(namespace=PROMETHEUS, name=what)
@@ -45,6 +52,10 @@ class PrometheusDisks(Disks):
     def __init__(self, server: Server) -> None:
         self._server = server
         self._known: dict[str, list[Reading]] = {}
+        self._is_complete: dict[str, bool] = {}
+
+    def can_measure(self, alarm: Alarm) -> bool:
+        return alarm.dimensions.get("fstype") not in NO_DISK
 
     def mounts(self, node: Node) -> list[Mount]:
         return [one.mount for one in self._of_node(node)]
@@ -108,7 +119,41 @@ class PrometheusDisks(Disks):
         is_whole = all(BYTES_USED in one.used for one in readings)
         if not (values and is_whole and oldest and oldest >= since):
             return None
-        return Point(oldest, max(values))
+        return Point(oldest, max(values)) if path or self._reads_every_disk(node) else None
+
+    def _reads_every_disk(self, node: Node) -> bool:
+        """Each of the node's own filesystems that was writable lately has a reading now."""
+        if node.name not in self._is_complete:
+            try:
+                expected = self._lately_writable(node)
+            except SourceDown:
+                return False
+            read = self.mounts(node)
+            paths = {one["path"] for one in read}
+            devices = {one["device"] for one in read if "device" in one}
+            self._is_complete[node.name] = all(
+                one["path"] in paths or one.get("device") in devices
+                for one in filter(_is_the_nodes_own, expected)
+            )
+        return self._is_complete[node.name]
+
+    def _lately_writable(self, node: Node) -> list[Mount]:
+        """Bottlerocket's root, which is always read-only and full, is not among them."""
+        server, pattern = self._server, pattern_of(node)
+        flags = [server.select(_READ_ONLY, _IS_A_DISK, f"{to}=~{pattern}") for to in NODE_LABELS]
+
+        def writable_within(window: timedelta) -> str:
+            # An earlier machine may have had the same address.
+            length = max(int(min(window, now() - node.created_at).total_seconds()), 1)
+            return " or ".join(f"min_over_time({flag}[{length}s]) == 0" for flag in flags)
+
+        query = (
+            f"({writable_within(_MISSING_FOR)})"
+            f" or (({writable_within(_READ_ONLY_FOR)}) and {server.select(_READ_ONLY)} == 1)"
+        )
+        finder = server.finder([node])
+        found = (labels for labels, _ in server.instant(query) if labels.get("mountpoint"))
+        return [_mount_in(labels) for labels in found if finder.node_in(labels)]
 
     def _of_node(self, node: Node) -> list[Reading]:
         if node.name not in self._known:
@@ -129,13 +174,13 @@ class PrometheusDisks(Disks):
     def _readings(self, nodes: Sequence[Node], wanted: str) -> dict[str, list[Reading]]:
         """By node, the newest of each mount. `wanted` is an expression that selects them."""
         server = self._server
-        of_disks = server.select(AVAILABLE, f'fstype!~"{"|".join(NO_DISK)}"')
+        of_disks = server.select(AVAILABLE, _IS_A_DISK)
         parts = self._shares() | {"at": fresh(of_disks)}
         query = (
             f"({' or '.join(marked(expression, part) for part, expression in parts.items())})"
             # With every replica of a series that is wanted, since another may be newer.
             f" and on(mountpoint,{','.join(NODE_LABELS)}) ({wanted})"
-            f" unless ignoring(part) {server.select('node_filesystem_readonly')} == 1"
+            f" unless ignoring(part) {server.select(_READ_ONLY)} == 1"
         )
         try:
             found = parts_of(server.instant(query))
@@ -148,10 +193,18 @@ class PrometheusDisks(Disks):
             node, at = finder.node_in(labels), moment(figures.pop("at", 0))
             # An earlier machine may have had the same address.
             if node and at >= node.created_at and (path := labels.get("mountpoint")):
-                mount = {key: labels[key] for key in ("device", "fstype") if key in labels}
                 used = {what: round(share, 2) for what, share in figures.items()}
-                newest[node.name][path] = Reading(mount | {"path": path}, at, used)
+                newest[node.name][path] = Reading(_mount_in(labels), at, used)
         return {name: list(by_path.values()) for name, by_path in newest.items()}
+
+
+def _mount_in(labels: Labels) -> Mount:
+    known = {key: labels[key] for key in ("device", "fstype") if key in labels}
+    return known | {"path": labels["mountpoint"]}
+
+
+def _is_the_nodes_own(mount: Mount) -> bool:
+    return not (is_pod_volume(mount["path"]) or shared_type(mount))
 
 
 def _main_path(path: str, readings: Sequence[Reading]) -> str:
