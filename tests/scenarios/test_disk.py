@@ -262,6 +262,29 @@ def test_bytes_that_clear_do_not_hide_inodes_that_do_not(rig, keep_reporting):
     rig.sweep_until(lambda: len(rig.incidents("disk")) >= 3)
 
 
+def test_inode_alert_that_cannot_be_measured_neither_pages_nor_withholds_an_all_clear(rig):
+    rig.deploy("disk: {settle: 1s}\nmetrics: {prometheus: {labels: {cluster: prod}}}")
+    [node] = rig.group()
+
+    def publish(name):
+        rig.publish([samples.alert(name, node=node.name, mountpoint="/")])
+
+    publish("NodemedicDiskInodesFilling")
+    ended = rig.ended("disk")
+    assert (ended["state"], "cannot be measured" in ended["reason"]) == ("notified", True)
+    # This alert lacks the required label too, but a reading confirms it.
+    rig.drop_events()
+    rig.disk(node, 97, "host")
+    rig.drop_events(False)
+    publish("NodemedicDiskFilling")
+    called = rig.incident("disk", state="needs_person")
+    publish("NodeFilesystemFilesFillingUp")
+    rig.sweep_until(lambda: "FilesFillingUp" in story(rig.incident("disk", id=called["id"])))
+    rig.disk(node, 40, "host")
+    rig.sweep_until(lambda: rig.incident("disk", id=called["id"])["resolved_at"])
+    assert sum("Pager" in one["TopicArn"] for one in rig.published()) == 1
+
+
 def test_root_that_a_workload_mounts_whole_is_not_cleaned(rig):
     node = cluster(rig, "roots: [/mnt/models, /srv/cache]")
     mounts = [{"name": "all", "hostPath": {"path": "/mnt/"}}]

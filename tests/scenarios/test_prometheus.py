@@ -95,6 +95,20 @@ def test_alert_that_is_wrong_foreign_or_unreadable_changes_nothing_and_harms_no_
     assert checks(rig)["alerts"]["status"] == "ok"
 
 
+def test_alert_that_no_reading_can_bear_out_is_a_message_and_no_page(rig):
+    rig.deploy("metrics: {source: prometheus, prometheus: {labels: {cluster: prod}}}\n" + DISK)
+    [node] = rig.group()
+    rig.add_prometheus()
+    rig.fault("prometheus", "fail", 600)
+    in_memory = alert(node=node.name, mountpoint="/tmp", fstype="tmpfs", cluster="prod")
+    rig.publish([of_root(rig, node), in_memory, alert("etcdHighDiskUsage")])
+    ended = rig.ended("disk", count=3)
+    assert [one["state"] for one in ended] == ["notified"] * 3
+    reasons = " ".join(one["reason"] for one in ended)
+    assert all(words in reasons for words in ("another cluster", "(tmpfs)", "tied to a node"))
+    assert (rig.ssm_commands(), len(rig.published())) == ([], 1)
+
+
 def test_gpus_the_digest_preview_and_the_dashboard_agree_on_what_is_used(rig):
     busy = pod("trainer", limits={GPU: "2"}, annotations=sandboxed(gpu_use=80))
     idle = pod("notebook", limits={GPU: "1"}, annotations=sandboxed(gpu_use=0))

@@ -70,6 +70,12 @@ def merged(latest: Incident | None, new: Incident, remedy: Remedy) -> Incident |
     # In the same incident, so that an undo that keeps failing calls a person only once.
     retry = latest.left_as_is and not latest.request and all(one.is_undo for one in signals)
     if not (joins or retry or new.placeholder):
+        if _adds_to_call(latest, new, remedy):
+            for signal in signals:
+                latest.facts.add(Heard(signal=signal, passive=True))
+            # The next sweep brings Slack and the history up to date.
+            latest.notice_owed = True
+            return latest
         return _successor(latest, new, remedy)
     if latest.placeholder and not new.placeholder:
         latest.about = new.about
@@ -89,6 +95,16 @@ def has_unknown_work(copy: Incident, stored: Incident) -> bool:
     work = [fact for fact in copy.facts.kept if not isinstance(fact, Heard)]
     united = stored.facts.model_copy()
     return united.unite(work)
+
+
+def _adds_to_call(latest: Incident, new: Incident, remedy: Remedy) -> bool:
+    # A request skips rungs and may have paged nobody, and another policy may allow other rungs.
+    would_end_the_same = not latest.request and latest.policy_hash in ("", new.policy_hash)
+    return (
+        bool(latest.calls_for_person)
+        and would_end_the_same
+        and all(remedy.adds_to_call(signal, latest) for signal in new.signals_of(Signal))
+    )
 
 
 def _successor(latest: Incident, new: Incident, remedy: Remedy) -> Incident:

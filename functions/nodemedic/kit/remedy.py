@@ -85,6 +85,9 @@ class Remedy:
     may_be_forced: bool = False
     # The signals of an ended incident that still stand. The subject's next incident takes them.
     still_standing: Callable[[Incident], Sequence[Signal]] = lambda _: ()
+    # True for a signal that only tells again of the trouble for which an ended incident still
+    # calls a person. It is noted in that incident, and nobody is called a second time.
+    adds_to_call: Callable[[Signal, Incident], bool] = lambda _, __: False
 
     def wants(self, signal: Signal) -> bool:
         return isinstance(signal.request if isinstance(signal, Asked) else signal, self.takes)

@@ -7,7 +7,9 @@ from nodemedic.model.signals import Alarm
 
 _OF_A_DISK = {"disk", "filesystem", "fs", "inode", "inodes"}
 _OF_INODES = {"inode", "inodes", "files"}
-_NOT_OF_ITS_SPACE = {"io", "iops", "ops", "read", "reads", "write", "writes", "queue", "latency"}
+_OF_ITS_SPEED = {"io", "iops", "ops", "read", "reads", "write", "writes", "queue", "latency"}
+_OF_ITS_HEALTH = {"error", "errors", "failed", "failure", "failures", "readonly"}
+_NOT_OF_ITS_SPACE = _OF_ITS_SPEED | _OF_ITS_HEALTH
 _IN_PERCENT = {"percent", "percentage", "pct", "%", "utilization", "utilisation"}
 
 

@@ -64,6 +64,10 @@ class Disks(ABC):
     ) -> Gauge:
         """`threshold` counts where no alarm gives one. `asked`: a person has named the path."""
 
+    @abstractmethod
+    def can_measure(self, alarm: Alarm) -> bool:
+        """False where it never has a reading of what the alarm is about, even while it is up."""
+
     def main_path(self, node: Node, path: str) -> str:
         """The one path by which a filesystem that is mounted in several places is known."""
         return path

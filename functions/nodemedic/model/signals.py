@@ -137,7 +137,7 @@ class LaunchFailed(Signal):
 
 
 class Alarm(Signal):
-    incidental = {"addressed"}
+    incidental = {"addressed", "may_be_foreign", "is_reminder"}
 
     kind: Literal["alarm"] = "alarm"
     name: str
@@ -156,6 +156,10 @@ class Alarm(Signal):
     suppressed: bool = False
     # Its owner has pointed it at this stack. EventBridge brings every alarm of the account.
     addressed: bool = False
+    # An alert that lacks a label which this cluster's must have. Only a reading can confirm it.
+    may_be_foreign: bool = False
+    # The sweep has raised it again, because its disk was left full.
+    is_reminder: bool = False
 
 
 class Detected(Signal):

@@ -27,12 +27,12 @@ _MEASURES = {BYTES_USED: "space", INODES_USED: "inodes"}
 
 
 def _title(signal: object, incident: Incident) -> str:
+    if incident.about.node is None:
+        return "Disk alarm without a node"
     if isinstance(signal, Alarm) and not is_about_a_disk(signal):
         return "Alert on a node" if is_an_alert(signal) else "Alarm on a node"
     if is_pod_volume(path_of(incident)):
         return "A pod's volume is filling"
-    if incident.about.node is None:
-        return "Disk alarm without a node"
     return "Disk filling" if path_of(incident) == "/" else f"Disk filling: {path_of(incident)}"
 
 
@@ -156,10 +156,40 @@ def _no_disk(fact: facts.NotADiskAlarm, _: Incident) -> str:
     )
 
 
+@sentence_of(facts.AlertNotConfirmed)
+def _not_confirmed(fact: facts.AlertNotConfirmed, _: Incident) -> str:
+    return (
+        f"Alert {fact.alarm} lacks a label that metrics.prometheus.labels requires, so it may be"
+        " about another cluster. No reading confirms it, and nothing was changed for it"
+    )
+
+
+@sentence_of(facts.InodesNotMeasured)
+def _inodes_not_measured(fact: facts.InodesNotMeasured, _: Incident) -> str:
+    return (
+        f"{fact.alarm} is about inodes, which cannot be measured in CloudWatch, so nothing was"
+        " changed for it. Check them with df -i on the node, or set metrics.source to prometheus"
+    )
+
+
+@sentence_of(facts.NotOnADisk)
+def _not_on_a_disk(fact: facts.NotOnADisk, _: Incident) -> str:
+    return (
+        f"{fact.path} is filling, but it is no disk ({fact.fstype}), so nodemedic neither"
+        " measures nor cleans it"
+    )
+
+
+@sentence_of(facts.AlertNamesNoNode)
+def _alert_names_no_node(fact: facts.AlertNamesNoNode, _: Incident) -> str:
+    return f"Alert {fact.alarm} cannot be tied to a node: it has no label instance or node"
+
+
 @sentence_of(facts.AlarmNamesNoNode)
 def _names_no_node(fact: facts.AlarmNamesNoNode, incident: Incident) -> str:
+    # An earlier release stored this fact for alerts too.
     if any(map(is_an_alert, incident.signals_of(Alarm))):
-        return f"Alert {fact.alarm} cannot be tied to a node: it has no label instance or node"
+        return _alert_names_no_node(facts.AlertNamesNoNode(alarm=fact.alarm), incident)
     return (
         f"Alarm {fact.alarm} cannot be tied to a node: the dimension InstanceId or"
         f" NodeName is missing (it has {', '.join(fact.dimensions) or 'none'})"

@@ -31,10 +31,14 @@ class CloudWatchDisks(Disks):
         read = zip(series, self._cloudwatch.read(series, since), strict=True)
         return [Filesystem(one.dimensions["path"], got[-1].value, one) for one, got in read if got]
 
+    def can_measure(self, alarm: Alarm) -> bool:
+        is_on_a_disk = alarm.dimensions.get("fstype") not in NO_DISK
+        return _is_cloudwatchs_own(alarm) or (is_on_a_disk and not alarms.is_of_inodes(alarm))
+
     def gauge(
         self, node: Node, path: str, alarm: Alarm | None, threshold: float, *, asked: bool
     ) -> Gauge:
-        if alarm and not any(s.namespace in (ALERT, PROMETHEUS) for s in alarms.series_of(alarm)):
+        if alarm and _is_cloudwatchs_own(alarm):
             return Gauge(
                 path=alarms.path_in(alarm) or "/",
                 read=partial(self._read, [alarm.queries]),
@@ -88,3 +92,7 @@ class CloudWatchDisks(Disks):
                 )
             resolved.append(query)
         return resolved if resolved != queries else []
+
+
+def _is_cloudwatchs_own(alarm: Alarm) -> bool:
+    return not any(one.namespace in (ALERT, PROMETHEUS) for one in alarms.series_of(alarm))

@@ -54,6 +54,10 @@ class Scope(NamedTuple):
         wanted = dict.fromkeys(self._cluster_labels, self.cluster) | dict(self.required)
         return all((alert.get(name) or value) == value for name, value in wanted.items())
 
+    def vouches_for(self, alert: Labels) -> bool:
+        """It has every required label. Without one, it may be of another cluster's node."""
+        return all(alert.get(name) == value for name, value in self.required.items())
+
 
 def pod_in(labels: Labels) -> str | None:
     """The key of the pod that holds a GPU. For a GPU that nobody holds, it may be the exporter."""

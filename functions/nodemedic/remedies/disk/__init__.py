@@ -6,6 +6,7 @@ from nodemedic.model.signals import Alarm
 from nodemedic.remedies.disk.admit import (
     CleanDiskRequest,
     DiskPressure,
+    adds_to_call,
     admit,
     detect,
     still_standing,
@@ -25,4 +26,5 @@ DISK = Remedy(
     cause_is_gone=cause_is_gone,
     checks=CHECKS,
     still_standing=still_standing,
+    adds_to_call=adds_to_call,
 )

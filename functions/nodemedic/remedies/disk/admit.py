@@ -17,11 +17,15 @@ from nodemedic.model.documents import HOST_PATH
 from nodemedic.model.incident import About, Incident
 from nodemedic.model.metrics import CONTAINER_INSIGHTS, Query, Series
 from nodemedic.model.requests import Change, NodeName
-from nodemedic.model.signals import Alarm, AnySignal, Asked, Detected
+from nodemedic.model.signals import Alarm, AnySignal, Asked, Detected, Signal
 from nodemedic.remedies.disk import alerts
 from nodemedic.remedies.disk.facts import (
+    AlertNotConfirmed,
     DiskNotFull,
+    DiskStillFull,
+    InodesNotMeasured,
     NotADiskAlarm,
+    NotOnADisk,
     PodVolumeFull,
     SharedFilesystemFull,
 )
@@ -53,7 +57,7 @@ class DiskPressure(Detected):
 class DiskFoundFull(Alarm, Detected):
     """The sweep's own alarm, from a source that it reads for the whole cluster."""
 
-    incidental = {"at", "value"}
+    incidental = {"at", "value", "may_be_foreign", "is_reminder"}
 
     kind: Literal["disk_found_full"] = "disk_found_full"  # type: ignore[assignment]
 
@@ -73,7 +77,7 @@ def _admit_alert(alert: Alert, world: World) -> list[Case]:
     if alerts.names_a_node(alert):
         node = world.node_in_labels(alert.labels)
         return _admit_alarm(alerts.as_alarm(alert, node, world), world) if node else []
-    if not (alert.is_firing and alerts.is_of_a_disk(alert)):
+    if not (alert.is_firing and alerts.has_a_disks_name(alert)):
         return []
     return [Case(f"alarm {alert.name}", alerts.as_alarm(alert, None, world), About())]
 
@@ -170,7 +174,7 @@ def detect(snapshot: Snapshot) -> Iterator[AnySignal]:
             and snapshot.at - (incident.closed_at or snapshot.at) >= policy.remind_after
         ):
             for alarm in still_standing(incident):
-                again = {"kind": "alarm", "at": snapshot.at, "value": None}
+                again = {"kind": "alarm", "at": snapshot.at, "value": None, "is_reminder": True}
                 yield Alarm.model_validate(dict(alarm) | again)
 
 
@@ -199,9 +203,28 @@ def standing(incident: Incident) -> list[Alarm]:
 
 def still_standing(incident: Incident) -> list[Alarm]:
     unmended = incident.state == "notified" or incident.calls_for_person
-    not_ours = PodVolumeFull | SharedFilesystemFull | NotADiskAlarm | DiskNotFull
-    is_not_ours = isinstance(incident.verdict, not_ours)
+    not_ours = PodVolumeFull | SharedFilesystemFull | NotADiskAlarm | NotOnADisk
+    not_borne_out = DiskNotFull | AlertNotConfirmed | InodesNotMeasured
+    is_not_ours = isinstance(incident.verdict, not_ours | not_borne_out)
     return standing(incident) if unmended and not (incident.is_open or is_not_ours) else []
+
+
+def adds_to_call(signal: Signal, incident: Incident) -> bool:
+    """One full disk sets off several alerts, an alarm and DiskPressure, one after another."""
+    if isinstance(signal, DiskPressure):
+        # It allows a replacement that the lack of a reading, or of a path, has ruled out.
+        call = incident.verdict
+        was_measured = isinstance(call, DiskStillFull) and call.is_located and bool(call.level)
+        return was_measured and not incident.signals_of(DiskPressure)
+    if not isinstance(signal, Alarm):
+        return False
+    known = incident.signals_of(Alarm)
+    if signal.is_reminder:
+        # The sweep reminds of all of a disk's alarms at once, and the first opens the incident.
+        return any(one.is_reminder and one.at == signal.at for one in known)
+    # A stock alert fires under one name at two severities. An alarm that fires again has been OK
+    # in between, so its disk has filled anew.
+    return alarms.is_an_alert(signal) or all(one.name != signal.name for one in known)
 
 
 def path_of(incident: Incident) -> str:

@@ -8,11 +8,17 @@ from nodemedic.model.metrics import ALERT, BYTES_USED, INODES_USED, Query, Serie
 from nodemedic.model.signals import Alarm
 from nodemedic.world import World
 
-_OF_A_MOUNT = {"mountpoint": "path", "device": "device", "fstype": "fstype"}
+_OF_A_MOUNT = {"path": "path", "mountpoint": "path", "device": "device", "fstype": "fstype"}
+# A `device` alone is not enough, since alerts about arrays and failing drives have one too.
+_OF_A_FILESYSTEM = ("mountpoint", "path", "fstype")
+
+
+def has_a_disks_name(alert: Alert) -> bool:
+    return names_disk_space(alert.name) and "persistentvolumeclaim" not in alert.labels
 
 
 def is_of_a_disk(alert: Alert) -> bool:
-    return names_disk_space(alert.name) and "persistentvolumeclaim" not in alert.labels
+    return has_a_disks_name(alert) and any(map(alert.labels.get, _OF_A_FILESYSTEM))
 
 
 def names_a_node(alert: Alert) -> bool:
@@ -35,4 +41,5 @@ def as_alarm(alert: Alert, node: Node | None, world: World) -> Alarm:
         queries=[Query(id="m", series=Series(namespace=ALERT, name=measures))],
         dimensions=named,
         addressed=True,
+        may_be_foreign=not world.metrics_scope.vouches_for(alert.labels),
     )

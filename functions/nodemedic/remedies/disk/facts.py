@@ -87,6 +87,25 @@ class DiskNotFull(Notified):
     threshold: float
 
 
+class AlertNotConfirmed(Notified):
+    """It may be about another cluster's node of the same address, and there is no reading."""
+
+    alarm: Text
+
+
+class InodesNotMeasured(Notified):
+    """The source of metrics has no figure for them, so no repair could be judged."""
+
+    alarm: Text
+
+
+class NotOnADisk(Notified):
+    """The filesystem is in memory, or is an image."""
+
+    path: Text
+    fstype: Text
+
+
 class DiskStillFull(NeedsPerson):
     runbook: str | None = "disk-still-full"
     # None where there is no fresh reading that shows it full.
@@ -131,6 +150,12 @@ class NotADiskAlarm(Notified):
     metrics: list[Text]
     # What an alert says of itself.
     summary: Text = ""
+
+
+class AlertNamesNoNode(Notified):
+    """Its name may mean any disk, and no reading could ever end a page for it."""
+
+    alarm: Text
 
 
 class AlarmNamesNoNode(NeedsPerson):

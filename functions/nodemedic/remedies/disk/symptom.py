@@ -21,12 +21,17 @@ from nodemedic.remedies.disk.facts import (
     AlarmCleared,
     AlarmNamesNoNode,
     AlarmWentOk,
+    AlertNamesNoNode,
+    AlertNotConfirmed,
     DiskCleared,
     DiskNotFull,
+    InodesNotMeasured,
     NotADiskAlarm,
+    NotOnADisk,
     PodVolumeFull,
     Reading,
     SharedFilesystemFull,
+    Watching,
 )
 from nodemedic.remedies.disk.policy import Disk
 from nodemedic.world import Snapshot, World
@@ -63,9 +68,20 @@ def disk_is_full(step: Step) -> FullDisk | Again | Conclusion:
         return NODE_GONE
     cleared = {fact.alarm for fact in incident.facts.of(AlarmCleared)}
     raised = [alarm for alarm in incident.signals_of(Alarm) if alarm.state == "ALARM"]
-    alarm = next((one for one in raised if one.name not in cleared), None)
+    by_pressure = bool(incident.signals_of(DiskPressure))
+    can_measure = world.metrics.disks.can_measure
+    if by_pressure or incident.request:
+        raised = list(filter(can_measure, raised))
+    # An alarm that may end the incident with only a message waits until the others have cleared.
+    alarm = min(
+        (one for one in raised if one.name not in cleared),
+        key=lambda one: (not can_measure(one), one.may_be_foreign),
+        default=None,
+    )
     if alarm and not alarms.is_about_a_disk(alarm):
         return _not_about_a_disk(alarm)
+    if alarm and not can_measure(alarm):
+        return _cannot_be_measured(alarm, incident)
     gauge = gauge_of(alarm, incident, node, world)
     action = next(
         (one for one in reversed(incident.actions_of(Action)) if one.status == "done"), None
@@ -83,7 +99,6 @@ def disk_is_full(step: Step) -> FullDisk | Again | Conclusion:
     measures = action is not None or incident.request is None
     reading = gauge.read(counts_from) if measures else None
     values = _values(alarm, gauge, reading, step)
-    by_pressure = bool(incident.signals_of(DiskPressure))
     is_clear = reading is not None and not gauge.is_full(reading.value)
     full = None if is_clear or not measures else _locate(gauge, alarm, node, counts_from, step)
     path = gauge.path if gauge.is_located else full and full.path
@@ -114,7 +129,12 @@ def disk_is_full(step: Step) -> FullDisk | Again | Conclusion:
         return disk
     if reading is None and (raised or not by_pressure):
         went_ok = raised and not standing(incident) and action is None
-        return AlarmWentOk() if went_ok else disk
+        if went_ok:
+            return AlarmWentOk()
+        is_confirmed = incident.request or any(map(gauge.is_full, values))
+        if alarm and alarm.may_be_foreign and not is_confirmed:
+            return _await_confirmation(alarm, disk)
+        return disk
     ending = DiskCleared(
         first=gauge.level(next(filter(gauge.is_full, values), values[0])) if reading else None,
         last=gauge.level(values[-1]) if reading else None,
@@ -160,6 +180,21 @@ def _pod_volume(path: str, used: float | None, node: Node, world: World) -> Conc
     return PodVolumeFull(path=path, used=used, pod=pod and pod.key, command=command)
 
 
+def _cannot_be_measured(alarm: Alarm, incident: Incident) -> Conclusion:
+    if (fstype := alarm.dimensions.get("fstype", "")) in filesystems.NO_DISK:
+        return NotOnADisk(path=path_of(incident), fstype=fstype)
+    return InodesNotMeasured(alarm=alarm.name)
+
+
+def _await_confirmation(alarm: Alarm, disk: FullDisk) -> Again | Conclusion:
+    """The first reading after the alert may be yet to come."""
+    opened_at = disk.step.incident.opened_at
+    if now() < (until := opened_at + disk.policy.settle):
+        watching = Watching(level=None, under_pressure=disk.node.disk_pressure, after=None)
+        return Again.polling(opened_at, watching, until)
+    return AlertNotConfirmed(alarm=alarm.name, command=_describe_command(alarm))
+
+
 def _not_about_a_disk(alarm: Alarm) -> Conclusion:
     if alarms.is_an_alert(alarm):
         return NotADiskAlarm(alarm=alarm.name, metrics=[], summary=alarm.description or alarm.name)
@@ -190,6 +225,8 @@ def _values(alarm: Alarm | None, gauge: Gauge, reading: Point | None, step: Step
 
 def _names_no_node(alarm: Alarm) -> Conclusion:
     command = _describe_command(alarm)
+    if alarms.is_an_alert(alarm):
+        return AlertNamesNoNode(alarm=alarm.name, command=command)
     return AlarmNamesNoNode(alarm=alarm.name, dimensions=list(alarm.dimensions), command=command)
 
 
@@ -208,7 +245,8 @@ def cause_is_gone(incident: Incident, snapshot: Snapshot) -> bool:
         return None if point is None else gauge.is_full(point.value)
 
     # An alarm also goes back to OK when its data stops, so only a reading counts.
-    raised = {one.name: one for one in incident.signals_of(Alarm) if one.state == "ALARM"}
+    measurable = filter(snapshot.world.metrics.disks.can_measure, incident.signals_of(Alarm))
+    raised = {one.name: one for one in measurable if one.state == "ALARM"}
     if raised:
         return all(is_full(alarm) is False for alarm in raised.values())
     full = is_full(None)
