@@ -12,8 +12,9 @@ from nodemedic.engine.parts import Engine
 from nodemedic.engine.sweep import sweep
 from nodemedic.model.clock import set_to
 from nodemedic.model.cloud import Group, Instance, InstanceType
-from nodemedic.model.cluster import INSTANCE_TYPE, Owner
+from nodemedic.model.cluster import INSTANCE_TYPE
 from nodemedic.model.errors import TemporaryError
+from nodemedic.model.pods import Owner
 from nodemedic.policy import read_policy
 from nodemedic.remedies.report import REPORT
 from tests import manifests

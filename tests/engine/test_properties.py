@@ -10,12 +10,12 @@ from nodemedic import present
 from nodemedic.actions.pod_facts import MOST_MARKS, PodLedger
 from nodemedic.commands.registry import COMMANDS, parse_request
 from nodemedic.model.base import fingerprint
-from nodemedic.model.cluster import Cause
 from nodemedic.model.course import Heard, Retrying
 from nodemedic.model.endings import RANK, Closed, Resolved, SubjectGone
 from nodemedic.model.errors import BadInput
 from nodemedic.model.facts import Facts
 from nodemedic.model.incident import About, Incident
+from nodemedic.model.pods import Cause
 from nodemedic.model.requests import Change
 from nodemedic.model.signals import Asked, LifecycleHook, Rebalance
 from tests.engine.kettle import Touch

@@ -4,9 +4,9 @@ import random
 import pytest
 
 from nodemedic.actions.pod_facts import PodLedger
-from nodemedic.model.cluster import Cause
 from nodemedic.model.incident import Incident
 from nodemedic.model.messages import FollowUp
+from nodemedic.model.pods import Cause
 from tests import samples
 from tests.aftermath import check_aftermath
 from tests.manifests import budget, deployment, pod

@@ -35,11 +35,11 @@ def policy(minutes, with_prometheus):
     """Two windows that overlap, and one on a group that has much else going on."""
     windows = [("morning", 1, 0.1, 0.5), ("morning", 2, 0.3, 0.7), ("steady", 3, 0.2, 0.8)]
 
-    def clock(share):
-        return f"{ago(-60 * minutes * share):%H:%M}"
+    def clock(share, more=0):
+        return f"{ago(-60 * (minutes * share + more)):%H:%M}"
 
     entries = ", ".join(
-        f"{{group: {group}, min: {size}, from: {clock(starts)}, to: {clock(ends)}}}"
+        f"{{group: {group}, min: {size}, from: {clock(starts)}, to: {clock(ends, more=1)}}}"
         for group, size, starts, ends in windows
     )
     source = "prometheus" if with_prometheus else "cloudwatch"

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from nodemedic.actions.drain_plan import decide
 from nodemedic.actions.terms import Terms
 from nodemedic.cluster import reading
-from nodemedic.model.cluster import Cause
+from nodemedic.model.pods import Cause
 from tests import manifests
 
 NOTICE = datetime(2026, 3, 10, 14, tzinfo=UTC)

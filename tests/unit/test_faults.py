@@ -15,9 +15,10 @@ from nodemedic.model import agents
 from nodemedic.model.base import Sample
 from nodemedic.model.clock import set_to
 from nodemedic.model.cloud import Instance
-from nodemedic.model.cluster import GPU, Condition, NodeEvent
+from nodemedic.model.cluster import GPU
 from nodemedic.model.errors import BadInput, PermanentError
 from nodemedic.model.gate import READ_ONLY
+from nodemedic.model.nodes import Condition, NodeEvent
 from nodemedic.policy import read_policy
 from nodemedic.present import faults as words
 from nodemedic.remedies.health import breaker, gpu_count

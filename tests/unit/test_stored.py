@@ -18,10 +18,10 @@ from nodemedic.engine.outbox import SharedPage
 from nodemedic.kit.outages import Outage
 from nodemedic.model import deadlines
 from nodemedic.model.action import ACTIONS
-from nodemedic.model.cluster import Cordon
 from nodemedic.model.facts import FACTS
 from nodemedic.model.incident import Incident
 from nodemedic.model.messages import FollowUp, Notice
+from nodemedic.model.nodes import Cordon
 from nodemedic.model.signals import SIGNALS, Signal
 from nodemedic.present.phrasebook import SENTENCES
 from nodemedic.remedies.evacuate.early_replacement import Detached

@@ -9,9 +9,10 @@ from nodemedic.actions.drain_facts import EventsNotWritten, Outage
 from nodemedic.actions.eviction import NO_ANSWER, Answer
 from nodemedic.model.base import Sample, Stored, fingerprint
 from nodemedic.model.clock import now, seconds, since
-from nodemedic.model.cluster import Cause, Node
 from nodemedic.model.errors import ServiceError
 from nodemedic.model.facts import Fact
+from nodemedic.model.nodes import Node
+from nodemedic.model.pods import Cause
 from nodemedic.runtime.background import Pending
 from nodemedic.runtime.fanout import Fanout, Pace
 from nodemedic.world import World

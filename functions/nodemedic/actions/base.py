@@ -12,11 +12,11 @@ from typing import ClassVar, NamedTuple, TypeVar
 
 from nodemedic.model.action import StoredAction
 from nodemedic.model.clock import now, seconds, since
-from nodemedic.model.cluster import Node
 from nodemedic.model.endings import Conclusion
 from nodemedic.model.facts import Fact
 from nodemedic.model.holding import Intent
 from nodemedic.model.incident import Incident
+from nodemedic.model.nodes import Node
 from nodemedic.model.signals import Signal
 from nodemedic.world import World
 

@@ -9,11 +9,12 @@ from nodemedic.actions.base import Action, Outcome, Step, Targets
 from nodemedic.actions.terms import Terms
 from nodemedic.model.base import Text
 from nodemedic.model.clock import minutes, now, since
-from nodemedic.model.cluster import Cause, Cordon, Node
 from nodemedic.model.endings import Conclusion, Displaced, SubjectGone, Superseded
 from nodemedic.model.errors import ServiceError
 from nodemedic.model.facts import Fact
 from nodemedic.model.holding import Intent
+from nodemedic.model.nodes import Cordon, Node
+from nodemedic.model.pods import Cause
 from nodemedic.model.text import redact
 from nodemedic.runtime.background import Pending
 from nodemedic.runtime.telemetry import measure

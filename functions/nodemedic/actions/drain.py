@@ -22,10 +22,10 @@ from nodemedic.actions.pod_facts import PodLedger
 from nodemedic.actions.terms import Terms
 from nodemedic.model.base import Text
 from nodemedic.model.clock import now, seconds, since, span
-from nodemedic.model.cluster import Node
 from nodemedic.model.endings import Conclusion
 from nodemedic.model.holding import Intent
 from nodemedic.model.incident import Incident
+from nodemedic.model.nodes import Node
 from nodemedic.model.requests import Emptying
 from nodemedic.model.text import shell
 from nodemedic.runtime.background import UNTIL_ANSWERED

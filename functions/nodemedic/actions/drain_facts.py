@@ -3,9 +3,9 @@
 from datetime import timedelta
 
 from nodemedic.model.base import Sample, Stored, Text
-from nodemedic.model.cluster import Cause
 from nodemedic.model.endings import NeedsPerson
 from nodemedic.model.facts import Fact
+from nodemedic.model.pods import Cause
 
 
 class PodLeft(Stored):

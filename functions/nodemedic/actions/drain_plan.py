@@ -7,7 +7,8 @@ from typing import Literal, NamedTuple
 from nodemedic.actions.obstacles import obstacle
 from nodemedic.actions.terms import Terms
 from nodemedic.model import jobs
-from nodemedic.model.cluster import Cause, Pod, Taint
+from nodemedic.model.cluster import Taint
+from nodemedic.model.pods import Cause, Pod
 
 # Kept back for the delete to reach the kubelet.
 MARGIN = timedelta(seconds=5)

@@ -13,9 +13,9 @@ from nodemedic.actions.pod_facts import Fate
 from nodemedic.actions.terms import Terms
 from nodemedic.cluster.connection import CONNECTIONS
 from nodemedic.cluster.pods import Eviction
-from nodemedic.model.cluster import Cause, Pod
 from nodemedic.model.errors import ServiceError, TemporaryError
 from nodemedic.model.holding import Held
+from nodemedic.model.pods import Cause, Pod
 from nodemedic.runtime.background import UNTIL_ANSWERED, in_background
 from nodemedic.runtime.fanout import Fanout, Pace
 from nodemedic.runtime.telemetry import logger, report_error

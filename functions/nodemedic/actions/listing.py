@@ -7,7 +7,7 @@ from nodemedic.actions.drain_plan import CORDON_TAINT, Planned, decide
 from nodemedic.actions.pod_facts import MOST_MARKS, Fate, PodLedger, mark_of
 from nodemedic.actions.terms import Terms
 from nodemedic.model.clock import now
-from nodemedic.model.cluster import Cause, Pod
+from nodemedic.model.pods import Cause, Pod
 from nodemedic.runtime.background import UNTIL_ANSWERED
 from nodemedic.world import World
 

@@ -7,7 +7,7 @@ from nodemedic.aws.table import Records
 from nodemedic.cluster.workloads import NewMemory
 from nodemedic.model.base import Stored
 from nodemedic.model.clock import minutes, since
-from nodemedic.model.cluster import Container, Pod, Workload
+from nodemedic.model.pods import Container, Pod, Workload
 from nodemedic.model.text import shell
 from nodemedic.world import World
 

@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 from nodemedic.model.base import Text
 from nodemedic.model.cloud import Group
-from nodemedic.model.cluster import Node, Pod, Terms, one_node_in
+from nodemedic.model.cluster import Terms, one_node_in
 from nodemedic.model.facts import Fact
 from nodemedic.model.fit import Misfit, free_room, misfit_on, placement_misfit, size_misfit
+from nodemedic.model.nodes import Node
+from nodemedic.model.pods import Pod
 from nodemedic.world import Snapshot, World
 from nodemedic.world.prospects import prospects_of
 

@@ -4,9 +4,9 @@ from datetime import datetime, timedelta
 from typing import Literal, Self
 
 from nodemedic.model.base import Sample, Text
-from nodemedic.model.cluster import Cause
 from nodemedic.model.facts import Fact
 from nodemedic.model.jobs import Job
+from nodemedic.model.pods import Cause
 from nodemedic.model.signals import Signal
 
 

@@ -27,10 +27,10 @@ from nodemedic.actions.terms import Terms
 from nodemedic.model import deadlines, jobs
 from nodemedic.model.base import Sample, Stored
 from nodemedic.model.clock import now, seconds, since
-from nodemedic.model.cluster import Pod
 from nodemedic.model.errors import LeaseLost, PermanentError, ServiceError, TemporaryError
 from nodemedic.model.gate import Write
 from nodemedic.model.jobs import Job
+from nodemedic.model.pods import Pod
 from nodemedic.policy.sections import Training
 from nodemedic.runtime.background import UNTIL_ANSWERED, Pending, in_background
 from nodemedic.runtime.telemetry import report_error

@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from nodemedic.actions.terms import Terms
-from nodemedic.model.cluster import Cause, Pod
+from nodemedic.model.pods import Cause, Pod
 from nodemedic.model.text import clip
 from nodemedic.model.units import parse_duration
 

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from nodemedic.actions.drain_plan import Planned, last_chance
 from nodemedic.actions.terms import Terms
 from nodemedic.model.clock import now, seconds
-from nodemedic.model.cluster import Cause
+from nodemedic.model.pods import Cause
 
 _LONGEST_ROUND = seconds(5)
 # Most pods have stopped by then. The looks for the others grow ever further apart.

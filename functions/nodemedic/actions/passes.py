@@ -23,7 +23,8 @@ from nodemedic.actions.pod_facts import PodLedger
 from nodemedic.actions.succession import Succession
 from nodemedic.actions.terms import Terms
 from nodemedic.model.clock import now, seconds, since
-from nodemedic.model.cluster import Cause, Node, Pod
+from nodemedic.model.nodes import Node
+from nodemedic.model.pods import Cause, Pod
 from nodemedic.runtime.fanout import Pace
 from nodemedic.runtime.telemetry import measure
 

@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from typing import Literal, Self, get_args
 
 from nodemedic.model.base import Sample, fingerprint
-from nodemedic.model.cluster import Cause, Pod
 from nodemedic.model.facts import Fact, Facts
+from nodemedic.model.pods import Cause, Pod
 from nodemedic.model.text import clip
 
 MOST_NAMES = 250

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from functools import partial
 
-from nodemedic.model.cluster import Node
 from nodemedic.model.gate import is_ignored
 from nodemedic.model.holding import Held, HeldBy
+from nodemedic.model.nodes import Node
 from nodemedic.runtime.background import UNTIL_ANSWERED
 from nodemedic.world import World
 

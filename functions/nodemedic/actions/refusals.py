@@ -8,7 +8,7 @@ from nodemedic.actions.drain_plan import Planned
 from nodemedic.actions.eviction import NO_ANSWER, Answer
 from nodemedic.actions.pod_facts import MOST_MARKS, PodLedger
 from nodemedic.model.base import Sample, fingerprint
-from nodemedic.model.cluster import Cause
+from nodemedic.model.pods import Cause
 
 _MOST_CAUSES = 8
 _HASH_LENGTH = 6

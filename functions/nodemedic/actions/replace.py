@@ -12,10 +12,10 @@ from nodemedic.actions.terms import Terms
 from nodemedic.model.base import Text
 from nodemedic.model.clock import minutes, now, seconds, since
 from nodemedic.model.cloud import Group
-from nodemedic.model.cluster import Node
 from nodemedic.model.endings import Conclusion, NeedsPerson
 from nodemedic.model.facts import Fact
 from nodemedic.model.holding import Intent
+from nodemedic.model.nodes import Node
 from nodemedic.model.text import shell
 from nodemedic.world import Snapshot, World
 

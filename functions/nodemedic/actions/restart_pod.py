@@ -8,9 +8,9 @@ from nodemedic.actions.base import AT_ONCE, Action, Again, Outcome, Result, Step
 from nodemedic.actions.successor import Obstacle
 from nodemedic.model.base import Stored, Text
 from nodemedic.model.clock import seconds, since
-from nodemedic.model.cluster import Cause, Pod, Workload
 from nodemedic.model.facts import Fact
 from nodemedic.model.holding import Intent
+from nodemedic.model.pods import Cause, Pod, Workload
 from nodemedic.world import World
 
 INITIALIZING = "PodInitializing"

@@ -15,11 +15,11 @@ from nodemedic.actions.memory_limits import (
 )
 from nodemedic.model.base import Text
 from nodemedic.model.clock import seconds, since
-from nodemedic.model.cluster import Container, Pod, Workload
 from nodemedic.model.endings import Conclusion, NeedsPerson, Notified, SubjectGone
 from nodemedic.model.facts import Fact
 from nodemedic.model.gate import Write, is_ignored
 from nodemedic.model.holding import Intent
+from nodemedic.model.pods import Container, Pod, Workload
 from nodemedic.model.text import shell
 from nodemedic.world import World
 

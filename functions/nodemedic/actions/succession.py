@@ -17,9 +17,9 @@ from nodemedic.actions.surge import NotSurged, Surged, SurgeStays
 from nodemedic.actions.terms import Terms
 from nodemedic.model.base import Stored, fingerprint
 from nodemedic.model.clock import now, seconds, since
-from nodemedic.model.cluster import Pod
 from nodemedic.model.errors import PermanentError, ServiceError, TemporaryError
 from nodemedic.model.holding import Held, Intent
+from nodemedic.model.pods import Pod
 from nodemedic.model.text import redact
 from nodemedic.runtime.background import UNTIL_ANSWERED, Pending
 from nodemedic.world import World

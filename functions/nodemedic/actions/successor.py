@@ -4,8 +4,9 @@ from typing import Literal
 
 from nodemedic.cluster.workloads import NewMemory
 from nodemedic.model.base import Stored, Text
-from nodemedic.model.cluster import Node, Workload
 from nodemedic.model.fit import free_room, placement_misfit, size_misfit
+from nodemedic.model.nodes import Node
+from nodemedic.model.pods import Workload
 from nodemedic.world import World
 
 

@@ -11,10 +11,10 @@ from typing import Literal
 from nodemedic.aws.table import Records
 from nodemedic.model.base import Stored, Text
 from nodemedic.model.clock import now, seconds, since
-from nodemedic.model.cluster import Cause, Pod, Workload
 from nodemedic.model.errors import TemporaryError
 from nodemedic.model.facts import Fact
 from nodemedic.model.gate import Write, is_ignored
+from nodemedic.model.pods import Cause, Pod, Workload
 from nodemedic.world import World
 
 _CONFLICT_TRIES = 8

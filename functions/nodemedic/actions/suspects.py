@@ -12,10 +12,10 @@ from nodemedic.actions.drain_facts import EventsNotWritten
 from nodemedic.actions.eviction import NO_ANSWER
 from nodemedic.actions.pod_facts import PodLedger
 from nodemedic.model.base import Sample
-from nodemedic.model.cluster import Cause
 from nodemedic.model.errors import PermanentError, TemporaryError
 from nodemedic.model.facts import Fact
 from nodemedic.model.incident import Incident
+from nodemedic.model.pods import Cause
 from nodemedic.world import World
 
 _OPERATIONS = {"nodes": "UPDATE", "pods/eviction": "CREATE", "events": "CREATE"}

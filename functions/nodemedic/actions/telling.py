@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from nodemedic.actions.eviction import NO_ANSWER
-from nodemedic.model.cluster import Cause, Pod
 from nodemedic.model.deadlines import Annotations, Change
 from nodemedic.model.errors import ServiceError
 from nodemedic.model.gate import Write
 from nodemedic.model.holding import Held
 from nodemedic.model.jobs import Job
+from nodemedic.model.pods import Cause, Pod
 from nodemedic.runtime.background import in_background
 from nodemedic.runtime.fanout import Fanout, Pace
 from nodemedic.world import World

@@ -5,8 +5,8 @@ from datetime import datetime
 from nodemedic.actions.drain_plan import MARGIN
 from nodemedic.actions.terms import Terms
 from nodemedic.model.clock import now, seconds
-from nodemedic.model.cluster import Cordon
 from nodemedic.model.errors import ServiceError
+from nodemedic.model.nodes import Cordon
 from nodemedic.runtime.background import UNTIL_ANSWERED
 from nodemedic.world import World
 

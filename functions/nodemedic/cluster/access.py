@@ -1,7 +1,7 @@
 """Asks the API server who may do what."""
 
 from nodemedic.cluster.api import Api, Json
-from nodemedic.model.cluster import Workload
+from nodemedic.model.pods import Workload
 
 _REVIEWS = "/apis/authorization.k8s.io/v1"
 

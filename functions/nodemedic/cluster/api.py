@@ -13,8 +13,8 @@ from urllib.parse import quote, urlencode
 import urllib3
 
 from nodemedic import __version__
-from nodemedic.model.cluster import Cause
 from nodemedic.model.errors import PermanentError, TemporaryError
+from nodemedic.model.pods import Cause
 from nodemedic.model.text import clip
 
 Json = dict[str, Any]

@@ -5,9 +5,10 @@ from datetime import datetime
 from nodemedic.cluster.api import Api, Json, path
 from nodemedic.model.base import fingerprint
 from nodemedic.model.clock import now
-from nodemedic.model.cluster import Cause, NodeEvent, Pod, Workload
 from nodemedic.model.errors import ServiceError
 from nodemedic.model.gate import Gate, Write
+from nodemedic.model.nodes import NodeEvent
+from nodemedic.model.pods import Cause, Pod, Workload
 from nodemedic.model.text import clip, redact
 from nodemedic.runtime.telemetry import logger
 

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Iterator
 from nodemedic.cluster import reading
 from nodemedic.cluster.api import MERGE_PATCH, METADATA_ONLY, Api, Json, path
 from nodemedic.model.clock import now
-from nodemedic.model.cluster import Cordon, Node
 from nodemedic.model.endings import Displaced
 from nodemedic.model.errors import BadInput, TemporaryError
 from nodemedic.model.gate import Gate, Write
+from nodemedic.model.nodes import Cordon, Node
 from nodemedic.model.text import clip, suggestion
 
 EXCLUSION = "node.kubernetes.io/exclude-from-external-load-balancers"

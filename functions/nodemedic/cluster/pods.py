@@ -7,9 +7,10 @@ from typing import NamedTuple
 from nodemedic.cluster import reading
 from nodemedic.cluster.api import MERGE_PATCH, STRATEGIC_PATCH, Answer, Api, Json, path
 from nodemedic.model.clock import now
-from nodemedic.model.cluster import Cause, Pod, Terms, Workload
+from nodemedic.model.cluster import Terms
 from nodemedic.model.gate import Gate, Write
 from nodemedic.model.jobs import Job
+from nodemedic.model.pods import Cause, Pod, Workload
 from nodemedic.model.text import clip, redact
 
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"

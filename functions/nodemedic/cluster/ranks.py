@@ -2,8 +2,8 @@
 
 from nodemedic.cluster.api import Json
 from nodemedic.cluster.well_known import SIDECARS
-from nodemedic.model.cluster import Owner
 from nodemedic.model.jobs import DEADLINE, Hearing, Job
+from nodemedic.model.pods import Owner
 
 _RAY = "ray.io/cluster"
 _JOBSET = "jobset.sigs.k8s.io/"

@@ -7,22 +7,9 @@ from pydantic import ValidationError
 from nodemedic.cluster import ranks, well_known
 from nodemedic.cluster.api import Json
 from nodemedic.cluster.quantities import Quantities
-from nodemedic.model.cluster import (
-    CRITICAL_PRIORITY,
-    Condition,
-    Container,
-    Cordon,
-    Exit,
-    Node,
-    Owner,
-    Pod,
-    PodSpec,
-    Requirement,
-    Taint,
-    Terms,
-    Toleration,
-    Workload,
-)
+from nodemedic.model.cluster import Requirement, Taint, Terms, Toleration
+from nodemedic.model.nodes import Condition, Cordon, Node
+from nodemedic.model.pods import CRITICAL_PRIORITY, Container, Exit, Owner, Pod, PodSpec, Workload
 from nodemedic.model.retries import FAILURES_OF_INDEX
 
 CORDON = "nodemedic/cordon"

@@ -7,9 +7,10 @@ from typing import NamedTuple
 from nodemedic.cluster import reading
 from nodemedic.cluster.api import MERGE_PATCH, STRATEGIC_PATCH, Api, Json, path
 from nodemedic.cluster.quantities import amount
-from nodemedic.model.cluster import Container, Requirement, Workload
+from nodemedic.model.cluster import Requirement
 from nodemedic.model.fit import meets
 from nodemedic.model.gate import Gate, Write
+from nodemedic.model.pods import Container, Workload
 from nodemedic.model.text import redact
 from nodemedic.model.units import quantity
 

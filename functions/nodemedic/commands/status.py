@@ -13,8 +13,8 @@ from nodemedic.engine.parts import Engine
 from nodemedic.model.answers import IncidentView
 from nodemedic.model.base import Stored
 from nodemedic.model.clock import now
-from nodemedic.model.cluster import Cordon
 from nodemedic.model.errors import ServiceError
+from nodemedic.model.nodes import Cordon
 from nodemedic.model.requests import Paged
 from nodemedic.present import view_of
 from nodemedic.remedies.capacity.policy import Capacity

@@ -7,8 +7,8 @@ from nodemedic.kit.checks import Check
 from nodemedic.metrics.cloudwatch.disks import AGENT_METRIC
 from nodemedic.metrics.questions import Feed
 from nodemedic.model.clock import minutes, now
-from nodemedic.model.cluster import Node
 from nodemedic.model.metrics import AGENT
+from nodemedic.model.nodes import Node
 from nodemedic.model.text import count
 from nodemedic.world import Snapshot
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 
-from nodemedic.model.cluster import Node
+from nodemedic.model.nodes import Node
 from nodemedic.model.text import shell
 from nodemedic.runtime.settings import Settings
 from nodemedic.world import Snapshot

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from nodemedic.kit import cloudwatch_checks, prometheus_checks
 from nodemedic.kit.checks import Check, Examination
 from nodemedic.metrics.questions import Feed
-from nodemedic.model.cluster import Node
+from nodemedic.model.nodes import Node
 from nodemedic.world import Snapshot
 
 

@@ -18,8 +18,9 @@ from nodemedic.metrics.prometheus.server import Server, fresh
 from nodemedic.metrics.prometheus.xids import LAST_XID
 from nodemedic.metrics.questions import Feed
 from nodemedic.model.clock import minutes, since, span
-from nodemedic.model.cluster import Node, is_gpu
+from nodemedic.model.cluster import is_gpu
 from nodemedic.model.errors import SourceDown
+from nodemedic.model.nodes import Node
 from nodemedic.model.text import count, shell, some
 from nodemedic.world import Snapshot
 from nodemedic.world.access import LastRun

@@ -10,9 +10,9 @@ from pydantic import BaseModel
 from nodemedic.actions.base import Step
 from nodemedic.kit.checks import Examination
 from nodemedic.kit.ladder import Ladder
-from nodemedic.model.cluster import Node
 from nodemedic.model.facts import Fact
 from nodemedic.model.incident import About, Incident
+from nodemedic.model.nodes import Node
 from nodemedic.model.requests import Change, Request
 from nodemedic.model.signals import Asked, Signal
 from nodemedic.policy import Mode, SharedPolicy

@@ -11,8 +11,9 @@ from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
 from nodemedic.metrics.filesystems import Filesystem, Mount
-from nodemedic.model.cluster import Node, Pod
 from nodemedic.model.metrics import Level, Point
+from nodemedic.model.nodes import Node
+from nodemedic.model.pods import Pod
 from nodemedic.model.signals import Alarm
 
 # The two kinds of metrics that a monitor pod may send for its node.

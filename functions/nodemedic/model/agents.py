@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 
 from nodemedic.model import xids
-from nodemedic.model.cluster import Condition, Node, NodeEvent
 from nodemedic.model.faults import EKS_AGENT, NVSENTINEL_MONITOR, Fault, Source, Verdict
+from nodemedic.model.nodes import Condition, Node, NodeEvent
 
 # The EKS node monitoring agent. False is bad, and the reason names the fault.
 ACCELERATORS = "AcceleratedHardwareReady"

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from nodemedic.model.cloud import InstanceType
-from nodemedic.model.cluster import GPU, Node, Pod, is_gpu
+from nodemedic.model.cluster import GPU, is_gpu
+from nodemedic.model.nodes import Node
+from nodemedic.model.pods import Pod
 from nodemedic.model.units import GIB, MIB
 
 SHARED = "nvidia.com/gpu.shared"

@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from nodemedic.model.cluster import Cause, Pod, Requirement
+from nodemedic.model.cluster import Requirement
 from nodemedic.model.fit import meets
+from nodemedic.model.pods import Cause, Pod
 
 
 class Budget(NamedTuple):

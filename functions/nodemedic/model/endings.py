@@ -4,9 +4,9 @@ from datetime import datetime, timedelta
 from typing import ClassVar, Literal, get_args
 
 from nodemedic.model.base import Text
-from nodemedic.model.cluster import Cordon
 from nodemedic.model.facts import AnyFact, Fact
 from nodemedic.model.holding import HeldBy, Plan
+from nodemedic.model.nodes import Cordon
 
 # From low to high.
 Ending = Literal["superseded", "notified", "done", "needs_person"]

@@ -1,6 +1,6 @@
 """Errors, typed by what the caller should do next."""
 
-from nodemedic.model.cluster import Cause
+from nodemedic.model.pods import Cause
 
 
 class MedicError(Exception):

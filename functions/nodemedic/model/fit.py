@@ -4,17 +4,9 @@ from collections.abc import Iterable, Mapping
 from functools import reduce
 from typing import Literal, NamedTuple
 
-from nodemedic.model.cluster import (
-    ZONE,
-    ZONE_LABELS,
-    Amounts,
-    Node,
-    Pod,
-    PodSpec,
-    Requirement,
-    Taint,
-    Terms,
-)
+from nodemedic.model.cluster import ZONE, ZONE_LABELS, Amounts, Requirement, Taint, Terms
+from nodemedic.model.nodes import Node
+from nodemedic.model.pods import Pod, PodSpec
 from nodemedic.model.units import rough_size
 
 

@@ -12,14 +12,12 @@ from nodemedic.model.cluster import (
     INSTANCE_TYPE,
     NODE_NAMES,
     ZONE_LABELS,
-    Pod,
-    PodSpec,
     Requirement,
     Taint,
     Terms,
-    Workload,
 )
 from nodemedic.model.fit import Misfit, less, meets, placement_misfit, size_misfit, unmet
+from nodemedic.model.pods import Pod, PodSpec, Workload
 
 Source = Literal["instance type", "node group", "user data", "launch template", "tag", "last node"]
 STORAGE = "ephemeral-storage"

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from nodemedic.model.cluster import Pod
+from nodemedic.model.pods import Pod
 
 FailureAction = Literal["Ignore", "Count", "FailJob", "FailIndex"]
 Exhausted = Literal["backoff_limit", "limit_per_index", "failure_policy"]

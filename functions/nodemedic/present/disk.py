@@ -186,10 +186,7 @@ def _alert_names_no_node(fact: facts.AlertNamesNoNode, _: Incident) -> str:
 
 
 @sentence_of(facts.AlarmNamesNoNode)
-def _names_no_node(fact: facts.AlarmNamesNoNode, incident: Incident) -> str:
-    # An earlier release stored this fact for alerts too.
-    if any(map(is_an_alert, incident.signals_of(Alarm))):
-        return _alert_names_no_node(facts.AlertNamesNoNode(alarm=fact.alarm), incident)
+def _names_no_node(fact: facts.AlarmNamesNoNode, _: Incident) -> str:
     return (
         f"Alarm {fact.alarm} cannot be tied to a node: the dimension InstanceId or"
         f" NodeName is missing (it has {', '.join(fact.dimensions) or 'none'})"

@@ -35,9 +35,9 @@ from nodemedic.actions.surge import NotSurged, SurgeStays
 from nodemedic.actions.suspects import WebhooksSuspected, unexplained
 from nodemedic.model.base import Sample
 from nodemedic.model.clock import clock_time, seconds, span
-from nodemedic.model.cluster import Cause
 from nodemedic.model.course import PodFate
 from nodemedic.model.incident import Incident
+from nodemedic.model.pods import Cause
 from nodemedic.model.text import count, some
 from nodemedic.present.phrasebook import (
     continued,

@@ -10,7 +10,8 @@ from nodemedic.actions.terms import Terms
 from nodemedic.model import budgets
 from nodemedic.model.budgets import Budget
 from nodemedic.model.cloud import Group
-from nodemedic.model.cluster import Cause, Node, Pod
+from nodemedic.model.nodes import Node
+from nodemedic.model.pods import Cause, Pod
 from nodemedic.model.text import count
 from nodemedic.policy import SharedPolicy
 from nodemedic.present.drains import cause_words

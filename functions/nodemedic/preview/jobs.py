@@ -7,8 +7,8 @@ from datetime import timedelta
 from nodemedic.actions.notices import time_given
 from nodemedic.model import jobs
 from nodemedic.model.clock import now
-from nodemedic.model.cluster import Pod
 from nodemedic.model.jobs import CHECKPOINT_WAIT, DEADLINE, Hearing, Job
+from nodemedic.model.pods import Pod
 from nodemedic.policy.sections import Training
 from nodemedic.preview.answer import JobRow
 from nodemedic.preview.drains import spot_terms

@@ -6,8 +6,8 @@ from itertools import islice
 from nodemedic.engine.merging import draft
 from nodemedic.kit.remedy import Remedy
 from nodemedic.model.cloud import Group
-from nodemedic.model.cluster import Pod
 from nodemedic.model.course import Heard
+from nodemedic.model.pods import Pod
 from nodemedic.present import say, say_alone
 from nodemedic.present.monitors import ailment_words
 from nodemedic.preview.answer import FindingRow, GroupRow, Idle, MonitorRow

@@ -12,8 +12,8 @@ from nodemedic.aws.clients import Aws
 from nodemedic.aws.table import Records, Row
 from nodemedic.cluster.api import Api
 from nodemedic.cluster.pods import Pods
-from nodemedic.model.cluster import Pod, Workload
 from nodemedic.model.gate import READ_ONLY
+from nodemedic.model.pods import Pod, Workload
 from nodemedic.policy import SharedPolicy
 from nodemedic.runtime.settings import Settings
 from nodemedic.world import Services, Snapshot, World

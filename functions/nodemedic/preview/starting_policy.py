@@ -13,7 +13,7 @@ from typing import NamedTuple
 from nodemedic.actions.memory_limits import limit_of, was_killed
 from nodemedic.cluster.workloads import KINDS
 from nodemedic.model.cloud import OUR_HOOK
-from nodemedic.model.cluster import Pod
+from nodemedic.model.pods import Pod
 from nodemedic.model.text import some
 from nodemedic.model.units import quantity
 from nodemedic.preview.answer import GroupRow

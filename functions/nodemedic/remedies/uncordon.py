@@ -10,10 +10,10 @@ from nodemedic.kit.remedy import Case, Remedy, case_of_node
 from nodemedic.model.base import Text
 from nodemedic.model.clock import now
 from nodemedic.model.cloud import NTH_TAG, Instance
-from nodemedic.model.cluster import Node
 from nodemedic.model.endings import Conclusion, NothingToDo
 from nodemedic.model.holding import Intent
 from nodemedic.model.incident import About
+from nodemedic.model.nodes import Node
 from nodemedic.model.requests import Change, NodeName
 from nodemedic.model.signals import Asked, Detected, Launched, StateChange
 from nodemedic.world import Snapshot, World

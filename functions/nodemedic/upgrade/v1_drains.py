@@ -13,8 +13,8 @@ from nodemedic.actions.pod_facts import Fate, PodLedger
 from nodemedic.actions.replace import ReplaceNode
 from nodemedic.model.action import Status
 from nodemedic.model.base import Sample, fingerprint
-from nodemedic.model.cluster import Cause
 from nodemedic.model.facts import Facts
+from nodemedic.model.pods import Cause
 from nodemedic.model.signals import LifecycleHook
 from nodemedic.remedies.drain import DrainNode
 from nodemedic.remedies.evacuate import facts

@@ -41,9 +41,10 @@ from nodemedic.metrics.questions import Metrics
 from nodemedic.model.base import Stored
 from nodemedic.model.clock import now, since
 from nodemedic.model.cloud import NTH_TAG, Instance, clusters_in
-from nodemedic.model.cluster import Node, Pod
 from nodemedic.model.errors import ServiceError
 from nodemedic.model.gate import READ_ONLY, Gate
+from nodemedic.model.nodes import Node
+from nodemedic.model.pods import Pod
 from nodemedic.policy import SharedPolicy, read_policy
 from nodemedic.policy.overrides import Override, applied
 from nodemedic.runtime.background import BackgroundCalls

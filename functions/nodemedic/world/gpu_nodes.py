@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 
 from nodemedic.model.allocation import GpuNode
-from nodemedic.model.cluster import INSTANCE_TYPE, Node
+from nodemedic.model.cluster import INSTANCE_TYPE
+from nodemedic.model.nodes import Node
 from nodemedic.world.access import World
 
 _LISTED_ONE_BY_ONE = 10

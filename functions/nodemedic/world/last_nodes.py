@@ -3,7 +3,8 @@
 from nodemedic.aws.table import Records
 from nodemedic.model.base import Stored
 from nodemedic.model.cloud import Group, Origin
-from nodemedic.model.cluster import ZONE_LABELS, Node, Taint
+from nodemedic.model.cluster import ZONE_LABELS, Taint
+from nodemedic.model.nodes import Node
 from nodemedic.world.access import World
 from nodemedic.world.snapshot import Snapshot
 

@@ -18,11 +18,11 @@ from nodemedic.model.cluster import (
     OPERATING_SYSTEM,
     ZONE_ID,
     Taint,
-    Workload,
     is_accelerator,
 )
 from nodemedic.model.launching import Launch
 from nodemedic.model.new_node import STORAGE, TYPE_LABELS, NewNode, Source, is_discovered
+from nodemedic.model.pods import Workload
 from nodemedic.world import last_nodes
 from nodemedic.world.last_nodes import Remembered
 from nodemedic.world.snapshot import Snapshot

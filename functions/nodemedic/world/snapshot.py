@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 from nodemedic.model.autoscaler import Autoscaler
 from nodemedic.model.clock import now
 from nodemedic.model.cloud import Group
-from nodemedic.model.cluster import Node, Workload
 from nodemedic.model.incident import Incident
+from nodemedic.model.nodes import Node
+from nodemedic.model.pods import Workload
 from nodemedic.model.signals import Signal
 from nodemedic.world.access import LastRun, World
 from nodemedic.world.unknowns import Unknowns

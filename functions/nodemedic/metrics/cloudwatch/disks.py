@@ -12,8 +12,8 @@ from nodemedic.metrics import alarms
 from nodemedic.metrics.cloudwatch.senders import DISK_METRIC, node_series
 from nodemedic.metrics.filesystems import NO_DISK, Filesystem, Mount, shared_type
 from nodemedic.metrics.questions import Disks, Gauge
-from nodemedic.model.cluster import Node
 from nodemedic.model.metrics import AGENT, ALERT, PROMETHEUS, Point, Query, Series
+from nodemedic.model.nodes import Node
 from nodemedic.model.signals import Alarm
 
 AGENT_METRIC = "disk_used_percent"

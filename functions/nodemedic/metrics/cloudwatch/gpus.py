@@ -12,8 +12,9 @@ from nodemedic.aws.cloudwatch import CloudWatch
 from nodemedic.metrics.cloudwatch.senders import GPU_METRIC
 from nodemedic.metrics.questions import Figures, GpuHistory, Gpus, GpuUse, Histories
 from nodemedic.model.clock import minutes, now
-from nodemedic.model.cluster import Node, Pod
 from nodemedic.model.metrics import AGENT, CONTAINER_INSIGHTS, Point, Series
+from nodemedic.model.nodes import Node
+from nodemedic.model.pods import Pod
 
 T = TypeVar("T")
 # A node's name or a pod's key, and one of its devices or "" for all of them.

@@ -6,8 +6,9 @@ from fnmatch import fnmatchcase
 
 from nodemedic.aws.cloudwatch import CloudWatch
 from nodemedic.metrics.questions import Feed, Senders
-from nodemedic.model.cluster import Node, Pod
 from nodemedic.model.metrics import CONTAINER_INSIGHTS, Series
+from nodemedic.model.nodes import Node
+from nodemedic.model.pods import Pod
 
 DISK_METRIC = "node_filesystem_utilization"
 GPU_METRIC = "node_gpu_utilization"

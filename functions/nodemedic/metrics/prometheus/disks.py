@@ -19,9 +19,9 @@ from nodemedic.metrics.prometheus.labels import NODE_LABELS, Labels, pattern_of
 from nodemedic.metrics.prometheus.server import Server, fresh, marked, moment, parts_of
 from nodemedic.metrics.questions import Disks, Gauge
 from nodemedic.model.clock import minutes, now
-from nodemedic.model.cluster import Node
 from nodemedic.model.errors import SourceDown
 from nodemedic.model.metrics import BYTES_USED, INODES_USED, PROMETHEUS, Point, Series
+from nodemedic.model.nodes import Node
 from nodemedic.model.signals import Alarm
 
 AVAILABLE = "node_filesystem_avail_bytes"

@@ -8,8 +8,9 @@ from nodemedic.metrics.prometheus import xids
 from nodemedic.metrics.prometheus.labels import NODE_LABELS, POD_LABELS, Labels, pod_in
 from nodemedic.metrics.prometheus.server import Sample, Server, fresh
 from nodemedic.metrics.questions import Figures, GpuHistory, Gpus, GpuUse, Histories, ShownXid
-from nodemedic.model.cluster import Node, Pod
 from nodemedic.model.metrics import Point
+from nodemedic.model.nodes import Node
+from nodemedic.model.pods import Pod
 from nodemedic.model.units import MIB
 from nodemedic.runtime.background import side_by_side
 

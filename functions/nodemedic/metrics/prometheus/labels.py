@@ -8,7 +8,8 @@ from functools import cached_property
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from nodemedic.model.cluster import Node, Pod
+from nodemedic.model.nodes import Node
+from nodemedic.model.pods import Pod
 
 Labels = Mapping[str, str]
 

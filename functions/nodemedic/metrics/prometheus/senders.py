@@ -10,7 +10,8 @@ from nodemedic.metrics.prometheus.labels import NODE_LABELS, Labels, host_in
 from nodemedic.metrics.prometheus.server import Server, fresh, marked, moment
 from nodemedic.metrics.questions import Feed, Senders
 from nodemedic.model.clock import since
-from nodemedic.model.cluster import Node, Pod
+from nodemedic.model.nodes import Node
+from nodemedic.model.pods import Pod
 
 # Every GPU has a figure for its memory, also under MIG.
 METRIC_OF: dict[Feed, str] = {"gpu_metrics": MEMORY_USED, "node_metrics": AVAILABLE}

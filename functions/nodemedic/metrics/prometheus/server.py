@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 from nodemedic.metrics.prometheus.labels import Labels, NodeFinder, Scope
 from nodemedic.metrics.prometheus.routes import PATIENCE, Route
 from nodemedic.model.clock import now
-from nodemedic.model.cluster import Node, Pod
 from nodemedic.model.errors import ServiceError, SourceDown
 from nodemedic.model.metrics import Point
+from nodemedic.model.nodes import Node
+from nodemedic.model.pods import Pod
 from nodemedic.model.text import clip, redact
 from nodemedic.runtime.background import in_background
 

@@ -13,7 +13,7 @@ from nodemedic.metrics.prometheus.labels import NODE_LABELS, Labels, NodeFinder
 from nodemedic.metrics.prometheus.server import Server, fresh, marked, moment, parts_of
 from nodemedic.metrics.questions import ShownXid
 from nodemedic.model.clock import now, seconds
-from nodemedic.model.cluster import Node
+from nodemedic.model.nodes import Node
 
 LAST_XID = "DCGM_FI_DEV_XID_ERRORS"
 # The exporter collects this often.

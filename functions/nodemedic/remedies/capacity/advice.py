@@ -6,9 +6,10 @@ from collections.abc import Iterable
 from nodemedic.kit.checks import tag_command
 from nodemedic.model.autoscaler import TEMPLATE
 from nodemedic.model.cloud import Group, launch_cause
-from nodemedic.model.cluster import NEURON, Pod, is_gpu
+from nodemedic.model.cluster import NEURON, is_gpu
 from nodemedic.model.errors import PermanentError
 from nodemedic.model.new_node import STORAGE
+from nodemedic.model.pods import Pod
 from nodemedic.model.text import shell
 from nodemedic.model.units import MIB, quantity
 from nodemedic.remedies.capacity.facts import LaunchesFail, QuotaUse, TagsMissing

@@ -5,8 +5,9 @@ from typing import Literal
 
 from nodemedic.kit.remedy import Case
 from nodemedic.model.clock import minutes, since
-from nodemedic.model.cluster import Pod, is_accelerator
+from nodemedic.model.cluster import is_accelerator
 from nodemedic.model.incident import About
+from nodemedic.model.pods import Pod
 from nodemedic.model.signals import Detected, LaunchFailed
 from nodemedic.remedies.capacity import raising
 from nodemedic.remedies.capacity.hold_for_pods import HoldForPods

@@ -7,11 +7,12 @@ from nodemedic.kit.checks import tag_command
 from nodemedic.model.autoscaler import ENABLED
 from nodemedic.model.base import Stored
 from nodemedic.model.cloud import Group
-from nodemedic.model.cluster import Pod, Terms
+from nodemedic.model.cluster import Terms
 from nodemedic.model.errors import BadInput
 from nodemedic.model.facts import Fact
 from nodemedic.model.fit import Misfit
 from nodemedic.model.new_node import NewNode
+from nodemedic.model.pods import Pod
 from nodemedic.model.requests import Namespaced, Positional, Request
 from nodemedic.model.text import clip, shell, suggestion
 from nodemedic.remedies.capacity import advice, raising

@@ -9,10 +9,10 @@ from nodemedic.actions.hold_record import Hold
 from nodemedic.model.base import Sample
 from nodemedic.model.clock import minutes, now, seconds, since, span
 from nodemedic.model.cloud import Group
-from nodemedic.model.cluster import Pod
 from nodemedic.model.endings import Conclusion, SubjectGone
 from nodemedic.model.holding import Intent
 from nodemedic.model.launching import Attempt, lasting_failure
+from nodemedic.model.pods import Pod
 from nodemedic.model.signals import LaunchFailed
 from nodemedic.model.text import shell, some
 from nodemedic.remedies.capacity import advice

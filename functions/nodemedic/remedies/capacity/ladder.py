@@ -9,12 +9,12 @@ from nodemedic.kit.ladder import Ladder, Offer, Rung
 from nodemedic.model.base import Sample
 from nodemedic.model.clock import now, seconds, since, span
 from nodemedic.model.cloud import Group
-from nodemedic.model.cluster import Pod
 from nodemedic.model.endings import Conclusion, NoRungLeft, SubjectGone
 from nodemedic.model.errors import TemporaryError
 from nodemedic.model.fit import nodes_needed
 from nodemedic.model.incident import Incident
 from nodemedic.model.launching import Attempt, failures_in_a_row
+from nodemedic.model.pods import Pod
 from nodemedic.model.signals import LaunchFailed
 from nodemedic.model.text import shell
 from nodemedic.remedies.capacity import advice, explain, raising

@@ -6,7 +6,8 @@ from typing import Literal
 from nodemedic.model.autoscaler import ENABLED, is_tagged
 from nodemedic.model.clock import minutes, now
 from nodemedic.model.cloud import Group
-from nodemedic.model.cluster import Pod, PodSpec, Requirement
+from nodemedic.model.cluster import Requirement
+from nodemedic.model.pods import Pod, PodSpec
 from nodemedic.remedies.capacity.policy import Capacity
 from nodemedic.world import Snapshot, World
 

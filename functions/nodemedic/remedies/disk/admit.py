@@ -12,10 +12,10 @@ from nodemedic.metrics.cloudwatch.senders import DISK_METRIC
 from nodemedic.model.alerts import Alert
 from nodemedic.model.base import fingerprint
 from nodemedic.model.clock import minutes, now
-from nodemedic.model.cluster import Node
 from nodemedic.model.documents import HOST_PATH
 from nodemedic.model.incident import About, Incident
 from nodemedic.model.metrics import CONTAINER_INSIGHTS, Query, Series
+from nodemedic.model.nodes import Node
 from nodemedic.model.requests import Change, NodeName
 from nodemedic.model.signals import Alarm, AnySignal, Asked, Detected, Signal
 from nodemedic.remedies.disk import alerts

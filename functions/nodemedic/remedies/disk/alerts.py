@@ -3,8 +3,8 @@
 from nodemedic.metrics.alarms import names_disk_space, names_inodes
 from nodemedic.metrics.prometheus.labels import NODE_LABELS
 from nodemedic.model.alerts import Alert
-from nodemedic.model.cluster import Node
 from nodemedic.model.metrics import ALERT, BYTES_USED, INODES_USED, Query, Series
+from nodemedic.model.nodes import Node
 from nodemedic.model.signals import Alarm
 from nodemedic.world import World
 

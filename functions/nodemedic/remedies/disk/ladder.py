@@ -11,9 +11,9 @@ from nodemedic.actions.replace import ReplaceNode, replace_command
 from nodemedic.actions.restart_pod import NotRestarted, RestartPod, ailment, current_pod
 from nodemedic.kit.ladder import Ladder, Offer, Rung
 from nodemedic.model.clock import minutes, now, seconds, since
-from nodemedic.model.cluster import Workload
 from nodemedic.model.endings import Conclusion
 from nodemedic.model.holding import Suggested
+from nodemedic.model.pods import Workload
 from nodemedic.model.text import shell
 from nodemedic.remedies.disk.facts import (
     AwaitingReading,

@@ -10,10 +10,10 @@ from nodemedic.metrics import alarms, filesystems
 from nodemedic.metrics.filesystems import Filesystem
 from nodemedic.metrics.questions import Gauge
 from nodemedic.model.clock import now, seconds
-from nodemedic.model.cluster import Node
 from nodemedic.model.endings import Conclusion
 from nodemedic.model.incident import Incident
 from nodemedic.model.metrics import Point
+from nodemedic.model.nodes import Node
 from nodemedic.model.signals import Alarm
 from nodemedic.model.text import shell
 from nodemedic.remedies.disk.admit import OLDEST_READING, DiskPressure, path_of, standing

@@ -13,11 +13,11 @@ from nodemedic.actions.terms import Terms
 from nodemedic.model.base import Sample
 from nodemedic.model.clock import now, seconds, since
 from nodemedic.model.cloud import Instance
-from nodemedic.model.cluster import Node
 from nodemedic.model.course import Heard
 from nodemedic.model.endings import Conclusion
 from nodemedic.model.errors import PermanentError, ServiceError, TemporaryError
 from nodemedic.model.holding import Intent
+from nodemedic.model.nodes import Node
 from nodemedic.model.text import shell
 from nodemedic.remedies.evacuate import early_replacement, hooks
 from nodemedic.remedies.evacuate.causes import Causes, causes, find_node, instance_of

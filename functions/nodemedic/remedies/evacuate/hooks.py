@@ -7,8 +7,8 @@ from functools import partial
 from nodemedic.actions.base import Again, Step
 from nodemedic.model.base import Sample, fingerprint
 from nodemedic.model.clock import now, seconds, since
-from nodemedic.model.cluster import Node
 from nodemedic.model.errors import ServiceError
+from nodemedic.model.nodes import Node
 from nodemedic.model.signals import LifecycleHook
 from nodemedic.remedies.evacuate.causes import unanswered_hooks
 from nodemedic.remedies.evacuate.facts import AwaitingDetach, HookAnswered

@@ -9,10 +9,10 @@ from nodemedic.actions.replace import ReplaceNode, obstacle
 from nodemedic.kit.ladder import Ladder, Offer, Rung
 from nodemedic.model.clock import minutes, now, seconds, since
 from nodemedic.model.cloud import Instance
-from nodemedic.model.cluster import Node
 from nodemedic.model.course import Heard
 from nodemedic.model.endings import Conclusion
 from nodemedic.model.errors import TemporaryError
+from nodemedic.model.nodes import Node
 from nodemedic.model.signals import Maintenance, Signal, StateChange
 from nodemedic.model.text import shell
 from nodemedic.remedies.evacuate import judging

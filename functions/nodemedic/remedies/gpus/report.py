@@ -10,8 +10,8 @@ from pydantic import Field
 
 from nodemedic.metrics.questions import GpuUse
 from nodemedic.model.allocation import GpuNode, unasked_access
-from nodemedic.model.cluster import Pod
 from nodemedic.model.errors import BadInput, ServiceError
+from nodemedic.model.pods import Pod
 from nodemedic.model.requests import Name, Paged
 from nodemedic.model.units import GIB
 from nodemedic.policy.sections import Gpus

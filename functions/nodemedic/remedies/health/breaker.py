@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 from nodemedic.actions.base import Step
 from nodemedic.model.base import Sample
-from nodemedic.model.cluster import INSTANCE_TYPE, ZONE, Node
+from nodemedic.model.cluster import INSTANCE_TYPE, ZONE
 from nodemedic.model.errors import TemporaryError
 from nodemedic.model.holding import Approved, Held, HeldBy
+from nodemedic.model.nodes import Node
 from nodemedic.policy.keys import nodes_within
 from nodemedic.remedies.health import survey, watchlist
 from nodemedic.remedies.health.checkup import Checkup

@@ -9,8 +9,8 @@ from nodemedic.metrics.questions import ShownXid
 from nodemedic.model import agents, xids
 from nodemedic.model.clock import now, seconds
 from nodemedic.model.cloud import Instance, StatusCheck
-from nodemedic.model.cluster import Node, NodeEvent
 from nodemedic.model.faults import GPU_UNHEALTHY, NOT_READY, OLD_XID, STATUS_CHECK, Fault, Verdict
+from nodemedic.model.nodes import Node, NodeEvent
 from nodemedic.remedies.health import gauges
 from nodemedic.remedies.health.policy import Health
 from nodemedic.remedies.health.watchlist import Watched, Watchlist

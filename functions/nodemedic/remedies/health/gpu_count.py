@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from nodemedic.model.cluster import GPU, INSTANCE_TYPE, Node, is_gpu
+from nodemedic.model.cluster import GPU, INSTANCE_TYPE, is_gpu
 from nodemedic.model.faults import DEVICE_PLUGIN, GPU_LOST, GPU_UNHEALTHY, Fault, is_monitor
+from nodemedic.model.nodes import Node
 from nodemedic.remedies.health.policy import Health
 from nodemedic.world import Snapshot, World
 

@@ -6,8 +6,8 @@ from datetime import datetime, timedelta
 from nodemedic.aws.table import Records
 from nodemedic.model.base import Stored
 from nodemedic.model.clock import now
-from nodemedic.model.cluster import Node
 from nodemedic.model.faults import Fault
+from nodemedic.model.nodes import Node
 from nodemedic.remedies.health.checkup import Checkup, subject_of
 from nodemedic.world import World
 

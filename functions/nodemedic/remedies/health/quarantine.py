@@ -8,10 +8,10 @@ from nodemedic.actions.base import Action, Outcome, Result, Share, Step, Targets
 from nodemedic.actions.terms import Terms
 from nodemedic.model.base import Text
 from nodemedic.model.clock import now, seconds
-from nodemedic.model.cluster import Node
 from nodemedic.model.faults import Fault, Quarantine
 from nodemedic.model.gate import Write
 from nodemedic.model.holding import Intent
+from nodemedic.model.nodes import Node
 from nodemedic.model.text import shell
 from nodemedic.policy.keys import nodes_within
 from nodemedic.remedies.health import gpu_count, history

@@ -8,12 +8,12 @@ from nodemedic.actions.drain import DRAIN_PHASES, options_of
 from nodemedic.actions.drain_facts import DrainRefused
 from nodemedic.actions.terms import Terms
 from nodemedic.model.clock import minutes, now, seconds, since
-from nodemedic.model.cluster import Node
 from nodemedic.model.endings import Conclusion, Displaced
 from nodemedic.model.errors import PermanentError, ServiceError
 from nodemedic.model.faults import Fault
 from nodemedic.model.gate import Write
 from nodemedic.model.holding import Held, Intent
+from nodemedic.model.nodes import Node
 from nodemedic.model.text import shell
 from nodemedic.remedies.health import quarantine, suspension
 from nodemedic.remedies.health.facts import Booted, RebootRequested, StillSick

@@ -5,8 +5,8 @@ from nodemedic.actions.drain import Drain
 from nodemedic.actions.replace import ReplaceNode
 from nodemedic.actions.terms import Terms
 from nodemedic.model.clock import since
-from nodemedic.model.cluster import Node
 from nodemedic.model.endings import Conclusion
+from nodemedic.model.nodes import Node
 from nodemedic.remedies.health import breaker
 from nodemedic.remedies.health.policy import Health
 from nodemedic.remedies.health.quarantine import lifted_from

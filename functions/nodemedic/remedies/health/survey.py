@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from nodemedic.model import agents
 from nodemedic.model.clock import minutes, now
 from nodemedic.model.cloud import Instance
-from nodemedic.model.cluster import Node, is_gpu
+from nodemedic.model.cluster import is_gpu
 from nodemedic.model.errors import SourceDown
+from nodemedic.model.nodes import Node
 from nodemedic.remedies.health import gauges, gpu_count, proof, watchlist
 from nodemedic.remedies.health.checkup import (
     Checkup,

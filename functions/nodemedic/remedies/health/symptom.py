@@ -8,9 +8,10 @@ from nodemedic.actions.base import Again, Step
 from nodemedic.model import xids
 from nodemedic.model.base import Sample
 from nodemedic.model.clock import now, seconds
-from nodemedic.model.cluster import INSTANCE_TYPE, Node, is_accelerator
+from nodemedic.model.cluster import INSTANCE_TYPE, is_accelerator
 from nodemedic.model.endings import Conclusion, Superseded
 from nodemedic.model.faults import GPU_LOST, Fault, Quarantine
+from nodemedic.model.nodes import Node
 from nodemedic.model.text import shell
 from nodemedic.remedies.health import gpu_count, history, proof, quarantine, survey
 from nodemedic.remedies.health.checkup import Checkup, worst_of_each

@@ -15,10 +15,10 @@ from nodemedic.actions.memory_limits import (
 from nodemedic.actions.set_memory import KilledAgain, SetMemory, reverted
 from nodemedic.kit.ladder import Ladder, Offer, Rung
 from nodemedic.model.clock import since
-from nodemedic.model.cluster import Container, Pod, Workload
 from nodemedic.model.endings import Conclusion, SubjectGone
 from nodemedic.model.facts import Fact
 from nodemedic.model.incident import Incident
+from nodemedic.model.pods import Container, Pod, Workload
 from nodemedic.model.text import shell
 from nodemedic.remedies.memory.detect import OutOfMemory
 from nodemedic.remedies.memory.facts import (

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
 
 from nodemedic.cluster.workloads import MemoryRange
-from nodemedic.model.cluster import Container, Node, Workload
 from nodemedic.model.fit import placement_misfit
+from nodemedic.model.nodes import Node
+from nodemedic.model.pods import Container, Workload
 from nodemedic.model.units import MIB
 
 Bound = Literal["ceiling", "largest_node", "limit_range", "limits.memory", "requests.memory"]

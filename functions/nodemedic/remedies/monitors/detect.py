@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from nodemedic.actions.restart_pod import INITIALIZING, Ailment, ailment
 from nodemedic.model.clock import minutes
-from nodemedic.model.cluster import Node, Pod, Workload
 from nodemedic.model.errors import SourceDown
+from nodemedic.model.nodes import Node
+from nodemedic.model.pods import Pod, Workload
 from nodemedic.model.signals import AnySignal
 from nodemedic.remedies.monitors import symptoms
 from nodemedic.remedies.monitors.admit import MonitorBroken, RolloutBroken

@@ -9,10 +9,11 @@ from nodemedic.actions.base import Again, Step
 from nodemedic.actions.restart_pod import Ailment, RestartFailed, RestartPod, current_pod
 from nodemedic.kit.ladder import Ladder, Offer, Rung
 from nodemedic.model.clock import now, seconds, since
-from nodemedic.model.cluster import Node, Pod, Workload
 from nodemedic.model.endings import Conclusion, SubjectGone
 from nodemedic.model.errors import SourceDown
 from nodemedic.model.incident import Incident
+from nodemedic.model.nodes import Node
+from nodemedic.model.pods import Pod, Workload
 from nodemedic.model.text import shell
 from nodemedic.remedies.monitors import symptoms
 from nodemedic.remedies.monitors.admit import RolloutBroken

@@ -5,10 +5,12 @@ from collections.abc import Iterable
 from nodemedic.actions.restart_pod import Ailment, ailment
 from nodemedic.metrics.questions import Feed
 from nodemedic.model.agents import has_faulty_gpu
-from nodemedic.model.cluster import INSTANCE_TYPE, Node, Pod, Workload, one_node_in
+from nodemedic.model.cluster import INSTANCE_TYPE, one_node_in
 from nodemedic.model.errors import SourceDown
 from nodemedic.model.faults import DEVICE_PLUGIN, EKS_AGENT, is_monitor
 from nodemedic.model.incident import Incident
+from nodemedic.model.nodes import Node
+from nodemedic.model.pods import Pod, Workload
 from nodemedic.remedies.monitors.admit import MonitorBroken
 from nodemedic.remedies.monitors.policy import Duty, Monitors
 from nodemedic.world import World

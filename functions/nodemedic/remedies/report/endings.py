@@ -9,10 +9,10 @@ from itertools import islice
 
 from nodemedic.actions.pod_facts import PodLedger
 from nodemedic.model.clock import minutes
-from nodemedic.model.cluster import Pod
 from nodemedic.model.endings import Conclusion
 from nodemedic.model.errors import ServiceError
 from nodemedic.model.incident import Incident
+from nodemedic.model.pods import Pod
 from nodemedic.model.signals import Interruption
 from nodemedic.remedies.report.books import Lifetime
 from nodemedic.remedies.report.totals import Totals, key_of

@@ -3,7 +3,8 @@
 from datetime import datetime
 
 from nodemedic.model.cloud import Instance
-from nodemedic.model.cluster import INSTANCE_TYPE, OPERATING_SYSTEM, ZONE, Node
+from nodemedic.model.cluster import INSTANCE_TYPE, OPERATING_SYSTEM, ZONE
+from nodemedic.model.nodes import Node
 from nodemedic.remedies.report.books import Lifetime
 from nodemedic.world import Snapshot
 

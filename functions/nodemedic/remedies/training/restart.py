@@ -13,13 +13,13 @@ from nodemedic.actions.pod_facts import mark_of
 from nodemedic.actions.terms import Terms
 from nodemedic.kit.ladder import Offer
 from nodemedic.model.clock import now, seconds
-from nodemedic.model.cluster import Cause, Pod
 from nodemedic.model.endings import Conclusion
 from nodemedic.model.errors import PermanentError
 from nodemedic.model.facts import Fact
 from nodemedic.model.gate import is_ignored
 from nodemedic.model.holding import Intent
 from nodemedic.model.jobs import Job
+from nodemedic.model.pods import Cause, Pod
 from nodemedic.model.text import redact, shell
 from nodemedic.policy.sections import Training
 from nodemedic.remedies.training.facts import NoSurvivors, PeersLeft, PeersRestarted

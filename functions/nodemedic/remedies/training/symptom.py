@@ -9,9 +9,9 @@ from nodemedic.actions.notice_facts import RanksDoomed
 from nodemedic.actions.pod_facts import mark_of
 from nodemedic.model.base import Sample
 from nodemedic.model.clock import now, seconds, since
-from nodemedic.model.cluster import Pod
 from nodemedic.model.endings import Conclusion
 from nodemedic.model.jobs import DEADLINE, Job
+from nodemedic.model.pods import Pod
 from nodemedic.policy.sections import Training
 from nodemedic.remedies.training.facts import (
     AwaitingRanks,

@@ -1,0 +1,137 @@
+"""A Node, trimmed to what remedies decide on, and our cordon on it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal, NamedTuple
+
+from nodemedic.model.base import Stored
+from nodemedic.model.cluster import Amounts, Taint, is_accelerator, is_gpu
+from nodemedic.model.faults import Quarantine
+
+_CONTROL_PLANE = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
+
+
+class Cordon(Stored):
+    """The `nodemedic/cordon` annotation: who, why, until when, and what to put back."""
+
+    schema_version: Literal[1] = 1
+    incident: str
+    by: str
+    reason: str
+    since: datetime
+    until: datetime
+    forced: bool = False
+    # Set where a restart of the machine ends the cordon's reason.
+    boot_id: str | None = None
+    # What nodemedic itself set. What was there before is not ours to undo.
+    set_unschedulable: bool = False
+    set_exclusion: bool = False
+    set_taint: bool = False
+    # A quarantine, or a chosen cordon of another incident. This one gives it back when it ends.
+    covers: "Cordon | None" = None
+    # Set where this cordon is a quarantine, which never expires.
+    quarantine: Quarantine | None = None
+
+    def outlived_by(self, now: datetime) -> "Cordon | None":
+        return self.covers if self.covers and self.covers.until > now else None
+
+    @property
+    def quarantine_layer(self) -> "Cordon | None":
+        """This cordon or the one that it covers, whichever is a quarantine."""
+        return next((one for one in (self, self.covers) if one and one.quarantine), None)
+
+
+class Condition(NamedTuple):
+    """One that an agent has put on a node."""
+
+    type: str
+    status: str
+    reason: str
+    message: str
+    since: datetime | None
+    # When the agent last wrote it.
+    heard_at: datetime | None
+
+
+class NodeEvent(NamedTuple):
+    node: str
+    message: str
+    # When it first happened, and when it last did.
+    since: datetime
+    heard_at: datetime
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    name: str
+    uid: str
+    version: str
+    instance_id: str | None
+    # Its IP addresses and host names.
+    addresses: tuple[str, ...]
+    labels: Mapping[str, str]
+    annotations: Mapping[str, str]
+    taints: tuple[Taint, ...]
+    capacity: Amounts
+    allocatable: Amounts
+    unschedulable: bool
+    ready: bool
+    ready_since: datetime
+    disk_pressure: bool
+    pid_pressure: bool
+    # Without the kubelet's own.
+    conditions: tuple[Condition, ...]
+    os_image: str
+    boot_id: str
+    created_at: datetime
+    cordon: Cordon | None
+
+    @property
+    def control_plane(self) -> bool:
+        return any(label in self.labels for label in _CONTROL_PLANE)
+
+    @property
+    def quarantine(self) -> Quarantine | None:
+        layer = self.cordon.quarantine_layer if self.cordon and self.unschedulable else None
+        return layer.quarantine if layer else None
+
+    @property
+    def offered_accelerators(self) -> float:
+        return sum(self.allocatable[name] for name in self.allocatable if is_accelerator(name))
+
+    @property
+    def withheld_accelerators(self) -> float:
+        """How many the kubelet knows of and takes for unhealthy."""
+        names = [name for name in self.capacity if is_accelerator(name)]
+        # After a change to MIG or time-slicing, the old name keeps its capacity for five minutes.
+        in_use = [name for name in names if self.allocatable.get(name)] or names
+        return sum(max(self.capacity[name] - self.allocatable.get(name, 0), 0) for name in in_use)
+
+    @property
+    def advertises_gpus(self) -> bool:
+        return any(is_gpu(name) and self.allocatable[name] for name in self.allocatable)
+
+    @property
+    def advertises_accelerators(self) -> bool:
+        return any(is_accelerator(name) and self.allocatable[name] for name in self.allocatable)
+
+    @property
+    def uses_mig(self) -> bool:
+        """Its GPUs are cut into Multi-Instance GPU slices."""
+        sliced = (name for name in self.allocatable if name.startswith("nvidia.com/mig-"))
+        product = self.labels.get("nvidia.com/gpu.product", "")
+        return "MIG-" in product or any(self.allocatable[name] for name in sliced)
+
+    @property
+    def is_auto_mode(self) -> bool:
+        return self.labels.get("eks.amazonaws.com/compute-type") == "auto"
+
+    @property
+    def by_karpenter(self) -> bool:
+        return "karpenter.sh/nodepool" in self.labels or self.is_auto_mode
+
+    @property
+    def has_shell(self) -> bool:
+        """Whether a bash script that SSM sends would run on the host."""
+        return not (self.is_auto_mode or self.os_image.startswith(("Bottlerocket", "Windows")))
