@@ -22,7 +22,7 @@ from tests.engine.conftest import Bench
 from tests.samples import stamp
 
 MONDAY = datetime(2026, 3, 9, tzinfo=UTC)
-GPUS = {"large": 8, "small": 4, "new": 1}
+GPUS = {"large": 8, "small": 4}
 LIST_PRICES = {"large": 32.0, "small": 4.0}
 SPOT_PRICES = {"large": {"a": 12.0}, "small": {"a": 1.0, "b": 1.5}}
 ALWAYS = (-1000, 10_000)
@@ -50,6 +50,8 @@ class Machine:
     hours: tuple[float, float] = ALWAYS
     market: str = "on-demand"
     zone: str = "a"
+    # How long after its launch it gets its Node.
+    joins_after: float = 0
     down_after: float = ALWAYS[1]
     work: list[Work] = field(default_factory=list)
 
@@ -58,15 +60,20 @@ class Estate(Bench):
     def __init__(self, machines, policy):
         super().__init__()
         self.now, self.machines, self.price_calls = at(-1), machines, 0
-        self.services.policy = read_policy(policy.encode(), "policy.yaml")
+        # By group, each min size that it has had, and how long AWS takes to give a price.
+        self.mins, self.price_takes = {}, timedelta()
+        self.deploy(policy)
         self.services.settings.is_eks = True
         # The sweep asks this one about the call for a person that a test has made up.
         idle = replace(REPORT, name="evacuate", takes=(), detect=lambda _: ())
         self.engine = Engine(self.services, {"report": REPORT, "evacuate": idle}, present, upgrade)
 
+    def deploy(self, policy=""):
+        self.services.policy = read_policy(policy.encode(), "policy.yaml")
+
     def pass_time(self, until, every=0.5):
         """Sweep on each step after now, up to that hour."""
-        while self.now < at(until):
+        while self.now < at(until) - timedelta(seconds=1):
             self.wait(hours=every)
             assert sweep(self.engine)["failed_detectors"] == 0
         self.wait()
@@ -83,9 +90,9 @@ class Estate(Bench):
         return {"name": name, "uid": name, "resourceVersion": "1"} | made
 
     def nodes(self):
-        for one in self._running:
+        for one in (m for m in self._running if self.now > at(m.hours[0] + m.joins_after)):
             meta = self._meta(one.id, one.hours) | {"labels": {INSTANCE_TYPE: one.type}}
-            offers = {manifests.GPU: str(GPUS[one.type])}
+            offers = {manifests.GPU: str(GPUS.get(one.type, 1))}
             node = reading.node({"metadata": meta, "status": {"allocatable": offers}})
             yield replace(node, instance_id=one.id, ready=self.now <= at(one.down_after))
 
@@ -108,16 +115,21 @@ class Estate(Bench):
         found = []
         for name in sorted({one.group for one in self.machines}):
             members = {one.id: "InService" for one in self._running if one.group == name}
-            found.append(Group(name, {}, 0, 9, len(members), members=members))
+            least = self.mins.get(name, [0])[-1]
+            found.append(Group(name, {}, least, 9, len(members), members=members))
         return found
 
+    def group(self, name):
+        return next((one for one in self.groups() if one.asg == name), None)
+
     def use(self, _, pods):
-        every = {work.key: work for machine in self._running for work in machine.work}
+        every = {w.key: w for m in self._running for w in m.work if self._is_on(w.hours)}
         uses = {pod.key: every[pod.key].use for pod in pods}
         return {key: {"0": use} for key, use in uses.items() if use is not None}
 
     def price(self, table, name):
         self.price_calls += 1
+        self.now += self.price_takes
         if "pricing" in self.failing:
             raise TemporaryError("the price list is down")
         return table.get(name)
@@ -129,15 +141,21 @@ def estate_of(*machines, policy="report: {sample_every: 30m}"):
     parts = {
         "Nodes": {"all": estate.nodes},
         "Pods": {
+            "unfinished": estate.pods,
             "on_node": lambda name, **_: [pod for pod in estate.pods() if pod.node == name],
             "in_namespace": lambda name: [pod for pod in estate.pods() if pod.namespace == name],
         },
         "Instances": {
             "among": estate.instances,
             "get": lambda key: Instance(key, "unknown"),
-            "type": lambda name: InstanceType(name, 8, 1, "x86_64", GPUS[name], 1),
+            "type": lambda name: InstanceType(name, 8, 1, "x86_64", GPUS.get(name, 1), 1),
         },
-        "Groups": {"in_region": estate.groups, "ours": estate.groups, "owns": bool},
+        "Groups": {
+            **dict.fromkeys(["in_region", "ours"], estate.groups),
+            **dict.fromkeys(["get", "sizes", "named"], estate.group),
+            "owns": bool,
+            "set_min": lambda group, size: estate.mins.setdefault(group.asg, []).append(size),
+        },
         "Prices": {
             "on_demand": lambda name: estate.price(LIST_PRICES, name),
             "spot": lambda name: estate.price(SPOT_PRICES, name) or {},

@@ -2,6 +2,7 @@
 
 import csv
 import io
+from datetime import timedelta
 from html.parser import HTMLParser
 
 import pytest
@@ -11,8 +12,10 @@ from nodemedic.actions.hold_record import Hold, Holds
 from nodemedic.actions.pod_facts import PodLedger
 from nodemedic.model.course import Heard
 from nodemedic.model.endings import NoRungLeft, Notified
+from nodemedic.model.errors import TemporaryError
 from nodemedic.model.incident import About, Incident
 from nodemedic.model.signals import Interruption
+from nodemedic.present.period import words
 from nodemedic.present.period.page import as_html
 from nodemedic.present.period.spreadsheet import as_csv
 from nodemedic.remedies.report import books
@@ -121,18 +124,19 @@ def test_money_of_a_week(week):
             "spot": spot,
             "spot_at_list_price": listed,
             "saved_by_spot": listed - spot,
-            "idle_gpus": 96 * 32 / 8,
+            # A sixth of the allocated hours had no metrics.
+            "idle_gpus": None,
             "unallocated_gpus": (4 * RECORDED - 96) * 32 / 8 + 10 * 1.5 + 4 * 4,
             "sick_gpus": 6 * 4,
             "holds": 0,
             "schedules": 10 * 1.5,
         }
     )
+    assert week[0]["money"]["idle_gpus"]["known_usd"] == 96 * 32 / 8
     savings = [(one["change"], one["subject"], one["usd"]) for one in week[0]["savings"]]
     assert savings == [
         ("spot", "base", (32 - 12) * RECORDED + (4 - 1) * 10.25),
         ("stop", "nlp/notebook", 384),
-        ("reboot", "", 24),
         ("scale_in", "base", 16),
         ("schedule", "morning", 15),
     ]
@@ -237,3 +241,71 @@ def test_names_stay_text_in_csv_and_html():
     parser.feed(as_html(report))
     assert name in texts
     assert not {"script", "link", "src", "href"} & set(tags)
+
+
+def test_only_work_that_is_nearly_always_idle_is_named_and_nothing_is_to_be_deleted():
+    late_starter = [Work("ml/llm", 4, 0, (0, 0.5)), Work("ml/llm", 4, 98, (0.5, 6))]
+    with estate_of(Machine("a", "large", "", work=[*late_starter, Work("ml/lab", 1, 0)])) as estate:
+        estate.pass_time(6)
+        savings = estate.ask("report", since="6h")["savings"]
+    assert [one["subject"] for one in savings if one["change"] == "stop"] == ["ml/lab"]
+
+
+def test_slow_prices_are_fetched_over_several_sweeps():
+    with estate_of(*(Machine(f"m{n}", f"type-{n}", "g") for n in range(12))) as estate:
+        estate.price_takes = timedelta(seconds=3)
+        estate.pass_time(0)
+        assert estate.price_calls <= 4
+        estate.pass_time(3)
+    assert estate.price_calls == 12
+
+
+def test_meter_that_fails_is_no_failed_detector_and_its_time_is_unknown(monkeypatch):
+    with estate_of(Machine("a", "large", "g"), policy="") as estate:
+        estate.pass_time(1, every=1 / 12)
+        monkeypatch.setattr(estate, "machines", Unreadable())
+        estate.pass_time(1.5, every=1 / 12)
+        assert estate.ask("report", since="1h")["unknown_hours"] == 0.5
+
+
+class Unreadable:
+    def __iter__(self):
+        raise TemporaryError("the cluster is down")
+
+
+@pytest.mark.parametrize(
+    ("held", "own_min", "busy", "empty", "charged", "advice"),
+    [
+        ({"id": "schedule/a", "min": 6}, 3, 4, 2, 3, "min: 4"),
+        ({"id": "schedule/a", "min": 4}, 2, 0, 2, 0, None),
+        ({"id": "replacement", "min": 8}, 0, 7, 1, 1, None),
+        ({"id": "by hand", "min": 2, "manual": True}, 0, 0, 2, 2, "nodemedic release g"),
+    ],
+)
+def test_hold_is_charged_with_the_nodes_that_it_kept(held, own_min, busy, empty, charged, advice):
+    working = [Machine(f"b{n}", "small", "g", work=[Work(f"ml/w{n}", 4, 90)]) for n in range(busy)]
+    with estate_of(*working, *(Machine(f"e{n}", "small", "g") for n in range(empty))) as estate:
+        holds = [Hold(owner="x", reason="", until=at(9), **held)]
+        before = {"original_min": own_min, "desired_before": busy}
+        record = Holds(asg="g", name="g", holds=holds, **before)
+        hold.records(World(estate.services)).put("g", record)
+        estate.pass_time(2)
+        report = estate.ask("report", since="2h")
+    assert sum(one["node_hours"] for one in report["money"]["by_hold"]) == 2 * charged
+    given = [s for s in report["savings"] if s["change"] in ("schedule", "release")]
+    assert [advice in (one["command"] or one["policy"]) for one in given] == [True] * bool(advice)
+
+
+def test_node_is_paid_for_from_its_launch_and_its_start_is_no_waste():
+    with estate_of(Machine("a", "small", "g", (0.4, 9), joins_after=0.05), policy="") as estate:
+        estate.pass_time(7 / 12, every=1 / 12)
+        report = estate.ask("report", since="1h")
+    assert report["gpu_hours"]["paid"] == pytest.approx(4 * (7 / 12 - 0.4), abs=0.01)
+    assert "scale_in" not in [one["change"] for one in report["savings"]]
+
+
+def test_young_stack_says_since_when_it_has_counted():
+    with estate_of(Machine("a", "large", "g")) as estate:
+        estate.pass_time(1)
+        report = estate.ask("report", since="30d")
+    assert "Incidents and interruptions are counted from 2026-03-08 23:30" in words.gap(report)

@@ -100,11 +100,13 @@ def release(
     return _change(world, asg, record.name, remove)
 
 
-def withdraw(world: World, asg: str, ids: Collection[str]) -> None:
-    """End these holds as if they had never been placed, so that they can be placed again."""
+def withdraw(world: World, asg: str, ids: Collection[str], down_to: int = 0) -> None:
+    """Lower these holds. At 0 it is as if they had never been placed, so they can be again."""
 
     def remove(holds: Holds, _: Group) -> None:
-        holds.holds = [hold for hold in holds.holds if hold.id not in ids]
+        for hold in (one for one in holds.holds if one.id in ids):
+            hold.min = min(hold.min, down_to)
+        holds.holds = [hold for hold in holds.holds if hold.min or hold.id not in ids]
 
     if (record := records(world).get(asg)) and world.gate.allows(Write.UNDO):
         _change(world, asg, record.name, remove)

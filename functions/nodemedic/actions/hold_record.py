@@ -1,7 +1,8 @@
-"""A group's holds, and the min size that follows from them. Pure."""
+"""A group's holds, and the min size that follows from them."""
 
 from datetime import datetime
 
+from nodemedic.model import clock
 from nodemedic.model.base import Stored
 from nodemedic.model.incident import LeaseTerm
 
@@ -18,6 +19,8 @@ class Hold(Stored):
     until: datetime
     gpus: int = 0
     manual: bool = False
+    # For a schedule's window, which may get its hold a few minutes early.
+    starts: datetime | None = None
 
     @property
     def is_scheduled(self) -> bool:
@@ -47,9 +50,11 @@ class Holds(Stored):
         return next((hold for hold in self.holds if hold.id == hold_id), None)
 
     def end(self, hold_id: str, why: str) -> None:
-        if self.hold(hold_id):
-            self.holds = [hold for hold in self.holds if hold.id != hold_id]
-            self.remember_end(hold_id, why)
+        if ended := self.hold(hold_id):
+            self.holds = [hold for hold in self.holds if hold is not ended]
+            # A window that has yet to start will get its hold again.
+            if not (ended.starts and ended.starts > clock.now()):
+                self.remember_end(hold_id, why)
 
     def remember_end(self, hold_id: str, why: str) -> None:
         """Each kind has its own room, so a day of replacements brings no released window back."""

@@ -3,11 +3,12 @@
 from nodemedic.model.incident import Incident
 from nodemedic.present.phrasebook import say, says, sentence_of, titles
 from nodemedic.remedies.capacity import schedules
+from nodemedic.remedies.capacity.due_windows import ScheduleDue
 from nodemedic.remedies.capacity.facts import LaunchesFail
 
 
-@sentence_of(schedules.ScheduleDue)
-def _due(signal: schedules.ScheduleDue, _: Incident) -> str:
+@sentence_of(ScheduleDue)
+def _due(signal: ScheduleDue, _: Incident) -> str:
     if signal.outdated:
         return f"The schedule of {signal.group} was changed during a window"
     return f"A window of the schedule of {signal.group} is open"
@@ -24,7 +25,7 @@ def _unfilled(fact: schedules.WindowUnfilled, incident: Incident) -> str:
     return f"{has}. {why}. The window's hold stays"
 
 
-titles(schedules.ScheduleDue, "Scheduled min size")
+titles(ScheduleDue, "Scheduled min size")
 titles(schedules.WindowUnfilled, "A scheduled window lacks nodes", weight=2)
 says(schedules.AwaitingWindowsNodes, lambda fact, _: f"waiting until {fact.min} are Ready")
 says(schedules.WindowFilled, lambda fact, i: f"{i.about.group} has its scheduled min of {fact.min}")

@@ -11,12 +11,12 @@ from nodemedic.present.reports import Report
 UNKNOWN = "unknown"
 _CHANGES = {
     "lower_min": "Let {} scale to zero; its min size kept empty GPU nodes",
-    "scale_in": "Find out why no autoscaler removed the empty GPU nodes of {}",
-    "stop": "Stop {} while it does not use its GPUs",
+    "scale_in": "Have the autoscaler remove the empty GPU nodes of {} sooner",
+    "stop": "Ask the owner of {} to stop it; its GPUs were nearly always idle",
     "schedule": "Hold fewer nodes of {} on its schedule; they were empty",
     "release": "End holds on {} sooner; their nodes were empty",
     "reboot": "Reboot sick GPU nodes without waiting for a person",
-    "spot": "Move the work of {} to spot, if it can be interrupted",
+    "spot": "Move the work of {} to a spot group with the same labels and taints, if it may stop",
 }
 _COSTS = {
     "nodes": "All nodes",
@@ -72,11 +72,17 @@ def money(amount: Report) -> str:
     return UNKNOWN if amount["usd"] is None else dollars(amount["usd"])
 
 
+def _at_least(amount: Report) -> str:
+    is_partial = amount["usd"] is None and amount["known_usd"]
+    return f"at least {dollars(amount['known_usd'])}" if is_partial else ""
+
+
 def _cost_bar(name: str, amount: Report) -> Bar:
-    note = f"{number(amount['unpriced_hours'])} hours have no price"
-    if amount["known_usd"]:
-        note = f"at least {dollars(amount['known_usd'])}; {note}"
-    return Bar(name, amount["usd"], money(amount), note if amount["unpriced_hours"] else "")
+    unpriced = (
+        amount["unpriced_hours"] and f"{number(amount['unpriced_hours'])} hours have no price"
+    )
+    note = "; ".join(filter(None, [_at_least(amount), unpriced]))
+    return Bar(name, amount["usd"], money(amount), note)
 
 
 def period(report: Report) -> str:
@@ -91,10 +97,14 @@ def gap(report: Report) -> str:
         return "No node was recorded in this period. The sweep begins to record within minutes."
     if not unknown:
         return ""
-    return (
+    text = (
         f"{span(unknown)} of this period were not recorded, and are unknown."
-        f" GPU-hours and money are of the other {span(recorded)}."
+        f" GPU-hours and money cover the other {span(recorded)}."
     )
+    if report["counted_since"] not in (None, report["since"]):
+        began = datetime.fromisoformat(report["counted_since"])
+        text += f" Incidents and interruptions are counted from {began:%Y-%m-%d %H:%M} UTC."
+    return text
 
 
 def _counted(number: int | None, noun: str) -> str:
@@ -150,7 +160,8 @@ def _counts(title: str, rows: list[Report]) -> Chart:
 def _namespace_bar(row: Report) -> Bar:
     use = f"used {number(row['used'])}"
     if row["idle"]:
-        use += f", idle {number(row['idle'])} ({money(row['idle_cost'])})"
+        cost = _at_least(row["idle_cost"]) or money(row["idle_cost"])
+        use += f", idle {number(row['idle'])} ({cost})"
     return Bar(row["namespace"], row["allocated"], number(row["allocated"]), use)
 
 
@@ -214,7 +225,7 @@ def in_brief(report: Report) -> Iterator[str]:
         yield f"Keeps coming back: {row['remedy']} on {row['subject']}, {row['count']} times"
     for key in ("idle_gpus", "unallocated_gpus", "sick_gpus", "holds", "schedules"):
         if costs[key]["usd"] != 0:
-            yield f"{_COSTS[key]}: {money(costs[key])}"
+            yield f"{_COSTS[key]}: {_at_least(costs[key]) or money(costs[key])}"
     for one in report["savings"][:3]:
         yield from (f"To save {saving(one)}", f"  {one['command'] or one['policy']}")
     yield "Money is at list and spot prices, without any discount."

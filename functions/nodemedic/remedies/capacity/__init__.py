@@ -2,7 +2,7 @@
 
 from nodemedic.kit.remedy import Question, Remedy
 from nodemedic.model.signals import LaunchFailed
-from nodemedic.remedies.capacity import expiry, holds, schedules
+from nodemedic.remedies.capacity import due_windows, expiry, holds, schedules
 from nodemedic.remedies.capacity.checks import CHECKS
 from nodemedic.remedies.capacity.detect import PodsPending, admit, detect
 from nodemedic.remedies.capacity.explain import WhyPendingRequest, why_pending
@@ -31,10 +31,10 @@ HOLD = Remedy(
 # It has no section, since a schedule runs whatever `capacity.mode` is.
 SCHEDULE = Remedy(
     name="schedule",
-    takes=(schedules.ScheduleDue,),
+    takes=(due_windows.ScheduleDue,),
     admit=schedules.admit,
     ladder=schedules.LADDER,
-    detect=schedules.detect,
+    detect=due_windows.detect,
     cause_is_gone=schedules.cause_is_gone,
     is_quiet=schedules.is_routine,
     paused_with=CAPACITY.name,

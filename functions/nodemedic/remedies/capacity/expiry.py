@@ -10,6 +10,7 @@ from nodemedic.model.base import Sample
 from nodemedic.model.cloud import Group
 from nodemedic.model.signals import AnySignal, Detected
 from nodemedic.model.text import shell
+from nodemedic.remedies.capacity.due_windows import is_about_to_take_over
 from nodemedic.remedies.capacity.facts import SurplusNodes
 from nodemedic.remedies.capacity.policy import Capacity
 from nodemedic.world import Snapshot
@@ -23,16 +24,24 @@ class HoldDue(Detected):
 
 
 def detect(snapshot: Snapshot) -> Iterator[AnySignal]:
-    standing = []
+    standing, windows = [], []
     # Expiry comes first and reads nothing else, so that no outage elsewhere can hold it up.
     for record in snapshot.once(hold.of_all_groups):
         if record.lease and record.lease.until > snapshot.at:
             continue
         ends = min((held.until for held in record.holds), default=snapshot.at)
         if record.original_min is not None and ends <= snapshot.at:
-            yield HoldDue(at=snapshot.at, group=record.asg)
+            # A window's end has to look at its group, and so comes after the others.
+            is_window = any(one.is_scheduled and one.until == ends for one in record.holds)
+            if is_window:
+                windows.append(record)
+            else:
+                yield HoldDue(at=snapshot.at, group=record.asg)
         else:
             standing.append(record)
+    for record in windows:
+        if not is_about_to_take_over(record, snapshot):
+            yield HoldDue(at=snapshot.at, group=record.asg)
     for record in standing:
         group = next((group for group in snapshot.groups if group.asg == record.asg), None)
         with snapshot.unknown.about("group", record.asg):

@@ -173,7 +173,8 @@ def skip_windows(wishes: Wishes) -> Iterator[Offer]:
     group, world = wishes.group, wishes.step.world
     if not (group and wishes.released_at):
         return
-    windows = world.policy.section(Capacity).open_windows(group, wishes.released_at)
+    near = world.policy.section(Capacity).open_windows(group, wishes.released_at)
+    windows = [one for one in near if one.starts <= wishes.released_at]
     record = hold.records(world).get(group.asg) if windows else None
     if ids := [one.id for one in windows if not (record and one.id in record.ended)]:
         yield SkipWindows(id=f"skip {ids}", asg=group.asg, group=group.name, windows=ids)

@@ -2,13 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import datetime
-from typing import Literal
 
 from nodemedic.actions import hold
 from nodemedic.actions.base import Action, Again, Outcome, Result, Step, Targets
-from nodemedic.actions.hold_record import Hold, Holds
-from nodemedic.kit.findings import CannotRead, Finding
+from nodemedic.actions.hold_record import Hold
 from nodemedic.kit.ladder import Ladder, Offer, Rung
 from nodemedic.kit.remedy import Case
 from nodemedic.model.clock import now, seconds
@@ -17,25 +14,14 @@ from nodemedic.model.endings import Conclusion, NothingToDo, Notified, SubjectGo
 from nodemedic.model.facts import Fact
 from nodemedic.model.holding import HeldBy, Intent
 from nodemedic.model.incident import About, Incident
-from nodemedic.model.signals import AnySignal, Detected
 from nodemedic.model.text import shell
+from nodemedic.remedies.capacity.due_windows import ScheduleDue, differences
 from nodemedic.remedies.capacity.facts import HoldPlaced
 from nodemedic.remedies.capacity.hold_for_pods import attempts_of, failure_of
 from nodemedic.remedies.capacity.holds import PlaceHold
 from nodemedic.remedies.capacity.policy import Capacity
 from nodemedic.remedies.capacity.windows import Window
 from nodemedic.world import Snapshot, World
-
-
-class ScheduleDue(Detected):
-    kind: Literal["schedule_due"] = "schedule_due"
-    asg: str
-    group: str
-    # The ids of the holds to place, and of those whose schedule has been edited or removed.
-    opening: list[str]
-    outdated: list[str]
-    # So that a window that was only rehearsed is news once the stack's DryRun is off.
-    is_rehearsal: bool
 
 
 class AwaitingWindowsNodes(Fact):
@@ -73,50 +59,14 @@ class WithdrawWindows(Action):
     asg: str
     group: str
     holds: list[str]
+    down_to: int = 0
 
     def preview(self, step: Step) -> list[Intent]:
         return [Intent(verb="release", target=self.group)]
 
     def advance(self, step: Step) -> Outcome:
-        hold.withdraw(step.world, self.asg, self.holds)
+        hold.withdraw(step.world, self.asg, self.holds, self.down_to)
         return Result.DONE
-
-
-def _differences(
-    windows: list[Window], record: Holds | None, at: datetime
-) -> tuple[list[Window], list[str]]:
-    """The windows that lack a hold, and the ids of the holds that lack a window."""
-    held, ended = (record.holds, record.ended) if record else ([], {})
-    known, wanted = {*ended, *(one.id for one in held)}, {window.id for window in windows}
-    return (
-        [window for window in windows if window.id not in known],
-        [one.id for one in held if one.is_scheduled and one.id not in wanted and one.until > at],
-    )
-
-
-def detect(snapshot: Snapshot) -> Iterator[AnySignal]:
-    policy, world = snapshot.policy.section(Capacity), snapshot.world
-    records = {record.asg: record for record in snapshot.once(hold.of_all_groups)}
-    if not (policy.schedules or any(h.is_scheduled for r in records.values() for h in r.holds)):
-        return
-    groups = [group for group in snapshot.groups if not group.control_plane]
-    for group in groups:
-        windows = policy.open_windows(group, snapshot.at)
-        opening, outdated = _differences(windows, records.get(group.asg), snapshot.at)
-        if opening or outdated:
-            yield ScheduleDue(
-                at=snapshot.at,
-                asg=group.asg,
-                group=group.name,
-                opening=[window.id for window in opening],
-                outdated=outdated,
-                is_rehearsal=world.settings.dry_run,
-            )
-    for name in {schedule.group for schedule in policy.schedules}:
-        if not any(group.goes_by(name) for group in groups):
-            why = "a schedule names it, but the cluster has no such group of workers"
-            found = CannotRead(what="group", name=name, why=why, command="nodemedic doctor")
-            yield Finding(at=snapshot.at, subject=f"schedule of {name}", found=found)
 
 
 def admit(signal: ScheduleDue, _: World) -> list[Case]:
@@ -131,6 +81,7 @@ class Timetable:
     outdated: list[str]
     # The highest min among the open windows that have their hold.
     held_min: int
+    outdated_min: int
 
 
 def read_the_timetable(step: Step) -> Timetable | Conclusion:
@@ -140,7 +91,21 @@ def read_the_timetable(step: Step) -> Timetable | Conclusion:
     windows = step.world.policy.section(Capacity).open_windows(group, now())
     record = hold.records(step.world).get(group.asg)
     held_min = max((one.min for one in windows if record and record.hold(one.id)), default=0)
-    return Timetable(step, group, *_differences(windows, record, now()), held_min)
+    opening, outdated = differences(windows, record, now())
+    outdated_min = (
+        max((h.min for h in record.holds if h.id in outdated), default=0) if record else 0
+    )
+    return Timetable(step, group, opening, outdated, held_min, outdated_min)
+
+
+def lower_outdated_windows(timetable: Timetable) -> Iterator[Offer]:
+    """This is an undo, so it goes ahead also where a pause holds the edited window back."""
+    group, ids = timetable.group, timetable.outdated
+    size = max((one.min for one in timetable.opening), default=0)
+    if 0 < size < timetable.outdated_min:
+        yield WithdrawWindows(
+            id=f"lower {ids} {size}", asg=group.asg, group=group.name, holds=ids, down_to=size
+        )
 
 
 def open_windows(timetable: Timetable) -> Iterator[Offer]:
@@ -151,6 +116,7 @@ def open_windows(timetable: Timetable) -> Iterator[Offer]:
             min=window.min,
             owner="a schedule",
             reason="From capacity.schedules",
+            starts=window.starts,
             until=window.ends,
         )
         left = f"{int((window.ends - window.starts).total_seconds() // 60)}m"
@@ -197,7 +163,12 @@ def wait_for_the_nodes(timetable: Timetable) -> Iterator[Offer]:
 
 LADDER = Ladder(
     symptom=read_the_timetable,
-    rungs=[Rung(open_windows), Rung(withdraw_outdated_windows), Rung(wait_for_the_nodes)],
+    rungs=[
+        Rung(lower_outdated_windows),
+        Rung(open_windows),
+        Rung(withdraw_outdated_windows),
+        Rung(wait_for_the_nodes),
+    ],
     out_of_rungs=lambda _: NoWindowOpen(),
 )
 

@@ -140,6 +140,8 @@ class PeriodReport(Stored):
     # Every figure of GPU-hours and money is of the recorded hours alone.
     recorded_hours: float
     unknown_hours: float
+    # Of incidents and interruptions. It is later than `since` on a stack that is new.
+    counted_since: datetime | None = None
     interruptions: Interruptions
     incidents: Incidents
     gpu_hours: ClusterHours

@@ -19,7 +19,7 @@ _NAMES = {HOUR: "hour", DAY: "day", WEEK: "week"}
 
 
 class Lifetime(NamedTuple):
-    """A node's. It is stored as a list, so that 2,000 of them fit in the meter."""
+    """A node's. It is stored as a list, so that 1,500 of them fit in the meter."""
 
     type: str | None
     zone: str | None

@@ -10,12 +10,14 @@ from nodemedic.kit.ladder import Ladder
 from nodemedic.kit.remedy import Case
 from nodemedic.model.base import Stored
 from nodemedic.model.endings import Conclusion, NothingToDo, Notified
+from nodemedic.model.errors import ServiceError
 from nodemedic.model.incident import About
 from nodemedic.model.signals import Detected
 from nodemedic.remedies.report import figures, meter
 from nodemedic.remedies.report.answer import PeriodReport
 from nodemedic.remedies.report.books import WEEK, start_of
 from nodemedic.remedies.report.policy import Report
+from nodemedic.runtime.telemetry import report_error
 from nodemedic.world import Snapshot, World
 
 _SENT_AFTER = timedelta(hours=8)
@@ -47,7 +49,12 @@ def _memory(world: World) -> Records[LastDigest]:
 
 
 def detect(snapshot: Snapshot) -> Iterator[WeekEnded]:
-    began_at = meter.read_if_due(snapshot).began_at
+    try:
+        began_at = meter.read_if_due(snapshot).began_at
+    except ServiceError as error:
+        # A detector that fails would hold back the all-clears of every remedy.
+        report_error("the report's meter was not read", error)
+        return
     week = start_of(WEEK, snapshot.at - _SENT_AFTER) - WEEK
     if snapshot.policy.section(Report).mode != "off" and began_at < week + WEEK:
         last = _memory(snapshot.world).get(_NAME)

@@ -13,6 +13,7 @@ from nodemedic.model.requests import Period, Request
 from nodemedic.remedies.report import answer as shapes
 from nodemedic.remedies.report import books, endings, savings
 from nodemedic.remedies.report.books import DAY, HOUR, HOURS_KEPT, METER, Meter, start_of
+from nodemedic.remedies.report.policy import Report
 from nodemedic.remedies.report.totals import OTHERS, Totals, parts_in
 from nodemedic.world import World
 
@@ -48,7 +49,8 @@ def report_on(start: datetime, end: datetime, world: World) -> shapes.PeriodRepo
     totals.trim()
     recorded = totals.row("cluster")["recorded"]
     # The minutes since the last reading are no gap: the next reading will have them.
-    is_running = meter.read_at > meter.began_at and end - meter.read_at < HOUR
+    is_recent = end - meter.read_at <= world.policy.section(Report).longest_break
+    is_running = is_recent and meter.read_at > meter.began_at
     length = ((min(end, meter.read_at) if is_running else end) - start) / HOUR
     was_counting = meter.began_at < end or bool(totals.rows("incidents"))
     return shapes.PeriodReport.model_validate(
@@ -58,6 +60,7 @@ def report_on(start: datetime, end: datetime, world: World) -> shapes.PeriodRepo
             "until": end,
             "recorded_hours": round(recorded, 4),
             "unknown_hours": round(max(length - recorded, 0), 2),
+            "counted_since": max(start, meter.began_at),
             "interruptions": _interruptions(totals, was_counting),
             "incidents": _incidents(totals, was_counting),
             "gpu_hours": _gpu_hours(totals),
@@ -140,6 +143,11 @@ def _is_measured(row: Row) -> bool:
     return bool(row["measured"] or not row["allocated"])
 
 
+def _idle_cost(row: Row, is_recorded: bool = True) -> shapes.Money:
+    """A pod's first minutes never have metrics, so a small part may be missing."""
+    return _money(row, "idle", is_recorded and row["measured"] >= 0.9 * row["allocated"])
+
+
 def _hours(row: Row, *names: str) -> dict[str, float | None]:
     hours: dict[str, float | None] = {name: round(row[name], 4) for name in ("allocated", *names)}
     hours |= {name: round(row[name], 4) if _is_measured(row) else None for name in ("used", "idle")}
@@ -152,7 +160,7 @@ def _gpu_hours(totals: Totals) -> dict[str, Any]:
     namespaces = sorted(totals.rows("namespaces").items(), key=lambda one: -one[1]["allocated"])
     return (hours if cluster["recorded"] else dict.fromkeys(hours)) | {
         "by_namespace": [
-            _hours(row) | {"namespace": name, "idle_cost": _money(row, "idle", _is_measured(row))}
+            _hours(row) | {"namespace": name, "idle_cost": _idle_cost(row)}
             for name, row in namespaces
         ]
     }
@@ -177,7 +185,7 @@ def _costs(totals: Totals) -> dict[str, Any]:
         "spot": spot,
         "spot_at_list_price": listed,
         "saved_by_spot": shapes.Money(usd=saved, known_usd=saved or 0, unpriced_hours=unpriced),
-        "idle_gpus": _money(cluster, "idle", is_recorded and _is_measured(cluster)),
+        "idle_gpus": _idle_cost(cluster, is_recorded),
         "unallocated_gpus": _money(cluster, "unallocated", is_recorded),
         "sick_gpus": _money(cluster, "sick", is_recorded),
         "holds": _money(summed.row("holds", "hold"), "nodes", is_recorded),

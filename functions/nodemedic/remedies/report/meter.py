@@ -1,7 +1,5 @@
 """The sweep's reading of the meter: nodes, GPUs, prices, and the incidents that have ended."""
 
-from datetime import datetime
-
 from nodemedic.model.clock import minutes, seconds
 from nodemedic.remedies.report import books, endings, lifetimes
 from nodemedic.remedies.report.books import HOUR, METER, Meter, start_of
@@ -27,9 +25,8 @@ def read_if_due(snapshot: Snapshot) -> Meter:
     meter = last.model_copy(deep=True)
     _finish_the_last_reading(meter, snapshot)
     meter.nodes = lifetimes.as_of_now(last.nodes, last.read_at, snapshot)
-    # After a longer break, nobody knows what the nodes did. That time stays unknown.
-    if row.value and at - last.read_at <= max(every * 3, minutes(15)):
-        _add_usage(meter, last.read_at, snapshot)
+    if row.value and at - last.read_at <= snapshot.policy.section(Report).longest_break:
+        _add_usage(meter, last, snapshot)
     _add_incidents(meter, snapshot)
     meter.read_at = at
     meter.closed_before = max(
@@ -51,8 +48,10 @@ def _finish_the_last_reading(meter: Meter, snapshot: Snapshot) -> None:
     uncounted(snapshot.world).delete_all(meter.counted)
 
 
-def _add_usage(meter: Meter, start: datetime, snapshot: Snapshot) -> None:
-    reading = Reading(meter.nodes, snapshot)
+def _add_usage(meter: Meter, last: Meter, snapshot: Snapshot) -> None:
+    reading, start = Reading(meter.nodes, snapshot), last.read_at
+    newcomers = meter.nodes.keys() - last.nodes.keys()
+    reading.add_boots(meter.hour_of(start), newcomers, last.began_at, start)
     while start < snapshot.at:
         end = min(start_of(HOUR, start) + HOUR, snapshot.at)
         reading.add_to(meter.hour_of(start), start, end)

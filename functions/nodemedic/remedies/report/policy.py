@@ -14,3 +14,8 @@ class Report(Section):
     sample_every: Duration = key(
         "5m", "How often nodes and GPU use are recorded; at most 1h.", le=timedelta(hours=1)
     )
+
+    @property
+    def longest_break(self) -> timedelta:
+        """After a longer one between two readings, nobody knows what the nodes did."""
+        return max(self.sample_every * 3, timedelta(minutes=15))

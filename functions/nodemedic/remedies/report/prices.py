@@ -16,6 +16,8 @@ _LASTS = {
     "on-demand": (timedelta(days=1), timedelta(days=30)),
     "spot": (timedelta(hours=1), timedelta(days=1)),
 }
+# A reading spends no longer on AWS's answers. The next one asks for the prices that are left.
+_MOST_ASKING = timedelta(seconds=10)
 
 
 class Quote(Stored):
@@ -38,6 +40,7 @@ class PriceBook:
         self._stored = self._records.get(_NAME) or PriceList()
         self._quotes = dict(self._stored.quotes)
         self._failing: set[str] = set()
+        self._time_left = _MOST_ASKING
 
     def paid(self, node: Lifetime) -> float | None:
         return self.in_market(node, node.market) if node.market else None
@@ -47,12 +50,15 @@ class PriceBook:
             return None
         key, (asked_after, stands_for) = f"{market} {node.type}", _LASTS[market]
         known = self._quotes.get(key)
-        if not (known and since(known.at) < asked_after) and market not in self._failing:
+        may_ask = market not in self._failing and self._time_left > timedelta()
+        if may_ask and not (known and since(known.at) < asked_after):
+            began = now()
             # Unless the call works, its service is not waited for again in this reading.
             self._failing.add(market)
             with contextlib.suppress(ServiceError):
                 known = self._quotes[key] = Quote(at=now(), prices=self._ask(node.type, market))
                 self._failing.remove(market)
+            self._time_left -= since(began)
         if not (known and since(known.at) < stands_for):
             return None
         return known.prices.get((node.zone or "") if market == "spot" else "")

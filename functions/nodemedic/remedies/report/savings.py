@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import cache
 
+from nodemedic.actions import hold
 from nodemedic.model.cloud import Group
 from nodemedic.model.errors import ServiceError
 from nodemedic.model.text import shell
@@ -14,13 +15,15 @@ from nodemedic.remedies.report.totals import OTHERS, Totals, parts_in
 from nodemedic.world import World
 
 _MOST = 5
+# A workload that was idle for a smaller part of its time is in use.
+_MOSTLY = 0.9
 
 
 def largest(totals: Totals, world: World) -> list[Saving]:
-    found = [*_of_groups(totals, world), *_of_holds(totals), *_of_workloads(totals)]
+    found = [*_of_groups(totals, world), *_of_holds(totals, world), *_of_workloads(totals)]
     health = world.policy.model_dump(include={"health"}).get("health", {})
     if health.get("reboot") != "auto":
-        sick, line = totals.row("cluster")["sick_usd"], "health: {reboot: auto}"
+        sick, line = totals.row("cluster")["awaiting_reboot_usd"], "health: {reboot: auto}"
         found.append(Saving(change="reboot", subject="", usd=sick, policy=line))
     ranked = sorted((one for one in found if one.usd > 0), key=lambda one: (-one.usd, one.subject))
     return [one.model_copy(update={"usd": round(one.usd, 4)}) for one in ranked[:_MOST]]
@@ -79,31 +82,36 @@ def _spot_group(group: Group, types: list[str], world: World) -> str:
     return shell("eksctl", "create", "nodegroup", "--cluster", cluster, *what, *sizes)
 
 
-def _of_holds(totals: Totals) -> Iterator[Saving]:
-    for key, row in totals.rows("holds").items():
+def _of_holds(totals: Totals, world: World) -> Iterator[Saving]:
+    rows = totals.rows("holds")
+    records = hold.of_all_groups(world) if rows else []
+    held_by_hand = {one.name for one in records if any(held.manual for held in one.holds)}
+    for key, row in rows.items():
         group, by = parts_in(key, 2)
-        if by == "hold":
+        if by == "hold" and group in held_by_hand:
             command = shell("nodemedic", "release", group)
             yield Saving(change="release", subject=group, usd=row["empty_usd"], command=command)
-        elif by == "schedule":
-            # Of the nodes that the schedule held, this many had work on average.
-            busy = round((row["node_hours"] - row["empty_hours"]) / max(row["held_hours"], 1e-9))
-            entry = f"{{group: {json.dumps(group)}, ...}}"
-            line = f"capacity.schedules: remove {entry}"
+        elif by == "schedule" and row["held_hours"]:
+            own, busy = (round(row[name] / row["held_hours"]) for name in ("own", "busy"))
+            line = f"capacity.schedules: remove {{group: {json.dumps(group)}, ...}}"
             if busy:
-                line = f"capacity.schedules: {{group: {json.dumps(group)}, min: {busy}, ...}}"
-            spared = 1 - busy * row["held_hours"] / row["node_hours"]
-            usd = min(row["empty_usd"], max(spared, 0) * row["nodes_usd"])
-            yield Saving(change="schedule", subject=group, usd=usd, policy=line)
+                line = f"capacity.schedules: {{group: {json.dumps(group)}, min: {own + busy}, ...}}"
+            # Less than half a node that is empty on average cannot be spared.
+            can_spare = not busy or row["empty_hours"] >= row["held_hours"] / 2
+            yield Saving(
+                change="schedule", subject=group, usd=row["empty_usd"] * can_spare, policy=line
+            )
 
 
 def _of_workloads(totals: Totals) -> Iterator[Saving]:
     for key, row in totals.rows("workloads").items():
+        if key == OTHERS or row["idle"] < _MOSTLY * row["allocated"]:
+            continue
         namespace, kind, name = parts_in(key, 3)
         target = ("-n", namespace, f"{kind.lower()}/{name}")
-        command = shell("kubectl", "delete", *target)
+        # Any other kind can only be deleted, which is for its owner to decide.
+        command = shell("kubectl", "describe", *target)
         if kind in ("Deployment", "StatefulSet"):
             command = shell("kubectl", "scale", *target, "--replicas=0")
-        if key != OTHERS:
-            subject = f"{namespace}/{name}"
-            yield Saving(change="stop", subject=subject, usd=row["idle_usd"], command=command)
+        subject = f"{namespace}/{name}"
+        yield Saving(change="stop", subject=subject, usd=row["idle_usd"], command=command)

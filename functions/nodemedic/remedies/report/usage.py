@@ -3,7 +3,7 @@
 What is seen at one reading stands for the whole time since the reading before.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from statistics import fmean
 
@@ -22,6 +22,13 @@ from nodemedic.world.gpu_nodes import gpu_nodes
 
 # A node that is younger is NotReady because it is still starting.
 _BOOTS_WITHIN = minutes(15)
+
+
+def _add_with_its_day(totals: Totals, more: Totals, moment: datetime) -> None:
+    row = more.row("cluster")
+    shown = ("recorded", "paid", "allocated", "measured", "used", "nodes_usd", "nodes_unpriced")
+    totals.add("days", f"{moment:%Y-%m-%d}", **{name: row[name] for name in shown})
+    totals.absorb(more)
 
 
 class Reading:
@@ -50,10 +57,17 @@ class Reading:
                 self._add_gpus(own, key, gpu_node, length)
         for group in self._snapshot.groups if self._holds else ():
             self._add_hold(own, group, hours)
-        day = own.row("cluster")
-        shown = ("recorded", "paid", "allocated", "measured", "used", "nodes_usd", "nodes_unpriced")
-        own.add("days", f"{start:%Y-%m-%d}", **{name: day[name] for name in shown})
-        totals.absorb(own)
+        _add_with_its_day(totals, own, start)
+
+    def add_boots(
+        self, totals: Totals, newcomers: Iterable[str], earliest: datetime, last_read: datetime
+    ) -> None:
+        """For machines that were running at the last reading, and had no Node yet."""
+        own, floor = Totals(), max(earliest, last_read - _BOOTS_WITHIN).timestamp()
+        for node in map(self._lifetimes.__getitem__, newcomers):
+            if (length := last_read.timestamp() - max(node.began, floor)) > 0:
+                self._add_machine(own, node, length / 3600)
+        _add_with_its_day(totals, own, last_read)
 
     def _read_use(self) -> Figures:
         holding = [one for one in self._gpu_nodes.values() if one.allocated.gpus]
@@ -84,13 +98,17 @@ class Reading:
         price = price and price / lifetime.gpus
         allocated = self._add_pods(totals, gpu_node, hours, price)
         free = max(lifetime.gpus - allocated, 0)
-        is_down = not node.ready and self._snapshot.at - node.created_at > _BOOTS_WITHIN
+        has_booted = self._snapshot.at - node.created_at > _BOOTS_WITHIN
+        is_down = has_booted and not node.ready
         sick = free if node.quarantine or is_down else min(node.withheld_accelerators, free)
         for name, gpus in (("sick", sick), ("unallocated", free - sick)):
             totals.add("cluster", **{name: gpus * hours})
             totals.add_cost("cluster", "", name, gpus * hours, price)
-        group = self._group_of.get(key)
-        if price and group and not (allocated or sick or group.asg in self._holds):
+        faults = node.quarantine.faults if node.quarantine and not node.quarantine.reboot_at else []
+        if price and any(fault.verdict == "reboot" for fault in faults):
+            totals.add("cluster", awaiting_reboot_usd=sick * hours * price)
+        group, has_work = self._group_of.get(key), any(pod.is_work for pod in gpu_node.pods)
+        if price and group and has_booted and not (has_work or sick or group.asg in self._holds):
             cause = "min" if group.desired <= group.min else "no_scale_in"
             wasted = {f"empty_by_{cause}_usd": free * hours * price}
             totals.add("groups", key_of(group.name, lifetime.type), **wasted)
@@ -112,7 +130,8 @@ class Reading:
                 totals.add(table, row, **figures)
                 totals.add_cost(table, row, "idle", idle, price)
             kind, name = pod.owner or ("Pod", pod.name)
-            totals.add("workloads", key_of(pod.namespace, kind, name), idle_usd=idle * (price or 0))
+            row, wasted = key_of(pod.namespace, kind, name), idle * (price or 0)
+            totals.add("workloads", row, allocated=held, idle=idle, idle_usd=wasted)
         return sum(gpus for _, gpus in shares)
 
     def _add_hold(self, totals: Totals, group: Group, hours: Mapping[str, float]) -> None:
@@ -121,13 +140,20 @@ class Reading:
         if record is None or record.original_min is None:
             return
         highest = max(record.holds, key=lambda one: one.min)
-        if not (extra := group.nodes_in(record.target(group.max) - record.original_min)):
-            return
+        # A hold that nodemedic chose, as for a replacement, adds to what the group had.
+        is_chosen = not (highest.is_scheduled or highest.manual)
+        own_size = max(record.original_min, (record.desired_before or 0) * is_chosen)
         members = [key for key in group.members if key in hours]
+        kept_size = min(record.target(group.max), group.size_of(members)) - own_size
+        if kept_size <= 0:
+            return
         empty = {key for key in members if self._is_empty(key)}
+        kept = sorted(members, key=lambda one: one not in empty)[: group.nodes_in(kept_size)]
         row = key_of(group.name, "schedule" if highest.is_scheduled else "hold")
-        totals.add("holds", row, held_hours=max(map(hours.__getitem__, members), default=0))
-        for key in sorted(members, key=lambda one: one not in empty)[:extra]:
+        length, busy = max(map(hours.__getitem__, members)), group.size_of(set(kept) - empty)
+        # Divided by the first, the other two are the group's own min and the size that had work.
+        totals.add("holds", row, held_hours=length, own=own_size * length, busy=busy * length)
+        for key in kept:
             price, unused = (
                 self.prices.paid(self._lifetimes[key]),
                 hours[key] if key in empty else 0,
