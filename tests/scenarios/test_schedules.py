@@ -34,7 +34,8 @@ def test_window_passes_the_caps_composes_with_holds_and_follows_edits_quietly(ri
     rig.settle()
     assert rig.slack() == []
 
-    assert rig.do("hold", group="gpu", min=2, for_="1h", force=True)["state"] == "done"
+    rig.redeploy(policy="guards: {max_per_hour: 1}\n" + policy(1))
+    assert rig.do("hold", group="gpu", min=2, for_="1h")["state"] == "done"
     rig.redeploy(policy="")
     rig.sweep_until(lambda: len(rig.ask("status")["holds"]) == 1)
     assert rig.sizes() == (2, 3, 5)
