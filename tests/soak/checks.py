@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from functools import cached_property
 
+from nodemedic.remedies.registry import REMEDIES
 from tests.jobs import DEADLINE
 from tests.rig import moment
 from tests.samples import ago
@@ -39,8 +40,15 @@ class Aftermath:
 def pods_were_told(after):
     """Every pod on a doomed node was told, or its incident says otherwise"""
     for node, deadline in after.mishaps.doomed.items():
+        own = [
+            one
+            for one in after.incidents.values()
+            if one["remedy"] == "evacuate" and one["instance_id"] == node.instance_id
+        ]
         if node in after.witness.running:
-            yield f"{node.name} is doomed and still runs"
+            # The sandbox retires no instance, so it stays if the on-call dismisses its drain.
+            if deadline or after.mishaps.dismissed.isdisjoint(one["id"] for one in own):
+                yield f"{node.name} is doomed and still runs"
             continue
         seen_at, pods = after.witness.last_seen[node.name]
         # The last look may have come a moment before the last eviction.
@@ -49,11 +57,7 @@ def pods_were_told(after):
             for one in after.stops
             if seen_at - 1 <= one["time"] <= min(deadline or seen_at + 10, seen_at + 10)
         }
-        endings = [
-            one["state"]
-            for one in after.incidents.values()
-            if one["remedy"] == "evacuate" and one["instance_id"] == node.instance_id
-        ]
+        endings = [one["state"] for one in own]
         if set(pods) - told and "needs_person" not in endings:
             yield f"{node.name} went with {sorted(set(pods) - told)} untold, and ended {endings}"
 
@@ -130,7 +134,9 @@ def report_agrees(after):
     report, meter = after.rig.ask("report", since="2h"), after.rig.record("meter", "meter")
     if report["interruptions"]["total"] != len(after.mishaps.warned):
         yield f"{report['interruptions']['total']} interruptions, not {len(after.mishaps.warned)}"
-    ended = Counter((i["remedy"], i["state"]) for i in after.incidents.values() if i["closed_at"])
+    # `incidents` also lists each pause and resume, which are no remedy's work.
+    work = (one for one in after.incidents.values() if one["remedy"] in REMEDIES)
+    ended = Counter((one["remedy"], one["state"]) for one in work if one["closed_at"])
     counted = Counter(
         {
             (row["remedy"], state): count
@@ -153,7 +159,10 @@ def report_agrees(after):
 def nothing_crashed(after):
     """No function crashed, was denied a call, or logged a secret"""
     logs = after.rig.logs()
-    yield from (f"the log has {word}" for word in ("Traceback", "xoxb-") if word in logs)
+    # A function that meets a broken service raises this on purpose, so that Lambda tries again.
+    given_up = logs.count("\nnodemedic.model.errors.TemporaryError: ")
+    if logs.count("Traceback") > given_up or "xoxb-" in logs:
+        yield "the log has a traceback or a token"
     yield from (f"denied: {call['operation']}" for call in after.rig.aws_calls() if call["denied"])
 
 

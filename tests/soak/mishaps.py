@@ -33,6 +33,8 @@ class Mishaps:
         # By node, when AWS takes it. A scale-in and a maintenance have no such time here.
         self.doomed = {}
         self.warned, self.broken, self.filled = set(), set(), set()
+        # The incidents on which the on-call has clicked Dismiss.
+        self.dismissed = set()
         self.weights = {
             self.interrupt: 5,
             self.scale_in: 3,
@@ -64,6 +66,8 @@ class Mishaps:
 
     def interrupt(self):
         node, age = self._node("spot"), self.chance.choice([0, 30, 60])
+        # A warning that comes late cannot be older than its instance.
+        age = min(age, int(time.time() - self.witness.first_seen[node.name]))
         self.rig.interrupt(node, age=age)
         self.doomed[node] = time.time() + 120 - age
         self.warned.add(node)
@@ -119,6 +123,8 @@ class Mishaps:
         message, label = offers[int(draw * len(offers))]
         incident = message["text"].split()[-1]
         self.rig.slack_click(incident, label, ON_CALL, message)
+        if label == "Dismiss":
+            self.dismissed.add(incident)
         return f"{label} {incident}"
 
     def type_command(self):

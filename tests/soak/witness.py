@@ -29,6 +29,7 @@ class Witness(threading.Thread):
         self.rig, self.stopping = rig, threading.Event()
         # The nodes that are on, each with its group.
         self.running = {}
+        self.first_seen = {}
         # By node: when it was last seen on, and the pods that had not been told to stop by then.
         self.last_seen = {}
         # By pod name, each moment at which it was seen, with its node.
@@ -53,6 +54,7 @@ class Witness(threading.Thread):
                 tags = {tag["Key"]: tag["Value"] for tag in one["Tags"]}
                 group = tags.get("eks:nodegroup-name") or tags.get("aws:autoscaling:groupName")
                 running[SandboxNode(name, one["InstanceId"])] = group
+                self.first_seen.setdefault(name, at)
                 own = [pod for pod in pods if pod["spec"].get("nodeName") == name]
                 self.last_seen[name] = at, [p["metadata"]["name"] for p in own if _is_untold(p)]
                 price = PRICES[one.get("InstanceLifecycle", "on-demand")]
