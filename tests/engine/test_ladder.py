@@ -177,6 +177,26 @@ def test_proposal_is_withdrawn_when_its_symptom_goes(bench):
     assert (bench.incident["state"], bench.kitchen.done) == ("done", [])
 
 
+def test_approval_that_meets_a_withdrawal_half_way_is_refused_with_its_reason(bench):
+    bench.deploy(kettle={"mode": "approve"})
+    bench.whistle()
+    held, refusals = bench.incident["id"], []
+    bench.kitchen.hot = False
+    call = bench.call
+
+    def approving_before_each_notice(service, operation, **arguments):
+        if arguments.get("QueueUrl") == "notices":
+            with pytest.raises(BadInput) as refused:
+                bench.ask("approve", id=held)
+            refusals.append(str(refused.value))
+        return call(service, operation, **arguments)
+
+    bench.call = approving_before_each_notice
+    bench.wait(minutes=2)
+    assert "nothing to approve" in refusals[0]
+    assert (bench.incident["state"], bench.kitchen.done) == ("done", [])
+
+
 def test_pause_that_comes_after_an_approval_still_holds(bench):
     bench.deploy(kettle={"mode": "approve"})
     bench.whistle()

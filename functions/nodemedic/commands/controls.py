@@ -41,7 +41,11 @@ def approve_as_seen(
         if _hold_to_approve(latest, pause).id != hold.id:
             raise BadInput(f"what incident {latest.id} waits for has just changed; look again")
         action = latest.unfinished(StoredAction)
-        assert action
+        if action is None:
+            # Its worker has dropped the action, and has yet to store the ending.
+            raise BadInput(
+                f"incident {latest.id} no longer needs that; there is nothing to approve"
+            )
         by, reason = request.requested_by, request.reason
         latest.facts.add(Approved(hold=hold.id, guard=hold.guard, by=by, reason=reason), action.key)
 
