@@ -14,6 +14,8 @@ from nodemedic.model.clock import set_to
 from nodemedic.model.cloud import Group, Instance, InstanceType
 from nodemedic.model.cluster import INSTANCE_TYPE
 from nodemedic.model.errors import TemporaryError
+from nodemedic.model.faults import Quarantine
+from nodemedic.model.nodes import Cordon
 from nodemedic.model.pods import Owner
 from nodemedic.policy import read_policy
 from nodemedic.remedies.report import REPORT
@@ -54,6 +56,7 @@ class Machine:
     joins_after: float = 0
     down_after: float = ALWAYS[1]
     work: list[Work] = field(default_factory=list)
+    quarantine: Quarantine | None = None
 
 
 class Estate(Bench):
@@ -94,6 +97,10 @@ class Estate(Bench):
             meta = self._meta(one.id, one.hours) | {"labels": {INSTANCE_TYPE: one.type}}
             offers = {manifests.GPU: str(GPUS.get(one.type, 1))}
             node = reading.node({"metadata": meta, "status": {"allocatable": offers}})
+            if one.quarantine:
+                times = {"since": at(one.hours[0]), "until": at(one.hours[1])}
+                cordon = Cordon(incident="", by="", reason="", quarantine=one.quarantine, **times)
+                node = replace(node, unschedulable=True, cordon=cordon)
             yield replace(node, instance_id=one.id, ready=self.now <= at(one.down_after))
 
     def pods(self):

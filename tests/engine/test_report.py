@@ -13,6 +13,7 @@ from nodemedic.actions.pod_facts import PodLedger
 from nodemedic.model.course import Heard
 from nodemedic.model.endings import NoRungLeft, Notified
 from nodemedic.model.errors import TemporaryError
+from nodemedic.model.faults import Fault, Quarantine
 from nodemedic.model.incident import About, Incident
 from nodemedic.model.signals import Interruption
 from nodemedic.present.period import words
@@ -249,6 +250,28 @@ def test_only_work_that_is_nearly_always_idle_is_named_and_nothing_is_to_be_dele
         estate.pass_time(6)
         savings = estate.ask("report", since="6h")["savings"]
     assert [one["subject"] for one in savings if one["change"] == "stop"] == ["ml/lab"]
+
+
+@pytest.mark.parametrize(
+    ("verdict", "reboot_at", "mode", "saved"),
+    [
+        ("reboot", None, "approve", [2 * 32]),
+        ("reboot", None, "auto", []),
+        ("reboot", at(-2), "approve", []),
+        ("replace", None, "approve", []),
+    ],
+)
+def test_automatic_reboots_are_advised_only_for_time_spent_waiting_for_one(
+    verdict, reboot_at, mode, saved
+):
+    fault = Fault(name="xid-79", source="eks_agent", verdict=verdict)
+    quarantine = Quarantine(faults=[fault], boot_id="first", reboot_at=reboot_at)
+    policy = f"report: {{sample_every: 30m}}\nhealth: {{reboot: {mode}}}"
+    with estate_of(Machine("a", "large", "g", quarantine=quarantine), policy=policy) as estate:
+        estate.pass_time(2)
+        report = estate.ask("report", since="2h")
+    assert report["gpu_hours"]["sick"] == 2 * 8
+    assert [one["usd"] for one in report["savings"] if one["change"] == "reboot"] == saved
 
 
 def test_slow_prices_are_fetched_over_several_sweeps():
