@@ -76,6 +76,8 @@ def test_leading_zero_is_not_octal_and_aliases_work():
         ),
         ("disk: {}\ndisk: {}", 'policy.yaml:2: repeated key "disk"; first on line 1'),
         ("disk: {settle: 5}", 'disk.settle: "5" is not a duration; give it a unit'),
+        ("disk: {settle: 2026-12-01}", "is not a duration; write one as in 90s, 2h or 7d"),
+        ("disk: {settle: 2w}", "is not a duration; write one as in 90s, 2h or 7d"),
         ("disk: {mode: on}", "disk.mode: expected 'off', 'notify', 'approve' or 'auto'"),
         ("disk:\n\tmode: off", "policy.yaml:2: not valid YAML: a tab"),
         ("disk: {roots: [/var/lib]}", "holds the node's own files"),

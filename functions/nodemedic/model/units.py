@@ -32,7 +32,8 @@ def parse_duration(value: object) -> timedelta:
         or "".join(map("".join, parts)) != text
         or any(u not in _SECONDS for _, u in parts)
     ):
-        raise ValueError(f'"{text[:40]}" is not a duration; give it a unit, as in 90s, 2h or 7d')
+        fix = "give it a unit," if re.fullmatch(_NUMBER, text[:40]) else "write one"
+        raise ValueError(f'"{text[:40]}" is not a duration; {fix} as in 90s, 2h or 7d')
     total = sum(float(number) * _SECONDS[unit] for number, unit in parts)
     if total > _LONGEST.total_seconds():
         raise ValueError(f'"{text}" is longer than a year')

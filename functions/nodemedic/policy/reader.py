@@ -20,6 +20,7 @@ MAX_BYTES = 128 * 1024
 MAX_VALUES = 20_000
 
 Path = tuple[str | int, ...]
+Entry = tuple[yaml.Node, yaml.Node]
 
 
 def read_policy(raw: bytes, name: str) -> SharedPolicy:
@@ -75,7 +76,7 @@ class _Reader:
     def _mapping(self, node: yaml.MappingNode, path: Path, depth: int) -> dict[str, Any]:
         inherited: dict[str, Any] = {}
         own: dict[str, Any] = {}
-        for key_node, value_node in node.value:
+        for key_node, value_node in self._without_strays(node, path):
             line = key_node.start_mark.line + 1
             if not isinstance(key_node, yaml.ScalarNode):
                 self.faults.append((line, "a key must be a plain word"))
@@ -99,6 +100,32 @@ class _Reader:
         # A known key with nothing after it means its default.
         known = _keys_at(path)
         return {k: v for k, v in (inherited | own).items() if v is not None or k not in known}
+
+    def _without_strays(self, node: yaml.MappingNode, path: Path) -> list[Entry]:
+        """Between braces, YAML reads `days: sat,sun` as `days: sat` and a key `sun`."""
+        known = _keys_at(path)
+        entries: list[Entry] = []
+        strays: dict[int, list[str]] = {}
+        for key, value in node.value:
+            is_bare = isinstance(key, yaml.ScalarNode) and value.tag.endswith(":null")
+            is_stray = is_bare and node.flow_style and known and key.value.lower() not in known
+            if (
+                is_stray
+                and entries
+                and all(isinstance(one, yaml.ScalarNode) for one in entries[-1])
+            ):
+                strays.setdefault(len(entries) - 1, []).append(key.value)
+            else:
+                entries.append((key, value))
+        for index, words in strays.items():
+            key, value = entries[index]
+            whole = clip(",".join([value.value, *words]), 60)
+            fault = (
+                f'unknown key "{clip(words[0], 60)}". Between braces a comma ends a value;'
+                f' write {clip(key.value, 60)}: "{whole}" if that is meant'
+            )
+            self.faults.append((key.start_mark.line + 1, fault))
+        return entries
 
     def describe(self, fault: ErrorDetails) -> tuple[int, str]:
         path = fault["loc"]

@@ -31,7 +31,7 @@ def _day(word: str) -> int:
     for number, day in enumerate(_DAYS):
         if len(word) >= 3 and day.startswith(word):
             return number
-    raise ValueError(f'"{clip(word, 20)}" is no day; write days as in mon-fri or sat,sun')
+    raise ValueError(f'"{clip(word, 20)}" is no day; write days as in mon-fri or [sat, sun]')
 
 
 def _days(value: object) -> str:
@@ -60,6 +60,9 @@ def _time_of_day(value: object) -> str:
 def _zone(name: str) -> str:
     if name.upper() in ("EST", "MST"):
         raise ValueError(f"{name} has no summer time; name a place, as in America/New_York")
+    if re.fullmatch(r"[a-z]{2}(-[a-z]+)+-[0-9][a-z]?", name.lower()):
+        aws = f'"{clip(name, 40)}" is one of AWS\'s zones or regions, not a time zone'
+        raise ValueError(f"{aws}; write it as in Europe/Berlin")
     try:
         return zoneinfo.ZoneInfo(name).key
     except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
@@ -89,7 +92,7 @@ class Schedule(Strict):
 
     group: Name = Field(description="A node group's or Auto Scaling group's name.")
     min: int = Field(ge=1, description="The min size during each window.")
-    days: Days = key("daily", "The days on which a window starts, such as `mon-fri` or `sat,sun`.")
+    days: Days = key("daily", "The days on which a window starts, as in `mon-fri` or `[sat, sun]`.")
     starts: TimeOfDay = Field(alias="from", description="When it starts, such as `08:00`.")
     to: TimeOfDay = Field(description="When it ends. A time before `from` is on the next day.")
     zone: Annotated[Name, AfterValidator(_zone)] = key("UTC", "The time zone of those times.")
