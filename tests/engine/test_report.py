@@ -319,6 +319,18 @@ def test_hold_is_charged_with_the_nodes_that_it_kept(held, own_min, busy, empty,
     assert [advice in (one["command"] or one["policy"]) for one in given] == [True] * bool(advice)
 
 
+def test_held_node_whose_work_needs_no_gpu_is_not_empty():
+    with estate_of(Machine("a", "small", "g", work=[Work("ml/server", 0, None)])) as estate:
+        window = Hold(id="schedule/a", min=1, owner="x", reason="", until=at(9))
+        record = Holds(asg="g", name="g", holds=[window], original_min=0)
+        hold.records(World(estate.services)).put("g", record)
+        estate.pass_time(2)
+        report = estate.ask("report", since="2h")
+    [row] = report["money"]["by_hold"]
+    assert (row["node_hours"], row["empty"]["usd"]) == (2, 0)
+    assert "schedule" not in [one["change"] for one in report["savings"]]
+
+
 def test_node_is_paid_for_from_its_launch_and_its_start_is_no_waste():
     with estate_of(Machine("a", "small", "g", (0.4, 9), joins_after=0.05), policy="") as estate:
         estate.pass_time(7 / 12, every=1 / 12)

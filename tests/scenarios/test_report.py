@@ -23,8 +23,12 @@ def test_report_agrees_with_what_happened_in_each_of_its_forms(rig, tmp_path):
     assert costs["nodes"]["usd"] == pytest.approx(0.4 * hours, abs=1e-4)
     assert len(rig.called("GetProducts")) == len(rig.called("DescribeSpotPriceHistory")) == 1
 
+    assert rig.cli("drill", node.name).returncode == 0
+    rig.do("drain", node=node.name, dry_run=True)
+    assert rig.ask("report")["incidents"]["total"] == 0
+
     rig.interrupt(node)
-    rig.ended("evacuate")
+    rig.ended("evacuate", state="done")
     until(rig.ready)
     hit = json.loads(rig.cli("report", "--since", "30d", "--json").stdout)["interruptions"]
     named = [

@@ -55,7 +55,11 @@ def test_window_obeys_a_pause_and_a_dry_run_and_release_ends_only_todays(rig):
     at_min(rig, 1)
 
     [today] = rig.ask("status")["windows"]
-    rig.do("release", group="gpu")
+    assert rig.do("release", group="gpu", dry_run=True)["reason"] == (
+        "Dry run, nothing was changed: would release holds on gpu (min before: 0),"
+        " end the open window of gpu's schedule"
+    )
+    assert "next window" in rig.do("release", group="gpu")["reason"]
     assert rig.sweep()["signals"] == 0
     [tomorrow] = rig.ask("status")["windows"]
     assert (rig.sizes()[0], tomorrow["starts"] > today["ends"]) == (0, True)
@@ -76,17 +80,24 @@ def test_window_that_ends_gives_the_min_back_quietly(rig):
 
 
 @pytest.mark.parametrize(
-    ("group", "says"),
+    ("group", "says", "in_status"),
     [
-        ({"launch_error": "InsufficientInstanceCapacity"}, "gpu has 0 of the 2"),
-        ({"max": 1}, "The group's max is 1"),
-        ({"name": "other"}, "The group gpu is unknown"),
+        ({"launch_error": "InsufficientInstanceCapacity"}, "gpu has 0 of the 2", None),
+        ({"max": 1}, "The group's max is 1", "its max allows only 1"),
+        ({"name": "gpus"}, 'did you mean "gpus"', "the cluster has no such group"),
     ],
 )
-def test_window_that_gets_no_nodes_says_why(rig, group, says):
+def test_window_that_gets_no_nodes_says_why(rig, group, says, in_status):
     rig.deploy(policy(2))
     rig.group(size=0, **group)
     rig.sweep()
     rig.posted(says)
     rig.settle()
     assert rig.sweep()["signals"] == 0
+    if in_status:
+        lines = [one for one in rig.cli("status").stdout.splitlines() if "at min 2" in one]
+        assert {in_status in one for one in lines} == {True}
+        assert "held at min 2" not in rig.all_of_slack()
+        assert "describe-scaling-activities" not in rig.all_of_slack()
+        [check] = [c for c in rig.ask("doctor")["checks"] if "capacity.schedules" in c["name"]]
+        assert check["status"] == "failed"

@@ -13,6 +13,7 @@ from nodemedic.engine.parts import Engine
 from nodemedic.model.answers import IncidentView
 from nodemedic.model.base import Stored
 from nodemedic.model.clock import now
+from nodemedic.model.cloud import Group
 from nodemedic.model.errors import ServiceError
 from nodemedic.model.nodes import Cordon
 from nodemedic.model.requests import Paged
@@ -43,6 +44,14 @@ class HoldRow(Stored):
     owner: str
     reason: str
     until: datetime
+    # No hold takes a group past it. None where it is unknown.
+    group_max: int | None
+
+
+class ScheduleRow(WindowRow):
+    # None where they are unknown.
+    group_exists: bool | None
+    group_max: int | None
 
 
 class CordonRow(Stored):
@@ -67,7 +76,7 @@ class Status(Stored):
     unreadable: list[str]
     holds: list[HoldRow]
     # Each schedule's present or next one.
-    windows: list[WindowRow]
+    windows: list[ScheduleRow]
     cordons: list[CordonRow]
     other_cordons: list[str]
     # None where it could not be read.
@@ -78,6 +87,16 @@ class Status(Stored):
 
 def _cordon_row(node: str, cordon: Cordon) -> CordonRow:
     return CordonRow(node=node, **dict(cordon) | {"quarantine": cordon.quarantine is not None})
+
+
+def _max_of(name: str, groups: list[Group] | None) -> int | None:
+    return next((group.max for group in groups or () if group.goes_by(name)), None)
+
+
+def _schedule_row(window: WindowRow, groups: list[Group] | None) -> ScheduleRow:
+    most = _max_of(window.group, groups)
+    exists = None if groups is None else most is not None
+    return ScheduleRow(**dict(window), group_exists=exists, group_max=most)
 
 
 def status(_: StatusRequest, engine: Engine) -> Status:
@@ -92,6 +111,11 @@ def status(_: StatusRequest, engine: Engine) -> Status:
     with contextlib.suppress(ServiceError):
         health = None if unreachable else overview.of_cluster(Snapshot(world, []))
     latest, holds = engine.store.latest(), hold.of_all_groups(world)
+    ended = (key for one in holds for key in one.ended)
+    windows, groups = next_windows(world.policy.section(Capacity).schedules, now(), ended), None
+    if windows or any(record.holds for record in holds):
+        with contextlib.suppress(ServiceError):
+            groups = [group for group in world.groups.ours() if not group.control_plane]
     # Last, since the reads above are what finds a damaged record.
     damaged = damaged_records(engine.services.aws, settings.table).all()
     return Status(
@@ -107,15 +131,16 @@ def status(_: StatusRequest, engine: Engine) -> Status:
         overrides=override_rows(ledger),
         unreadable=[one.record for one in damaged],
         holds=[
-            HoldRow(group=record.name, original_min=record.original_min, **dict(held))
+            HoldRow(
+                group=record.name,
+                original_min=record.original_min,
+                group_max=_max_of(record.asg, groups),
+                **dict(held),
+            )
             for record in holds
             for held in record.holds
         ],
-        windows=next_windows(
-            world.policy.section(Capacity).schedules,
-            now(),
-            (key for one in holds for key in one.ended),
-        ),
+        windows=[_schedule_row(window, groups) for window in windows],
         cordons=[_cordon_row(name, cordon) for name, cordon in cordons.items() if cordon],
         other_cordons=[name for name, cordon in cordons.items() if not cordon],
         health=health,

@@ -8,7 +8,6 @@ from pydantic import Field
 
 from nodemedic.engine.history import Filter
 from nodemedic.engine.parts import Engine
-from nodemedic.engine.turn import is_dry_run
 from nodemedic.model.base import Stored
 from nodemedic.model.clock import now
 from nodemedic.model.incident import State
@@ -56,7 +55,7 @@ def why(request: WhyRequest, engine: Engine) -> Why:
         if read == _MOST_READ or len(found) == _MOST_SHOWN:
             is_complete = False
             break
-        what = None if is_dry_run(incident) else owners.what_befell(name, incident, reason_of)
+        what = None if incident.is_dry_run else owners.what_befell(name, incident, reason_of)
         if what:
             found.append(
                 Occasion(

@@ -6,7 +6,6 @@ from typing import Any, TypeVar
 
 from nodemedic.engine.lease import Lease
 from nodemedic.engine.parts import Engine
-from nodemedic.engine.turn import is_dry_run
 from nodemedic.model.clock import now
 from nodemedic.model.course import Announced, NotDelivered, Paged
 from nodemedic.model.endings import Conclusion
@@ -137,4 +136,4 @@ class Reporter:
             return True
         remedy = self._engine.remedies[incident.remedy]
         is_off = remedy.mode(self._engine.services.live_policy) == "off" and not incident.request
-        return not (is_off or is_dry_run(incident) or remedy.is_quiet(incident))
+        return not (is_off or incident.is_dry_run or remedy.is_quiet(incident))

@@ -33,7 +33,7 @@ class Turn:
         # What a person asks for is done whatever the remedy's mode.
         self.mode: Mode = "auto" if request else self.remedy.mode(self.policy)
         # `--dry-run` and a drill change nothing at all, and sit through no wait.
-        self.is_dry_run = is_dry_run(incident)
+        self.is_dry_run = incident.is_dry_run
         self.is_stack_dry_run = engine.services.settings.dry_run
         # The stack's DryRun and the modes that only report still let undo through.
         self.only_reports = (
@@ -64,11 +64,6 @@ class Turn:
             has_lease=self._has_lease,
             rehearsing=self.only_reports,
         )
-
-
-def is_dry_run(incident: Incident) -> bool:
-    request = incident.request
-    return incident.drill or bool(request and request.dry_run)
 
 
 def is_urgent(incident: Incident) -> bool:

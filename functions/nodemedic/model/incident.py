@@ -116,6 +116,11 @@ class Incident(Stored):
         return any(warning.drill for warning in self.signals_of(Interruption))
 
     @property
+    def is_dry_run(self) -> bool:
+        """A drill, or a command with --dry-run."""
+        return self.drill or bool(self.request and self.request.dry_run)
+
+    @property
     def forced(self) -> bool:
         return any(heard.forced for heard in self.facts.of(Heard))
 

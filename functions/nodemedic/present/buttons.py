@@ -11,7 +11,6 @@ from nodemedic.actions.drain import Drain
 from nodemedic.actions.replace import Replaced, ReplaceNode
 from nodemedic.actions.restart_pod import RestartPod
 from nodemedic.actions.set_memory import SetMemory
-from nodemedic.engine.turn import is_dry_run
 from nodemedic.model.administration import Clicked
 from nodemedic.model.base import fingerprint
 from nodemedic.model.clock import now, span
@@ -63,7 +62,7 @@ def have_expired(incident: Incident) -> bool:
 
 
 def choices_of(incident: Incident) -> list[Choice]:
-    if is_dry_run(incident) or have_expired(incident):
+    if incident.is_dry_run or have_expired(incident):
         return []
     if incident.is_open:
         return list(_while_open(incident))

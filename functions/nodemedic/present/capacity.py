@@ -134,7 +134,8 @@ def _settled(fact: facts.HoldsSettled, incident: Incident) -> str:
     lead = "Released" if incident.request else f"A hold ended, as {ended.why or 'it was released'}"
     left = f", with {count(ended.holds_left, 'hold')} left" if ended.holds_left else ""
     above = f"; desired stays at {fact.desired}" if fact.desired > fact.min else ""
-    return f"{lead}; the min of {fact.group} is {fact.min}{left}{above}"
+    schedule = ". Its schedule goes on with the next window" if ended.cut_a_window_short else ""
+    return f"{lead}; the min of {fact.group} is {fact.min}{left}{above}{schedule}"
 
 
 @sentence_of(facts.SurplusNodes)

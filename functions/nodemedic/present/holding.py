@@ -43,6 +43,8 @@ def _change(intent: Intent) -> str:
         "set_memory": f"set the memory limit of {target} ({detail}) to {quantity(amount)}",
         "hold": f"hold {target} at min {amount} (now {present})",
         "release": f"release holds on {target} (min before: {amount})",
+        "end_window": f"end the open window of {target}'s schedule",
+        "lower_window": f"lower the min of the open window of {target}'s schedule",
     }.get(intent.verb, f"{intent.verb.replace('_', ' ')} {target} {detail}".strip())
 
 

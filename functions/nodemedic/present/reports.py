@@ -34,7 +34,9 @@ def status_head(status: Report) -> Lines:
         yield paused.strip(), "yellow"
     for hold in status["holds"]:
         size = f"min {hold['min']} (was {hold['original_min']}) until {when(hold['until'])}"
-        yield f"Hold: {hold['group']} at {size}, by {hold['owner']}. {hold['reason']}".strip(), ""
+        but = _obstacle(hold)
+        line = f"Hold: {hold['group']} at {size}{but}, by {hold['owner']}. {hold['reason']}"
+        yield line.strip(), "yellow" if but else ""
     yield from windows(status.get("windows", []))
     for cordon in status["cordons"]:
         if cordon.get("quarantine"):
@@ -56,7 +58,16 @@ def windows(rows: list[Report]) -> Lines:
         kind = "Open window" if starts <= now() else "Next window"
         until = f"{ends:%H:%M}" if ends.date() == starts.date() else f"{ends:%a %H:%M}"
         times = f"{starts:%a %Y-%m-%d %H:%M} to {until} {row['zone']}"
-        yield f"{kind}: {row['group']} at min {row['min']}, {times}", ""
+        but = _obstacle(row)
+        yield f"{kind}: {row['group']} at min {row['min']}{but}, {times}", "yellow" if but else ""
+
+
+def _obstacle(row: Report) -> str:
+    """What keeps a hold or a window from its min size, if anything is known to."""
+    if row.get("group_exists") is False:
+        return " (but the cluster has no such group)"
+    most = row.get("group_max")
+    return f" (but its max allows only {most})" if most is not None and most < row["min"] else ""
 
 
 def status_foot(status: Report) -> Lines:

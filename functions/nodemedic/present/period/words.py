@@ -13,7 +13,7 @@ _CHANGES = {
     "lower_min": "Let {} scale to zero; its min size kept empty GPU nodes",
     "scale_in": "Have the autoscaler remove the empty GPU nodes of {} sooner",
     "stop": "Ask the owner of {} to stop it; its GPUs were nearly always idle",
-    "schedule": "Hold fewer nodes of {} on its schedule; they were empty",
+    "schedule": "Cut back the schedule of {}; it kept empty nodes",
     "release": "End holds on {} sooner; their nodes were empty",
     "reboot": "Reboot sick GPU nodes without waiting for a person",
     "spot": "Move the work of {} to a spot group with the same labels and taints, if it may stop",

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from nodemedic.kit.checks import Check, Examination, judged, named_in_policy, tag_command
+from nodemedic.kit.resizing import resize_command
 from nodemedic.model.autoscaler import ENABLED
 from nodemedic.model.text import some
 from nodemedic.remedies.capacity import advice, raising
@@ -57,9 +58,16 @@ def quotas(snapshot: Snapshot) -> Iterator[Check]:
 
 def groups_in_policy(snapshot: Snapshot) -> Iterator[Check]:
     policy = snapshot.policy.section(Capacity)
-    named = [*policy.named_groups, *(one.group for one in policy.schedules)]
     known = [name for group in snapshot.groups for name in (group.name, group.asg)]
-    return named_in_policy("capacity", "group", named, known)
+    yield from named_in_policy("capacity", "group", policy.named_groups, known)
+    scheduled = (one.group for one in policy.schedules)
+    yield from named_in_policy("capacity.schedules", "group", scheduled, known)
+    for group in snapshot.groups:
+        size = max((one.min for one in policy.schedules if group.goes_by(one.group)), default=0)
+        if size > group.max:
+            problem = f"its min of {size} is above the group's max, which is {group.max}"
+            fix = resize_command(group, snapshot.world.settings.cluster, "max", size)
+            yield Check(f"{group.name} in capacity.schedules", "failed", problem, fix)
 
 
 CHECKS = (

@@ -8,6 +8,7 @@ from nodemedic.actions import hold
 from nodemedic.actions.hold_record import Holds
 from nodemedic.kit.findings import CannotRead, Finding
 from nodemedic.model.signals import AnySignal, Detected
+from nodemedic.model.text import suggestion
 from nodemedic.remedies.capacity.policy import Capacity
 from nodemedic.remedies.capacity.windows import Window
 from nodemedic.world import Snapshot
@@ -59,6 +60,7 @@ def detect(snapshot: Snapshot) -> Iterator[AnySignal]:
     for name in {schedule.group for schedule in policy.schedules}:
         if not any(group.goes_by(name) for group in groups):
             why = "a schedule names it, but the cluster has no such group of workers"
+            why += suggestion(name, [group.name for group in groups])
             found = CannotRead(what="group", name=name, why=why, command="nodemedic doctor")
             yield Finding(at=snapshot.at, subject=f"schedule of {name}", found=found)
 

@@ -111,6 +111,7 @@ class HoldsEnded(Fact):
     # As the hold record gives it.
     why: Text
     holds_left: int
+    cut_a_window_short: bool = False
 
 
 class HoldsSettled(Conclusion):

@@ -71,9 +71,9 @@ class PlaceHold(Action):
         if group is None:
             return SubjectGone(what="group")
         hold.place(step.world, group, wanted)
-        or_more = group.min > wanted.min
+        size = min(wanted.min, group.max)
         step.record(
-            HoldPlaced(group=self.group, min=wanted.min, until=wanted.until, or_more=or_more)
+            HoldPlaced(group=self.group, min=size, until=wanted.until, or_more=group.min > size)
         )
         return Result.DONE
 
@@ -93,9 +93,13 @@ class EndHolds(Action):
     spared: list[str] = []
     # Only windows of a schedule are ending, and at their time.
     is_routine: bool = False
+    # A person's release ends a window before its time.
+    cuts_a_window_short: bool = False
 
     def preview(self, step: Step) -> list[Intent]:
-        return [Intent(verb="release", target=self.group, amount=self.original_min)]
+        release = Intent(verb="release", target=self.group, amount=self.original_min)
+        window = Intent(verb="end_window", target=self.group)
+        return [release, window] if self.cuts_a_window_short else [release]
 
     def by_hand(self, step: Step) -> str | None:
         return shell("nodemedic", "release", self.group)
@@ -108,7 +112,13 @@ class EndHolds(Action):
         # A worker that has died may have released them already.
         if record := record or hold.records(step.world).get(self.asg):
             why = next(reversed(record.ended.values()), "")
-            step.record(HoldsEnded(why=why, holds_left=len(record.holds)))
+            step.record(
+                HoldsEnded(
+                    why=why,
+                    holds_left=len(record.holds),
+                    cut_a_window_short=self.cuts_a_window_short,
+                )
+            )
         return Result.DONE
 
 
@@ -122,12 +132,12 @@ class SkipWindows(Action):
     windows: list[str]
 
     def preview(self, step: Step) -> list[Intent]:
-        return [Intent(verb="release", target=self.group)]
+        return [Intent(verb="end_window", target=self.group)]
 
     def advance(self, step: Step) -> Outcome:
         if group := step.world.groups.get(self.asg):
             hold.forgo(step.world, group, self.windows)
-            step.record(HoldsEnded(why="", holds_left=0))
+            step.record(HoldsEnded(why="", holds_left=0, cut_a_window_short=True))
         return Result.DONE
 
 
@@ -176,7 +186,11 @@ def skip_windows(wishes: Wishes) -> Iterator[Offer]:
     near = world.policy.section(Capacity).open_windows(group, wishes.released_at)
     windows = [one for one in near if one.starts <= wishes.released_at]
     record = hold.records(world).get(group.asg) if windows else None
-    if ids := [one.id for one in windows if not (record and one.id in record.ended)]:
+    settled = set(record.ended) if record else set()
+    if record and not wishes.step.incident.actions_of(EndHolds):
+        # As in a dry run, the rung before this one has yet to end the windows that have a hold.
+        settled |= {held.id for held in record.holds}
+    if ids := [one.id for one in windows if one.id not in settled]:
         yield SkipWindows(id=f"skip {ids}", asg=group.asg, group=group.name, windows=ids)
 
 
@@ -188,6 +202,7 @@ def end_holds(wishes: Wishes) -> Iterator[Offer]:
     expired = [held.id for held in record.holds if held.until <= now()]
     concerned = [held for held in record.holds if held.id in expired] or record.holds
     is_as_set = wishes.group is not None and wishes.group.min in (record.applied, record.pending)
+    has_a_window = any(held.is_scheduled and held.id not in expired for held in record.holds)
     if wishes.released_at or expired or incident.signals_of(HoldDue):
         ids = [f"end at {wishes.released_at}", *([fingerprint(repr(expired))] if expired else [])]
         for action_id in ids:
@@ -199,6 +214,7 @@ def end_holds(wishes: Wishes) -> Iterator[Offer]:
                 on_request=wishes.released_at is not None,
                 spared=list(wishes.holds),
                 is_routine=is_as_set and all(held.is_scheduled for held in concerned),
+                cuts_a_window_short=has_a_window and wishes.released_at is not None,
             )
 
 

@@ -8,6 +8,7 @@ from nodemedic.actions.base import Action, Again, Outcome, Result, Step, Targets
 from nodemedic.actions.hold_record import Hold
 from nodemedic.kit.ladder import Ladder, Offer, Rung
 from nodemedic.kit.remedy import Case
+from nodemedic.kit.resizing import resize_command
 from nodemedic.model.clock import now, seconds
 from nodemedic.model.cloud import Group
 from nodemedic.model.endings import Conclusion, NothingToDo, Notified, SubjectGone
@@ -62,7 +63,7 @@ class WithdrawWindows(Action):
     down_to: int = 0
 
     def preview(self, step: Step) -> list[Intent]:
-        return [Intent(verb="release", target=self.group)]
+        return [Intent(verb="lower_window" if self.down_to else "end_window", target=self.group)]
 
     def advance(self, step: Step) -> Outcome:
         hold.withdraw(step.world, self.asg, self.holds, self.down_to)
@@ -156,6 +157,8 @@ def wait_for_the_nodes(timetable: Timetable) -> Iterator[Offer]:
     if failure or ready >= group.max or now() >= until:
         activities = ("describe-scaling-activities", "--auto-scaling-group-name", group.asg)
         command = (failure and failure.fix) or shell("aws", "autoscaling", *activities)
+        if not failure and wanted > group.max:
+            command = resize_command(group, step.world.settings.cluster, "max", wanted)
         yield WindowUnfilled(min=wanted, ready=ready, max=group.max, command=command)
     else:
         yield Again.polling(placed.at, AwaitingWindowsNodes(min=wanted), until, most=seconds(30))

@@ -53,7 +53,7 @@ class Counting:
         if is_trouble and incident.remedy not in _ROUTINE:
             subject = about.node or about.group or next(iter(about.workloads), incident.subject)
             totals.add("repeats", key_of(incident.remedy, subject), count=1)
-        if (warnings := incident.signals_of(Interruption)) and not incident.drill:
+        if warnings := incident.signals_of(Interruption):
             self._add_interruption(incident, warnings[0].at, totals)
 
     def _add_interruption(self, incident: Incident, warned_at: datetime, totals: Totals) -> None:

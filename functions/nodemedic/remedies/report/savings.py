@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from functools import cache
 
 from nodemedic.actions import hold
+from nodemedic.kit.resizing import resize_command
 from nodemedic.model.cloud import Group
 from nodemedic.model.errors import ServiceError
 from nodemedic.model.text import shell
@@ -48,7 +49,7 @@ def _of_groups(totals: Totals, world: World) -> Iterator[Saving]:
         if group is None:
             continue
         if group.min:
-            command = _lowering(group, world)
+            command = resize_command(group, world.settings.cluster, "min", 0)
             yield Saving(
                 change="lower_min", subject=name, usd=row["empty_by_min_usd"], command=command
             )
@@ -60,16 +61,6 @@ def _of_groups(totals: Totals, world: World) -> Iterator[Saving]:
         )
         command = _spot_group(group, sorted(+types[name]), world)
         yield Saving(change="spot", subject=name, usd=row["on_spot_usd"], command=command)
-
-
-def _lowering(group: Group, world: World) -> str:
-    if group.managed:
-        names = ("--cluster-name", world.settings.cluster, "--nodegroup-name", group.name)
-        return shell(
-            "aws", "eks", "update-nodegroup-config", *names, "--scaling-config", "minSize=0"
-        )
-    named = ("--auto-scaling-group-name", group.asg)
-    return shell("aws", "autoscaling", "update-auto-scaling-group", *named, "--min-size", 0)
 
 
 def _spot_group(group: Group, types: list[str], world: World) -> str:

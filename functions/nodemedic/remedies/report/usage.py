@@ -164,7 +164,7 @@ class Reading:
 
     def _is_empty(self, key: str) -> bool:
         if gpu_node := self._gpu_nodes.get(key):
-            return not gpu_node.allocated.gpus
+            return not (gpu_node.allocated.gpus or any(pod.is_work for pod in gpu_node.pods))
         node = self._snapshot.node_of(key)
         pods = self._snapshot.world.pods.on_node(node.name, cached=True) if node else []
         return not any(pod.is_work for pod in pods)
