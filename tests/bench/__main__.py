@@ -2,6 +2,7 @@
 
 import os
 import platform
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -46,10 +47,22 @@ CASES = {
 }
 
 
+def compile_standard_library(python):
+    """conda-forge's bytecode is stale once it is unpacked, and workers write none.
+
+    Each cold process would compile the same modules again, which adds as much to the imports
+    as to nodemedic, and so makes their ratio look better than it is.
+    """
+    library = "sysconfig.get_path('stdlib')"
+    code = f"import compileall, sysconfig; compileall.compile_dir({library}, quiet=2)"
+    subprocess.run([python, "-Ic", code], check=True)
+
+
 def main(names):
     if unknown := set(names) - set(CASES):
         sys.exit(f"no case {min(unknown)}; the cases are {', '.join(CASES)}")
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {RUNTIME}")
+    compile_standard_library(runtime_python())
     missed = 0
     for name in names or CASES:
         print(f"\n{name}: {CASES[name].__doc__}", flush=True)
