@@ -4,6 +4,7 @@ import csv
 import io
 from datetime import timedelta
 from html.parser import HTMLParser
+from itertools import pairwise
 
 import pytest
 
@@ -34,7 +35,7 @@ WEEK = [
     Machine("lost", "small", "spot", (10, 50.25), "spot", work=[Work("vision/tuner", 4, None)]),
     Machine("heir", "small", "spot", (50.3, 60.25), "spot", "b"),
     Machine("early", "small", "morning", (32, 42.25), "spot", "b"),
-    Machine("sick", "small", "base", (100, 110.25), down_after=104),
+    Machine("sick", "small", "base", (100, 110.25), down_after=104.25),
 ]
 WEEK[2].work = [Work("vision/tuner", 4, 50, (50.3, 60.25))]
 # No sweep runs from hour 120 to hour 126.
@@ -103,13 +104,11 @@ def test_gpu_hours_of_a_week(week):
     report, hours = week[0], week[0]["gpu_hours"]
     assert (report["recorded_hours"], report["unknown_hours"]) == (RECORDED, 6)
     assert hours["paid"] == pytest.approx(8 * RECORDED + 4 * (40.25 + 9.95 + 10.25 + 10.25))
-    # Nobody saw what a node's GPUs did after its last reading, here for a quarter of an hour.
-    last_quarter = 4 * 0.25
-    tuner = 4 * (40.25 + 9.95) - 2 * last_quarter
+    tuner = 4 * (40.25 + 9.95)
     assert hours["allocated"] == pytest.approx(4 * RECORDED + 2 * 48 + tuner)
-    assert hours["used"] == pytest.approx(4 * RECORDED * 0.75 + 4 * 9.7 * 0.5)
-    assert (hours["idle"], hours["sick"], hours["unmeasured"]) == (2 * 48, 4 * 6, 4 * 40)
-    assert hours["unallocated"] == pytest.approx(4 * RECORDED - 2 * 48 + 4 * 10 + 4 * 4)
+    assert hours["used"] == pytest.approx(4 * RECORDED * 0.75 + 4 * 9.95 * 0.5)
+    assert (hours["idle"], hours["sick"], hours["unmeasured"]) == (2 * 48, 4 * 6, 4 * 40.25)
+    assert hours["unallocated"] == pytest.approx(4 * RECORDED - 2 * 48 + 4 * 10.25 + 4 * 4.25)
     rows = {one["namespace"]: (one["allocated"], one["idle"]) for one in hours["by_namespace"]}
     assert rows == {"vision": (pytest.approx(4 * RECORDED + tuner), 0), "nlp": (96, 96)}
     assert [day["recorded_hours"] for day in report["days"]] == [24, 24, 24, 24, 24, 18, 24]
@@ -127,7 +126,7 @@ def test_money_of_a_week(week):
             "saved_by_spot": listed - spot,
             # A sixth of the allocated hours had no metrics.
             "idle_gpus": None,
-            "unallocated_gpus": (4 * RECORDED - 96) * 32 / 8 + 10 * 1.5 + 4 * 4,
+            "unallocated_gpus": (4 * RECORDED - 96) * 32 / 8 + 10.25 * 1.5 + 4.25 * 4,
             "sick_gpus": 6 * 4,
             "holds": 0,
             "schedules": 10 * 1.5,
@@ -138,7 +137,7 @@ def test_money_of_a_week(week):
     assert savings == [
         ("spot", "base", (32 - 12) * RECORDED + (4 - 1) * 10.25),
         ("stop", "nlp/notebook", 384),
-        ("scale_in", "base", 16),
+        ("scale_in", "base", 4.25 * 4),
         ("schedule", "morning", 15),
     ]
     assert (
@@ -337,6 +336,20 @@ def test_node_is_paid_for_from_its_launch_and_its_start_is_no_waste():
         report = estate.ask("report", since="1h")
     assert report["gpu_hours"]["paid"] == pytest.approx(4 * (7 / 12 - 0.4), abs=0.01)
     assert "scale_in" not in [one["change"] for one in report["savings"]]
+
+
+def test_work_that_moves_from_node_to_node_loses_no_hours():
+    # Each node lives for ten minutes, and ends early, midway or late between two readings.
+    moves = [0, 11, 22.5, 34, 99]
+    machines = [
+        Machine(f"n{n}", "small", "spot", (began / 60, ended / 60), work=[Work("a/job", 3, 50)])
+        for n, (began, ended) in enumerate(pairwise(moves))
+    ]
+    with estate_of(*machines, policy="") as estate:
+        estate.pass_time(1, every=1 / 12)
+        hours = estate.ask("report", since="2h")["gpu_hours"]
+    figures = [hours[name] for name in ("paid", "allocated", "used", "unallocated")]
+    assert figures == pytest.approx([4, 3, 1.5, 1], abs=0.01)
 
 
 def test_young_stack_says_since_when_it_has_counted():

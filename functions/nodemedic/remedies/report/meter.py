@@ -25,6 +25,7 @@ def read_if_due(snapshot: Snapshot) -> Meter:
     meter = last.model_copy(deep=True)
     _finish_the_last_reading(meter, snapshot)
     meter.nodes = lifetimes.as_of_now(last.nodes, last.read_at, snapshot)
+    meter.gpus_per_hour = None
     if row.value and at - last.read_at <= snapshot.policy.section(Report).longest_break:
         _add_usage(meter, last, snapshot)
     _add_incidents(meter, snapshot)
@@ -49,13 +50,13 @@ def _finish_the_last_reading(meter: Meter, snapshot: Snapshot) -> None:
 
 
 def _add_usage(meter: Meter, last: Meter, snapshot: Snapshot) -> None:
-    reading, start = Reading(meter.nodes, snapshot), last.read_at
-    newcomers = meter.nodes.keys() - last.nodes.keys()
-    reading.add_boots(meter.hour_of(start), newcomers, last.began_at, start)
+    reading, start = Reading(meter.nodes, last, snapshot), last.read_at
+    reading.add_boots(meter.hour_of(start))
     while start < snapshot.at:
         end = min(start_of(HOUR, start) + HOUR, snapshot.at)
         reading.add_to(meter.hour_of(start), start, end)
         start = end
+    meter.gpus_per_hour = reading.gpus_per_hour()
     reading.prices.save()
 
 

@@ -55,10 +55,10 @@ class Totals(Stored):
         amount = {f"{name}_unpriced": hours} if price is None else {f"{name}_usd": hours * price}
         self.add(table, key, **amount)
 
-    def absorb(self, other: "Totals") -> None:
+    def absorb(self, other: "Totals", times: float = 1) -> None:
         for table, rows in other.tables.items():
             for key, figures in rows.items():
-                self.add(table, key, **figures)
+                self.add(table, key, **{name: one * times for name, one in figures.items()})
 
     def trim(self) -> None:
         for table, rows in self.tables.items():

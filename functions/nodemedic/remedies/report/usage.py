@@ -1,9 +1,10 @@
 """Adds what the nodes cost, and what their GPUs did, to the totals.
 
-What is seen at one reading stands for the whole time since the reading before.
+What GPUs did between two readings is taken half from each. A node that has gone ended half way,
+so the earlier reading covers its last stretch.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from datetime import datetime
 from statistics import fmean
 
@@ -14,7 +15,7 @@ from nodemedic.model.clock import minutes
 from nodemedic.model.cloud import Group
 from nodemedic.model.errors import ServiceError
 from nodemedic.policy.sections import Gpus
-from nodemedic.remedies.report.books import Lifetime
+from nodemedic.remedies.report.books import Lifetime, Meter
 from nodemedic.remedies.report.prices import PriceBook
 from nodemedic.remedies.report.totals import Table, Totals, key_of
 from nodemedic.world import Snapshot
@@ -32,8 +33,9 @@ def _add_with_its_day(totals: Totals, more: Totals, moment: datetime) -> None:
 
 
 class Reading:
-    def __init__(self, lifetimes: Mapping[str, Lifetime], snapshot: Snapshot) -> None:
+    def __init__(self, lifetimes: Mapping[str, Lifetime], last: Meter, snapshot: Snapshot) -> None:
         self._lifetimes, self._snapshot, world = lifetimes, snapshot, snapshot.world
+        self._last, self._newcomers = last, lifetimes.keys() - last.nodes.keys()
         self.prices = PriceBook(world)
         alive = {key for key, one in lifetimes.items() if one.ended is None}
         nodes = [node for node in snapshot.nodes.values() if node.instance_id in alive]
@@ -51,23 +53,39 @@ class Reading:
                 hours[key] = length
         own = Totals()
         own.add("cluster", recorded=(end - start).total_seconds() / 3600)
+        as_before = self._add_as_last_seen(own, start, end)
         for key, length in hours.items():
             self._add_machine(own, self._lifetimes[key], length)
-            if (gpu_node := self._gpu_nodes.get(key)) and self._lifetimes[key].gpus:
-                self._add_gpus(own, key, gpu_node, length)
+            self._add_gpus(own, key, length if key in self._newcomers else length - as_before)
         for group in self._snapshot.groups if self._holds else ():
             self._add_hold(own, group, hours)
         _add_with_its_day(totals, own, start)
 
-    def add_boots(
-        self, totals: Totals, newcomers: Iterable[str], earliest: datetime, last_read: datetime
-    ) -> None:
+    def gpus_per_hour(self) -> Totals:
+        totals = Totals()
+        for key in self._lifetimes:
+            self._add_gpus(totals, key, 1)
+        totals.trim()
+        return totals
+
+    def add_boots(self, totals: Totals) -> None:
         """For machines that were running at the last reading, and had no Node yet."""
-        own, floor = Totals(), max(earliest, last_read - _BOOTS_WITHIN).timestamp()
-        for node in map(self._lifetimes.__getitem__, newcomers):
+        last_read = self._last.read_at
+        own, floor = Totals(), max(self._last.began_at, last_read - _BOOTS_WITHIN).timestamp()
+        for node in map(self._lifetimes.__getitem__, self._newcomers):
             if (length := last_read.timestamp() - max(node.began, floor)) > 0:
                 self._add_machine(own, node, length / 3600)
         _add_with_its_day(totals, own, last_read)
+
+    def _add_as_last_seen(self, totals: Totals, start: datetime, end: datetime) -> float:
+        """Returns how many of these hours the last reading stands for."""
+        last = self._last
+        half_way = last.read_at + (self._snapshot.at - last.read_at) / 2
+        if last.gpus_per_hour is None or half_way <= start:
+            return 0
+        hours = (min(end, half_way) - start).total_seconds() / 3600
+        totals.absorb(last.gpus_per_hour, times=hours)
+        return hours
 
     def _read_use(self) -> Figures:
         holding = [one for one in self._gpu_nodes.values() if one.allocated.gpus]
@@ -91,8 +109,11 @@ class Reading:
         elif price and node.gpus and node.group and (spot := self.prices.in_market(node, "spot")):
             totals.add("groups", key_of(node.group, node.type), on_spot_usd=hours * (price - spot))
 
-    def _add_gpus(self, totals: Totals, key: str, gpu_node: GpuNode, hours: float) -> None:
-        node, lifetime = gpu_node.node, self._lifetimes[key]
+    def _add_gpus(self, totals: Totals, key: str, hours: float) -> None:
+        gpu_node, lifetime = self._gpu_nodes.get(key), self._lifetimes[key]
+        if not (gpu_node and lifetime.gpus and hours > 0):
+            return
+        node = gpu_node.node
         # The whole machine's price is put on its GPUs.
         price = self.prices.paid(lifetime)
         price = price and price / lifetime.gpus
