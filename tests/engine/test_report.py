@@ -339,7 +339,7 @@ def test_node_is_paid_for_from_its_launch_and_its_start_is_no_waste():
 
 
 def test_work_that_moves_from_node_to_node_loses_no_hours():
-    # Each node lives for ten minutes, and ends early, midway or late between two readings.
+    # In minutes. The work moves early, midway and late between two readings.
     moves = [0, 11, 22.5, 34, 99]
     machines = [
         Machine(f"n{n}", "small", "spot", (began / 60, ended / 60), work=[Work("a/job", 3, 50)])

@@ -1,7 +1,7 @@
 """Adds what the nodes cost, and what their GPUs did, to the totals.
 
 What GPUs did between two readings is taken half from each. A node that has gone ended half way,
-so the earlier reading covers its last stretch.
+so the earlier reading covers its last stretch. A new node has only the later reading.
 """
 
 from collections.abc import Mapping
