@@ -198,3 +198,33 @@ def test_second_window_of_one_instance_is_waited_for_after_the_first(rig):
     rig.reboot(node)
     until(lambda: "the drain begins at" in rig.incident(state="running")["reason"])
     assert rig.untouched(node)
+
+
+def retirement_that_a_budget_holds_up(rig, starts_in):
+    rig.deploy("evacuate: {drain_timeout: 2s}\nguards: {cooldown: 0s}")
+    [node] = rig.group(max=1)
+    rig.run(deployment("server"), budget("server"))
+    rig.send(samples.health([node.instance_id], starts_in, "INSTANCE_RETIREMENT"))
+    called = rig.ended("evacuate", runbook="drain-timed-out")
+    rig.kube("DELETE", "/apis/policy/v1/namespaces/ml/poddisruptionbudgets/server")
+    return node, lambda: rig.incident("evacuate", id=called["id"])["resolved_at"]
+
+
+@pytest.mark.parametrize("starts_in", [600, -600])
+@pytest.mark.parametrize("then_ends_it", [False, True])
+def test_person_who_empties_a_retiring_node_gets_the_all_clear(rig, starts_in, then_ends_it):
+    node, resolved_at = retirement_that_a_budget_holds_up(rig, starts_in)
+    assert rig.do("drain", node=node.name, timeout="1m")["state"] == "done"
+    if then_ends_it:
+        rig.scale_in(node)
+        until(lambda: rig.instance_state(node) == "terminated")
+    rig.sweep_until(resolved_at)
+
+
+def test_retiring_node_that_aws_stops_with_its_pods_gets_no_all_clear(rig):
+    node, resolved_at = retirement_that_a_budget_holds_up(rig, -600)
+    rig.aws("ec2").stop_instances(InstanceIds=[node.instance_id])
+    rig.sweep_until(lambda: rig.cordoned(node) and not rig.pods(node))
+    rig.settle()
+    rig.sweep()
+    assert resolved_at() is None

@@ -1,5 +1,7 @@
 """What the facts say about an evacuation: when it needs a person, and when it needs no message."""
 
+from datetime import datetime
+
 from nodemedic.actions.base import Step
 from nodemedic.actions.drain import no_work_is_left
 from nodemedic.actions.pod_facts import PodLedger, mark_of
@@ -166,11 +168,19 @@ def is_quiet(incident: Incident) -> bool:
 
 def cause_is_gone(incident: Incident, snapshot: Snapshot) -> bool:
     def is_gone(call: Conclusion) -> bool:
-        if not isinstance(call, ReplacementFailed):
-            # A node that AWS has taken with its pods on it is empty too, and nothing is mended.
-            opened = any(event.start <= now() for event in unserved_events(incident))
-            return not (incident.forced or opened) and no_work_is_left(incident, snapshot)
-        group = next((group for group in snapshot.groups if group.asg == call.asg), None)
-        return group is None or group.shortfall <= 0
+        if isinstance(call, ReplacementFailed):
+            group = next((group for group in snapshot.groups if group.asg == call.asg), None)
+            return group is None or group.shortfall <= 0
+        # A node that AWS has taken with its pods on it is empty too, and nothing is mended.
+        if _may_have_been_taken(incident, snapshot, since=call.at):
+            return False
+        return no_work_is_left(incident, snapshot)
 
     return all(map(is_gone, incident.calls_for_person))
+
+
+def _may_have_been_taken(incident: Incident, snapshot: Snapshot, since: datetime) -> bool:
+    node = snapshot.nodes.get(incident.about.node or "")
+    has_run_on = node is not None and node.ready and node.ready_since <= since
+    window_is_open = any(event.start <= now() for event in unserved_events(incident))
+    return incident.forced or (window_is_open and not has_run_on)
