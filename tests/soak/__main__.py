@@ -15,6 +15,7 @@ from tests.rig import Rig
 from tests.soak import cluster
 from tests.soak.checks import CHECKS, Aftermath
 from tests.soak.mishaps import Mishaps
+from tests.soak.on_call import OnCall
 from tests.soak.witness import Witness
 
 # In seconds. The longest wait in the soak's policy, and a retry of Lambda's, fit in the calm.
@@ -39,11 +40,13 @@ def settle(rig, witness, mishaps):
     """The checks' findings, as soon as there are none or the time is up."""
     say("calm")
     mishaps.calm()
+    on_call = OnCall(rig, witness, mishaps)
     ends = time.monotonic() + MOST_CALM
     while True:
         mishaps.autoscale()
         with contextlib.suppress(FunctionError):
             rig.sweep()
+            on_call.follow_the_runbook()
         time.sleep(15)
         after = Aftermath(rig, witness, mishaps)
         is_late = time.monotonic() > ends
