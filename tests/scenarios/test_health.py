@@ -353,6 +353,21 @@ def test_no_other_remedy_puts_a_faulty_gpu_back_in_service(rig):
     assert quarantined(rig) == {node.name}
 
 
+def test_repair_that_is_closed_keeps_its_quarantine_and_promises_no_eviction(rig):
+    rig.deploy(policy(**AUTO))
+    node, other = rig.group(size=2)
+    # In a cluster of ten, `max_sick` lets both go into quarantine.
+    rig.group("cpu", size=8, type="m5.large")
+    rig.run(deployment("server", nodeName=node.name))
+    for one in (node, other):
+        rig.break_node(one, "xid-119")
+    [held] = rig.sweep_until(lambda: rig.incidents("health", held_by="breaker", node=node.name))
+    assert [one["fate"] for one in held["pods"]] == ["to be evicted"]
+    rig.ask("close", id=held["id"])
+    assert [one["fate"] for one in rig.ended(id=held["id"])["pods"]] == ["not evicted"]
+    assert node.name in quarantined(rig)
+
+
 def test_uncordon_by_a_person_stands(rig):
     rig.deploy(policy(**AUTO))
     [node] = rig.group()

@@ -91,15 +91,15 @@ def cause_words(cause: Cause | None) -> str:
     }[cause.kind]
 
 
-def fate_words(fate: Fate | None, cause: Cause | None) -> str:
-    why = cause_words(cause)
+def fate_words(fate: Fate | None, cause: Cause | None, *, may_change: bool) -> str:
+    why, not_evicted = cause_words(cause), "not yet evicted" if may_change else "not evicted"
     words: dict[Fate | None, str] = {
         "waits": why,
         "blocks": f"blocks the drain: it {why}" if cause else "blocks the drain",
         "would_be_evicted": "would be evicted"
         + (", and nothing would recreate it" if cause else ""),
         "would_be_refused": f"would be refused for now by {why}",
-        "not_evicted": f"not yet evicted: {why}" if cause else "not yet evicted",
+        "not_evicted": f"{not_evicted}: {why}" if cause else not_evicted,
         "refused": f"refused by {why}",
         "stays": f"stays: {why}" if cause else "stays",
         "came_back": "stays: it came back despite the cordon",
@@ -110,12 +110,15 @@ def fate_words(fate: Fate | None, cause: Cause | None) -> str:
         "deleted": f"deleted at its last chance, past {why}",
         "stuck": "still there after its grace; its finalizers were left alone",
     }
-    return words.get(fate, "to be evicted")
+    return words.get(fate, "to be evicted" if may_change else not_evicted)
 
 
-def fates_of(pods: PodLedger) -> list[PodFate]:
+def fates_of(pods: PodLedger, *, may_change: bool) -> list[PodFate]:
     named = sorted((name, mark) for mark, name in pods.names.items())
-    return [PodFate(pod=name, fate=fate_words(*pods.fate_of(mark))) for name, mark in named]
+    return [
+        PodFate(pod=name, fate=fate_words(*pods.fate_of(mark), may_change=may_change))
+        for name, mark in named
+    ]
 
 
 def left_words(left: list[PodLeft], total: int) -> str:

@@ -34,6 +34,7 @@ def view_of(incident: Incident) -> IncidentView:
         key for mark, key in pods.workload_of.items() if not pods.has_met(mark, "left_before")
     )
     standing, hold = _standing(incident), incident.hold
+    fates = drains.fates_of(pods, may_change=incident.is_open)
     return IncidentView(
         id=incident.id,
         remedy=incident.remedy,
@@ -49,7 +50,7 @@ def view_of(incident: Incident) -> IncidentView:
         group=about.group,
         workloads=_workloads(incident, pods),
         details=details_of(incident),
-        pods=inherited.pods if inherited and as_stored else drains.fates_of(pods),
+        pods=inherited.pods if inherited and as_stored else fates,
         pods_by_namespace=Counter(key.partition("/")[0] for key in by_workload.elements()),
         pods_by_workload=by_workload,
         timeline=timeline_of(incident),

@@ -54,6 +54,9 @@ def what_befell(name: str, incident: Incident, reason_of: Callable[[Incident], s
         """A controller names its pods after itself."""
         return name == workload or name.startswith(f"{workload}-")
 
+    def fate_of(mark: str) -> str:
+        return fate_words(*pods.fate_of(mark), may_change=incident.is_open)
+
     pods, parts = PodLedger(incident.facts), []
     touched = pods.workload_of.keys() - pods.met("left_before")
     named = [mark for mark in touched if pods.names.get(mark) == name]
@@ -63,9 +66,9 @@ def what_befell(name: str, incident: Incident, reason_of: Callable[[Incident], s
         if of_workload := [mark for mark in unnamed if is_of(pods.workload_of[mark])]:
             parts.append("the record names only some pods, so this is of its whole workload")
     if named:
-        parts.append(fate_words(*pods.fate_of(named[0])))
+        parts.append(fate_of(named[0]))
     else:
-        fates = Counter(fate_words(*pods.fate_of(mark)) for mark in sorted(of_workload))
+        fates = Counter(map(fate_of, sorted(of_workload)))
         parts += [f"{count(number, 'pod')}: {fate}" for fate, number in fates.items()]
     its_workloads = {pods.workload_of[mark] for mark in named}
     notices = [one for one in incident.facts.kept if isinstance(one, JobTold | NoticeTakenBack)]
