@@ -92,7 +92,7 @@ def test_timed_protection_counts_from_the_pods_start(terms, value, lasts):
     assert move(marked(value), SPOT, 0).kind == "evict"
 
 
-@pytest.mark.parametrize("value", ["yes", "", "4", "-4h", "4 weeks", "1e9h", "x" * 100_000])
+@pytest.mark.parametrize("value", ["yes", "", "4", "-4h", "4 months", "1e9h", "x" * 100_000])
 def test_protection_that_is_not_understood_stops_chosen_work_only(value):
     why = move(marked(value), CHOSEN, 10**8).why
     assert why.kind == "marked_unclearly"

@@ -62,6 +62,11 @@ def test_other_spellings_of_a_duration_read_the_same(spelling):
     assert read(f"disk: {{settle: {spelling}}}").disk.settle == timedelta(seconds=90)
 
 
+@pytest.mark.parametrize("spelling", ["2w", "2 weeks", "1 week 7 days"])
+def test_duration_may_be_in_weeks(spelling):
+    assert read(f"gpus: {{idle_for: {spelling}}}").gpus.idle_for == timedelta(days=14)
+
+
 def test_leading_zero_is_not_octal_and_aliases_work():
     policy = read("guards: {max_per_hour: 010}\ndisk: &d {mode: off}\nmemory: {<<: *d}")
     assert (policy.guards.max_per_hour, policy.memory.mode) == (10, "off")
@@ -77,7 +82,7 @@ def test_leading_zero_is_not_octal_and_aliases_work():
         ("disk: {}\ndisk: {}", 'policy.yaml:2: repeated key "disk"; first on line 1'),
         ("disk: {settle: 5}", 'disk.settle: "5" is not a duration; give it a unit'),
         ("disk: {settle: 2026-12-01}", "is not a duration; write one as in 90s, 2h or 7d"),
-        ("disk: {settle: 2w}", "is not a duration; write one as in 90s, 2h or 7d"),
+        ("disk: {settle: 2y}", "is not a duration; write one as in 90s, 2h or 7d"),
         ("disk: {mode: on}", "disk.mode: expected 'off', 'notify', 'approve' or 'auto'"),
         ("disk:\n\tmode: off", "policy.yaml:2: not valid YAML: a tab"),
         ("disk: {roots: [/var/lib]}", "holds the node's own files"),
