@@ -79,12 +79,15 @@ def test_window_that_ends_gives_the_min_back_quietly(rig):
     assert (rig.ended("hold")["state"], rig.slack()) == ("done", [])
 
 
+NO_SUCH_GROUP = 'names gpu, but the cluster has no such group of workers; did you mean "gpus"'
+
+
 @pytest.mark.parametrize(
     ("group", "says", "in_status"),
     [
         ({"launch_error": "InsufficientInstanceCapacity"}, "gpu has 0 of the 2", None),
         ({"max": 1}, "The group's max is 1", "its max allows only 1"),
-        ({"name": "gpus"}, 'did you mean "gpus"', "the cluster has no such group"),
+        ({"name": "gpus"}, NO_SUCH_GROUP, "the cluster has no such group"),
     ],
 )
 def test_window_that_gets_no_nodes_says_why(rig, group, says, in_status):

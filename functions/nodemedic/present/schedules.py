@@ -3,7 +3,7 @@
 from nodemedic.model.incident import Incident
 from nodemedic.present.phrasebook import say, says, sentence_of, titles
 from nodemedic.remedies.capacity import schedules
-from nodemedic.remedies.capacity.due_windows import ScheduleDue
+from nodemedic.remedies.capacity.due_windows import NoSuchGroup, ScheduleDue
 from nodemedic.remedies.capacity.facts import LaunchesFail
 
 
@@ -25,6 +25,12 @@ def _unfilled(fact: schedules.WindowUnfilled, incident: Incident) -> str:
     return f"{has}. {why}. The window's hold stays"
 
 
+@sentence_of(NoSuchGroup)
+def _no_such_group(fact: NoSuchGroup, _: Incident) -> str:
+    return f"A schedule names {fact.name}, but the cluster has no such group of workers{fact.hint}"
+
+
+titles(NoSuchGroup, "A schedule names an unknown group")
 titles(ScheduleDue, "Scheduled min size")
 titles(schedules.WindowUnfilled, "A scheduled window lacks nodes", weight=2)
 says(schedules.AwaitingWindowsNodes, lambda fact, _: f"waiting until {fact.min} are Ready")

@@ -6,7 +6,9 @@ from typing import Literal
 
 from nodemedic.actions import hold
 from nodemedic.actions.hold_record import Holds
-from nodemedic.kit.findings import CannotRead, Finding
+from nodemedic.kit.findings import Finding
+from nodemedic.model.base import Text
+from nodemedic.model.endings import Notified
 from nodemedic.model.signals import AnySignal, Detected
 from nodemedic.model.text import suggestion
 from nodemedic.remedies.capacity.policy import Capacity
@@ -23,6 +25,12 @@ class ScheduleDue(Detected):
     outdated: list[str]
     # So that a window that was only rehearsed is news once the stack's DryRun is off.
     is_rehearsal: bool
+
+
+class NoSuchGroup(Notified):
+    name: Text
+    # The end of a sentence, which names a group that is spelled much like it. It may be empty.
+    hint: Text
 
 
 def differences(
@@ -59,9 +67,8 @@ def detect(snapshot: Snapshot) -> Iterator[AnySignal]:
             )
     for name in {schedule.group for schedule in policy.schedules}:
         if not any(group.goes_by(name) for group in groups):
-            why = "a schedule names it, but the cluster has no such group of workers"
-            why += suggestion(name, [group.name for group in groups])
-            found = CannotRead(what="group", name=name, why=why, command="nodemedic doctor")
+            hint = suggestion(name, [group.name for group in groups])
+            found = NoSuchGroup(name=name, hint=hint, command="nodemedic doctor")
             yield Finding(at=snapshot.at, subject=f"schedule of {name}", found=found)
 
 
