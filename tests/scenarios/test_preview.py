@@ -159,8 +159,22 @@ def test_preview_shows_progress_and_ends_with_the_policy(rig):
     result = preview(rig)
     assert "Reading the nodes" in result.stderr
     shown, _, policy = result.stdout.partition("save it as infra/policy.yaml\n")
+    assert "On a spot warning" in shown
     assert all(words in shown for words in ("gpu-spot", "ml/trainer", PLUGIN, "create-addon"))
     assert read_policy(policy.encode(), "shown").hash
+
+
+def test_preview_raises_no_doubt_about_a_busy_on_demand_node(rig):
+    [node] = rig.group(type="g5.xlarge")
+    rig.run(deployment("server", limits={GPU: "1"}), budget("server"))
+    assert "It takes GPU metrics" in preview(rig).stdout
+    names = {"ClusterName": "sandbox", "NodeName": node.name, "InstanceId": node.instance_id}
+    rig.put_metric("node_gpu_utilization", names, {0: 90, 60: 90})
+    assert [row["market"] for row in report(rig)["nodes"]] == ["on-demand"]
+    shown = preview(rig).stdout
+    assert "In a chosen drain" in shown
+    assert "On a spot warning" not in shown
+    assert "It takes GPU metrics" not in shown
 
 
 def test_what_may_not_be_read_is_unknown_and_the_rest_is_shown(rig, tmp_path):

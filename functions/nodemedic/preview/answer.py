@@ -47,6 +47,8 @@ class Rehearsal(Stored):
 class NodeRow(Stored):
     node: str
     group: str | None
+    # "spot" or "on-demand". None in a Capacity Block, and where EC2 could not be asked.
+    market: str | None = None
     # How many pods would have to move.
     pods: int
     spot_warning: Rehearsal

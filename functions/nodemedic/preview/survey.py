@@ -110,13 +110,17 @@ class _Survey:
         nodes = self._attempt("the nodes", lambda: self._snapshot.nodes) or {}
         names = {*nodes, *(pod.node for pod in self._world.pods.unfinished() if pod.node)}
         group_of = {member: group for group in groups for member in group.members}
+        ids = [node.instance_id for node in nodes.values() if node.instance_id]
+        instances = self._attempt("the instances", partial(self._world.instances.among, ids))
+        market_of = {instance.id: instance.market for instance in instances or ()}
         rows = []
         for name in sorted(names):
             with self._snapshot.unknown.about("node", name):
                 node = nodes.get(name)
-                rows.append(
-                    drains.on(name, node, group_of.get(node.instance_id or "") if node else None)
-                )
+                instance_id = (node.instance_id if node else None) or ""
+                row = drains.on(name, node, group_of.get(instance_id))
+                row.market = market_of.get(instance_id)
+                rows.append(row)
         return rows
 
     def _findings(self) -> list[FindingRow] | None:

@@ -32,7 +32,7 @@ def show(report: Report, *, has_policy: bool) -> None:
         _line(f"{count(total, 'pod')} wait in all; see nodemedic why-pending once it is deployed.")
     _section("Health", report["health"], _health, "")
     _section("Monitors", report["monitors"], _monitors, "No DaemonSet matches monitors.daemonsets.")
-    _section("GPUs", report["gpus"], _gpus, "")
+    _section("GPUs", report["gpus"], lambda gpus: _gpus(gpus, report["checks"]), "")
     nothing = "None, in what could be read." if report["unreadable"] else "None."
     _section("Incidents that the first sweep would open", report["findings"], _findings, nothing)
     _section("Metrics and set-up", report["checks"], lambda _: show_doctor(report), nothing)
@@ -94,21 +94,26 @@ def _groups(groups: list[Report]) -> None:
 
 def _nodes(nodes: list[Report]) -> None:
     def trouble(node: Report) -> tuple[int, int]:
-        both = (node["spot_warning"], node["chosen_drain"])
-        return sum(one["outcome"] != "drains" for one in both), sum(
-            len(one["losing"]) + len(one["in_turn"]) for one in both
+        drains = _drains_that_may_come(node).values()
+        return sum(one["outcome"] != "drains" for one in drains), sum(
+            len(one["losing"]) + len(one["in_turn"]) for one in drains
         )
 
     ordered = sorted(nodes, key=trouble, reverse=True)
     for node in ordered[:_MOST_NODES]:
         _line(node["node"] + (f" ({node['group']})" if node["group"] else ""), "cyan")
-        _rehearsal("On a spot warning", node["spot_warning"])
-        _rehearsal("In a chosen drain", node["chosen_drain"])
+        for title, rehearsal in _drains_that_may_come(node).items():
+            _rehearsal(title, rehearsal)
     if rest := ordered[_MOST_NODES:]:
         troubled = sum(any(trouble(node)) for node in rest)
         more = f"{count(len(rest), 'more node')}, of which {troubled} would block or lose something"
         _line(f"And {more}; --json has them all.")
     _line("Webhooks are not asked, and whether the pods find room is not checked.", "dim")
+
+
+def _drains_that_may_come(node: Report) -> dict[str, Report]:
+    forced = {} if node["market"] == "on-demand" else {"On a spot warning": node["spot_warning"]}
+    return forced | {"In a chosen drain": node["chosen_drain"]}
 
 
 def _rehearsal(title: str, rehearsal: Report) -> None:
@@ -165,7 +170,7 @@ def _monitors(monitors: list[Report]) -> None:
             _line(f"{node}: {what}", depth=2)
 
 
-def _gpus(gpus: Report) -> None:
+def _gpus(gpus: Report, checks: list[Report]) -> None:
     if not gpus["gpus"]:
         _line("No node has a GPU.")
         return
@@ -174,7 +179,10 @@ def _gpus(gpus: Report) -> None:
         _line(f"No pod holds a GPU on {some(gpus['empty_nodes'], _MOST_NOTES)}", "yellow")
     for line in gpus["idle"] or []:
         _line(f"Idle: {line}", "yellow")
-    if not gpus["idle"]:
+    has_metrics = any(one["name"] == "GPU metrics" and one["status"] == "ok" for one in checks)
+    if gpus["idle"] == [] and has_metrics:
+        _line("The GPU metrics show none to be idle.")
+    elif not gpus["idle"]:
         _line("None is known to be idle. It takes GPU metrics to tell, which are checked below.")
 
 
