@@ -1,7 +1,7 @@
 """The distributed jobs, and whether each would hear of a spot interruption in time."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import timedelta
 
 from nodemedic.actions.notices import time_given
@@ -12,6 +12,7 @@ from nodemedic.model.pods import Pod
 from nodemedic.policy.sections import Training
 from nodemedic.preview.answer import JobRow
 from nodemedic.preview.drains import spot_terms
+from nodemedic.preview.stackless import OneLook
 from nodemedic.world import Snapshot
 
 _DEAF: dict[Hearing | None, str] = {
@@ -21,23 +22,15 @@ _DEAF: dict[Hearing | None, str] = {
 }
 
 
-def job_rows(snapshot: Snapshot) -> list[JobRow]:
+def job_rows(snapshot: OneLook) -> list[JobRow]:
     """Those on spot nodes that would not hear the notice come first."""
     ranks: dict[Job, list[Pod]] = defaultdict(list)
     for pod in snapshot.world.pods.unfinished():
         if pod.job and pod.job.selector and pod.node and not pod.stops_at:
             ranks[pod.job].append(pod)
-    used = {pod.node for pods in ranks.values() for pod in pods}
-    spot = _spot_nodes(used, snapshot) if ranks else set()
+    spot = {name for name, one in snapshot.instance_of.items() if one.spot} if ranks else set()
     rows = [_row(job, pods, spot, snapshot) for job, pods in ranks.items()]
     return sorted(rows, key=lambda row: (not row.spot_nodes, row.hears_notice, row.job))
-
-
-def _spot_nodes(names: Collection[str | None], snapshot: Snapshot) -> set[str]:
-    """Self-managed groups put no label on a spot node, so EC2 is asked."""
-    nodes = {node.instance_id: name for name, node in snapshot.nodes.items() if name in names}
-    instances = snapshot.world.instances.among(filter(None, nodes))
-    return {nodes[instance.id] for instance in instances if instance.spot}
 
 
 def _row(job: Job, pods: Sequence[Pod], spot: set[str], snapshot: Snapshot) -> JobRow:

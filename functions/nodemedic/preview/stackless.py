@@ -12,6 +12,7 @@ from nodemedic.aws.clients import Aws
 from nodemedic.aws.table import Records, Row
 from nodemedic.cluster.api import Api
 from nodemedic.cluster.pods import Pods
+from nodemedic.model.cloud import Instance
 from nodemedic.model.gate import READ_ONLY
 from nodemedic.model.pods import Pod, Workload
 from nodemedic.policy import SharedPolicy
@@ -92,6 +93,13 @@ class OneLook(Snapshot):
         world.pods = _ListedOnce(services.api, READ_ONLY)
         super().__init__(world, [])
         self.api = services.api
+
+    @cached_property
+    def instance_of(self) -> dict[str, Instance]:
+        """By node name. Self-managed groups put no label on a spot node, so EC2 is asked."""
+        ids = {name: node.instance_id for name, node in self.nodes.items() if node.instance_id}
+        known = {one.id: one for one in self.world.instances.among(ids.values())}
+        return {name: known[its_id] for name, its_id in ids.items() if its_id in known}
 
     def due(self, task: str, every: timedelta) -> bool:
         return True

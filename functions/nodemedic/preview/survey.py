@@ -110,16 +110,16 @@ class _Survey:
         nodes = self._attempt("the nodes", lambda: self._snapshot.nodes) or {}
         names = {*nodes, *(pod.node for pod in self._world.pods.unfinished() if pod.node)}
         group_of = {member: group for group in groups for member in group.members}
-        ids = [node.instance_id for node in nodes.values() if node.instance_id]
-        instances = self._attempt("the instances", partial(self._world.instances.among, ids))
-        market_of = {instance.id: instance.market for instance in instances or ()}
+        instances = (
+            self._attempt("the instances", lambda: self._snapshot.instance_of) if nodes else None
+        )
+        market_of = {name: instance.market for name, instance in (instances or {}).items()}
         rows = []
         for name in sorted(names):
             with self._snapshot.unknown.about("node", name):
                 node = nodes.get(name)
-                instance_id = (node.instance_id if node else None) or ""
-                row = drains.on(name, node, group_of.get(instance_id))
-                row.market = market_of.get(instance_id)
+                row = drains.on(name, node, group_of.get(node.instance_id or "") if node else None)
+                row.market = market_of.get(name)
                 rows.append(row)
         return rows
 
