@@ -84,7 +84,9 @@ def marked(value, started_at=NOTICE):
 
 
 @pytest.mark.parametrize("terms", [CHOSEN, HOOK])
-@pytest.mark.parametrize(("value", "lasts"), [("4h", 14400), ("1h30m", 5400), (" 90s ", 90)])
+@pytest.mark.parametrize(
+    ("value", "lasts"), [("4h", 14400), ("1h30m", 5400), (" 90s ", 90), ("4 weeks", 28 * 86400)]
+)
 def test_timed_protection_counts_from_the_pods_start(terms, value, lasts):
     assert move(marked(value), terms, lasts - 1).why.until == after(lasts)
     assert move(marked(value), terms, lasts).kind == "evict"
