@@ -46,7 +46,7 @@ demo: install $(if $(filter training,$(SCENE)),.venv-training/.installed)
 
 PYTEST := $(BIN)/python -m nodemedic_sandbox.binaries && $(BIN)/pytest --dist worksteal
 # With these, `make test` would take more than ten minutes on two cores.
-SLOW_NAMES := chat demo documented faults health hooks kills pager preview prometheus records schedules training upgrade waves webhooks
+SLOW_NAMES := chat demo documented faults health health_control hooks kills pager preview prometheus records schedules training upgrade waves webhooks
 SLOW := $(SLOW_NAMES:%=tests/scenarios/test_%.py)
 
 # Scenarios mostly wait, so more sandboxes than cores pay off.
