@@ -220,7 +220,9 @@ Resources:
                 - source: [aws.health]
                   detail:
                     service: [EC2]
-                    eventTypeCategory: [scheduledChange]
+                    eventTypeCategory: [scheduledChange, issue]
+                - source: [aws.arc-zonal-shift]
+                  detail-type: [{anything-but: AWS API Call via CloudTrail}]
                 - source: [aws.cloudwatch]
                   detail-type:
                     - CloudWatch Alarm State Change
@@ -741,14 +743,17 @@ Resources:
             Statement:
               - Effect: Allow
                 Action:
+                  - arc-zonal-shift:GetManagedResource
                   - autoscaling:DescribeAutoScalingGroups
                   - autoscaling:DescribeAutoScalingInstances
+                  - autoscaling:DescribeInstanceRefreshes
                   - autoscaling:DescribeLaunchConfigurations
                   - autoscaling:DescribeLifecycleHooks
                   - autoscaling:DescribeScalingActivities
                   - cloudwatch:DescribeAlarms
                   - cloudwatch:GetMetricData
                   - cloudwatch:ListMetrics
+                  - ec2:DescribeAvailabilityZones
                   - ec2:DescribeCapacityReservations
                   - ec2:DescribeInstances
                   - ec2:DescribeInstanceStatus

@@ -26,12 +26,13 @@ PLATFORMS = ("manylinux_2_28_x86_64", "manylinux2014_x86_64")
 UNUSED = ("bin", "kubernetes/aio", "kubernetes/test", "kubernetes/e2e_test")
 # The only service models that are kept. botocore's 400 others would be a fifth of the package.
 SERVICES = {
+    "arc-zonal-shift",
     *("autoscaling", "cloudwatch", "dynamodb", "ec2", "eks", "elbv2", "events", "iam"),
     *("lambda", "pricing", "secretsmanager", "service-quotas", "sns", "sqs", "ssm", "sts"),
 }
 # The only EC2 operations that are kept. Parsing the others would take a fifth of a cold start.
 EC2_OPERATIONS = {
-    "DescribeCapacityReservations",
+    *("DescribeAvailabilityZones", "DescribeCapacityReservations"),
     *("DescribeInstances", "DescribeInstanceStatus", "DescribeInstanceTypes"),
     *("DescribeLaunchTemplateVersions", "DescribeSpotPriceHistory", "RebootInstances"),
     *("DescribeVolumes", "DescribeVolumesModifications", "ModifyVolume"),

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from enum import Enum, auto
-from typing import ClassVar, Generic, NamedTuple, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, ClassVar, Generic, NamedTuple, ParamSpec, TypeVar
 
 from nodemedic.model.action import StoredAction
 from nodemedic.model.blocking import Intent
@@ -21,6 +21,9 @@ from nodemedic.model.losses import Loss
 from nodemedic.model.nodes import Node
 from nodemedic.model.signals import Signal
 from nodemedic.world import World
+
+if TYPE_CHECKING:
+    from nodemedic.pools import Pool
 
 F = TypeVar("F", bound=Fact)
 P = ParamSpec("P")
@@ -46,6 +49,9 @@ class Step:
     # Checks the running action's losses now, together with any that are passed in, and raises
     # unless a person has accepted them all. The gate also calls it for `Write.DESTROY`.
     check_losses: Callable[[Sequence[Loss]], None] = lambda _: None
+
+    # Reads other incidents, given each one's id by its key. Unknown ones are left out.
+    look_up: Callable[[Mapping[str, str]], list[Incident]] = lambda _: []
 
     def record(self, fact: F) -> F:
         return self.incident.facts.add(fact, self.scope)
@@ -137,6 +143,8 @@ class Targets:
     share: Share | None = None
     # Only `share` caps the action. It claims no node, and does not count toward `max_per_hour`.
     is_capped_apart: bool = False
+    # Reads the pool that is about to get more nodes. It is called only while a zone is in trouble.
+    launches_in: "Callable[[], Pool | None] | None" = None
 
 
 class Action(StoredAction):

@@ -96,6 +96,7 @@ class Aws:
     ssm: _Client[SSMClient] = _Client("ssm")
     ssm_once: _Client[SSMClient] = _Client("ssm", once=True)
     sts: _Client[STSClient] = _Client("sts")
+    zonal_shift: _Client[Any] = _Client("arc-zonal-shift")
 
     def __init__(
         self, region: str, *, read_only: bool = False, session: boto3.Session | None = None

@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from types_boto3_eks.type_defs import NodegroupScalingConfigTypeDef, NodegroupTypeDef
 
 
+_ENDED_REFRESH = ("Successful", "Failed", "Cancelled", "RollbackFailed", "RollbackSuccessful")
+
+
 class Update(NamedTuple):
     """The progress of an EKS update to a managed group."""
 
@@ -144,6 +147,13 @@ class Groups:
         failed = status in ("Failed", "Cancelled")
         return Update(status != "InProgress", "; ".join(errors) or status if failed else None)
 
+    def is_being_refreshed(self, group: Group) -> bool:
+        """Whether an instance refresh is under way. The newest one is listed first."""
+        answer = self._aws.autoscaling.describe_instance_refreshes(
+            AutoScalingGroupName=group.asg, MaxRecords=1
+        )
+        return any(one["Status"] not in _ENDED_REFRESH for one in answer["InstanceRefreshes"])
+
     def detach(self, group: GroupConfig, instance_id: str, *, shrink: bool) -> bool:
         """Detach the instance. Without `shrink`, the group launches its replacement at once."""
         allowed = self._gate.allows(Write.EXTRA)
@@ -240,6 +250,7 @@ def _config(found: AutoScalingGroupTypeDef) -> GroupConfig:
         on_demand_percent=shares.get("OnDemandPercentageAboveBaseCapacity", 100),
         requirements=next((one.get("InstanceRequirements") for one in overrides), None),
         suspended=frozenset(one["ProcessName"] for one in found.get("SuspendedProcesses", [])),
+        has_warm_pool="WarmPoolConfiguration" in found,
         unit=found.get("DesiredCapacityType", "units"),
         weights=frozenset([int(one.get("WeightedCapacity", 1)) for one in overrides] or [1]),
     )

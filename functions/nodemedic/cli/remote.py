@@ -1,8 +1,10 @@
 """The commands that a stack answers. Each is built from its declaration in the registry."""
 
 import inspect
+import sys
 import time
 from collections.abc import Callable, Iterator
+from contextlib import redirect_stdout
 from typing import Annotated, Any
 
 import typer
@@ -13,16 +15,18 @@ from nodemedic.cli.report import report
 from nodemedic.cli.stack import AsJson, Profile, Region, Stack, StackName
 from nodemedic.commands.arguments import arguments_of
 from nodemedic.commands.listing import IncidentList
-from nodemedic.commands.registry import COMMANDS, Command, blocks_of
+from nodemedic.commands.registry import COMMANDS, Command, blocks_of, parse_request
+from nodemedic.commands.selection import Selected
 from nodemedic.kit.views import read_answer
 from nodemedic.model.answers import IncidentView
 from nodemedic.model.errors import MedicError, ServiceError
-from nodemedic.model.requests import Change
+from nodemedic.model.requests import Change, Selecting
 from nodemedic.present import terminal
 from nodemedic.views import incident_blocks
 
 Json = dict[str, Any]
 NoWait = Annotated[bool, typer.Option("--no-wait", help="Return once it has begun.")]
+Yes = Annotated[bool, typer.Option("--yes", help="Do not ask before acting on many nodes.")]
 _POLL = 0.5
 _FAILED_POLLS = 10
 _WRITTEN_BY_HAND: dict[str, Callable[..., None]] = {"policy": policy, "report": report}
@@ -41,6 +45,9 @@ def _function(command: Command) -> Callable[..., None]:
     def run(stack: str | None, as_json: bool, no_wait: bool = False, **values: Any) -> None:
         fields = command.request.model_fields
         given = {fields[k].alias or k: value for k, value in values.items() if k in fields}
+        if issubclass(command.request, Selecting) and (given["zone"] or given["selector"]):
+            may_ask = not (values["yes"] or given["dry_run"])
+            given["only"] = _confirmed(Stack(stack), command.name, given, may_ask, as_json)
         if issubclass(command.request, Change):
             _changes(
                 Stack(stack), command.name, _one_each(given), wait=not no_wait, as_json=as_json
@@ -68,6 +75,8 @@ def _parameters(command: Command) -> Iterator[inspect.Parameter]:
             info = typer.Option(one.flag, help=one.description)
         unset = False if kind is bool else None
         yield parameter(one.name, Annotated[kind, info], ... if one.is_required else unset)
+    if issubclass(command.request, Selecting):
+        yield parameter("yes", Yes, False)
     if issubclass(command.request, Change):
         yield parameter("no_wait", NoWait, False)
     yield parameter("stack", StackName, None)
@@ -86,9 +95,20 @@ def _question(stack: Stack, name: str, given: Json, *, as_json: bool) -> None:
         raise typer.Exit(output.FAILED)
 
 
+def _confirmed(stack: Stack, name: str, given: Json, may_ask: bool, as_json: bool) -> list[str]:
+    """Shows the nodes that are selected and, in a terminal, asks whether to go on."""
+    parse_request({"command": name} | {key: given[key] for key in ("node", "zone", "selector")})
+    request, page = stack.ask("select-nodes", zone=given["zone"], selector=given["selector"])
+    with redirect_stdout(sys.stderr if as_json else sys.stdout):
+        terminal.show(blocks_of(request, page))
+    if may_ask and sys.stdin.isatty():
+        typer.confirm(f"{name.capitalize()} these nodes?", abort=True, err=True)
+    return [one.name for one in read_answer(Selected, page.result).nodes]
+
+
 def _one_each(given: Json) -> list[Json]:
     for key, values in given.items():
-        if isinstance(values, list):
+        if isinstance(values, list) and key != "only":
             return [given | {key: value} for value in dict.fromkeys(values)]
     return [given]
 

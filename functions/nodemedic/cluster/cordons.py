@@ -28,7 +28,7 @@ def put_on(node: Node, cordon: Cordon, taints: list[Json] | None) -> Json:
     add_taint = taints is not None and all(taint.key != OUT_OF_SERVICE for taint in node.taints)
     undo = {
         "set_unschedulable": not node.unschedulable or node.is_cordoned_by_us,
-        "set_exclusion": node.labels.get(EXCLUSION, _OURS) == _OURS,
+        "set_exclusion": not cordon.keeps_serving and node.labels.get(EXCLUSION, _OURS) == _OURS,
         "set_taint": add_taint,
     }
     # When we replace an earlier cordon of ours, we also inherit what it had to undo.
@@ -36,7 +36,8 @@ def put_on(node: Node, cordon: Cordon, taints: list[Json] | None) -> Json:
     covers = _covered(before, cordon) if node.unschedulable else None
     patch = annotated(node, cordon, **undo, covers=covers)
     patch["spec"] = {"unschedulable": True}
-    patch["metadata"]["labels"] = {EXCLUSION: node.labels.get(EXCLUSION, _OURS)}
+    if not cordon.keeps_serving:
+        patch["metadata"]["labels"] = {EXCLUSION: node.labels.get(EXCLUSION, _OURS)}
     if add_taint:
         taint = {"key": OUT_OF_SERVICE, "value": "nodeshutdown", "effect": "NoExecute"}
         patch["spec"]["taints"] = [*(taints or ()), taint]
@@ -72,6 +73,14 @@ def taken_off(node: Node, taints: list[Json], *, whoever_made_it: bool = False) 
     if whoever_made_it or (cordon and cordon.set_unschedulable):
         patch["spec"]["unschedulable"] = None
     if node.labels.get(EXCLUSION) == _OURS:
+        patch["metadata"]["labels"] = {EXCLUSION: None}
+    return patch
+
+
+def uncovered(node: Node, earlier: Cordon, taints: list[Json]) -> Json:
+    """The patch that ends the present cordon, and restores the one that it has covered."""
+    patch = annotated(node, earlier) | {"spec": untainted(node, taints)}
+    if earlier.keeps_serving and node.labels.get(EXCLUSION) == _OURS:
         patch["metadata"]["labels"] = {EXCLUSION: None}
     return patch
 

@@ -117,7 +117,14 @@ def _pool(raw: Json) -> NodePool:
         managed_by=reading.managed_by(meta),
         consolidates=disruption.get("consolidateAfter") != "Never"
         and disruption.get("consolidationPolicy") != "WhenEmpty",
+        replaces_drifted=not any(map(_forbids_drift, disruption.get("budgets") or ())),
     )
+
+
+def _forbids_drift(budget: Json) -> bool:
+    """A budget without reasons is for every reason, and one without a schedule always applies."""
+    is_for_drift = "Drifted" in (budget.get("reasons") or ["Drifted"])
+    return is_for_drift and budget.get("nodes") in ("0", "0%") and "schedule" not in budget
 
 
 def _claim(raw: Json) -> NodeClaim:

@@ -1,6 +1,7 @@
 """Finds Nodes, and cordons and uncordons them."""
 
 from collections.abc import Callable, Iterable, Iterator
+from datetime import datetime
 
 from nodemedic.cluster import cordons, reading
 from nodemedic.cluster.api import MERGE_PATCH, METADATA_ONLY, Api, Json, path
@@ -9,6 +10,7 @@ from nodemedic.model.clock import now
 from nodemedic.model.errors import BadInput, TemporaryError
 from nodemedic.model.faults import Quarantine
 from nodemedic.model.gate import Gate, Write
+from nodemedic.model.load_tests import LAST_TEST, STARTUP_TAINT, LastLoadTest
 from nodemedic.model.nodes import NODE_POOL, Cordon, Node
 from nodemedic.model.text import clip, suggestion
 
@@ -31,6 +33,11 @@ class Nodes:
     def all(self) -> Iterator[Node]:
         slices = Slices(self._api)
         return (reading.node(raw, slices) for raw in self._api.items(_NODES, per_page=_PAGE))
+
+    def matching(self, selector: str) -> Iterator[Node]:
+        """The nodes that a label selector matches."""
+        found = self._api.items(_NODES, per_page=_PAGE, labelSelector=selector)
+        return (reading.node(raw, Slices(self._api)) for raw in found)
 
     def of_node_pools(self) -> Iterator[Node]:
         return map(reading.node, self._api.items(_NODES, labelSelector=NODE_POOL))
@@ -108,12 +115,15 @@ class Nodes:
             cordon = current.cordon
             if incident is None:
                 return cordons.taken_off(current, taints, whoever_made_it=True)
+            covered = cordon.covers if cordon and cordon.incident != incident else None
+            if covered and covered.incident == incident and not covered.quarantine:
+                # It must not come back when the cordon above it ends.
+                return cordons.annotated(current, cordon, covers=None)
             if cordon is None or cordon.incident != incident or cordon.quarantine:
                 return None
             earlier = cordon.outlived_by(now())
             if earlier and (current.unschedulable or earlier.quarantine):
-                spec = cordons.untainted(current, taints)
-                return cordons.annotated(current, earlier) | {"spec": spec}
+                return cordons.uncovered(current, earlier, taints)
             return cordons.taken_off(current, taints)
 
         return self._undo(node, patch)
@@ -142,11 +152,52 @@ class Nodes:
 
     def restore_quarantine(self, node: Node) -> bool:
         """Cordon the node again, if it is uncordoned but still has a quarantine's annotation."""
+        if node.was_uncordoned_by_shift:
+            return self.restore_after_shift(node)
 
         def patch(current: Node, _: list[Json]) -> Json | None:
             noted = cordons.with_quarantine(current, restored_in=current.boot_id)
             is_lifted = noted and not current.unschedulable
             return noted | {"spec": {"unschedulable": True}} if noted and is_lifted else None
+
+        return self._undo(node, patch)
+
+    def note_shift(self, node: Node, until: datetime) -> bool:
+        """Note in our cordon that EKS may lift it before `until`, when a zonal shift ends."""
+
+        def patch(current: Node, _: list[Json]) -> Json | None:
+            cordon = current.cordon if current.unschedulable else None
+            return cordons.annotated(current, cordon, shifted_until=until) if cordon else None
+
+        return self._undo(node, patch)
+
+    def restore_after_shift(self, node: Node) -> bool:
+        """Cordon the node again, if the end of a zonal shift has lifted our cordon."""
+
+        def patch(current: Node, _: list[Json]) -> Json | None:
+            if not (current.cordon and current.was_uncordoned_by_shift):
+                return None
+            # The cordon may have been placed on top of that of EKS. From now on it is ours alone.
+            ours = {"set_unschedulable": True, "shifted_until": None}
+            covers = current.cordon.covers and current.cordon.covers.model_copy(update=ours)
+            noted = cordons.annotated(current, current.cordon, covers=covers, **ours)
+            return noted | {"spec": {"unschedulable": True}}
+
+        return self._undo(node, patch)
+
+    def note_load_test(self, node: Node, test: LastLoadTest) -> bool:
+        """Annotate the node with the result. The same patch lifts the start-up taint for a pass."""
+
+        def patch(current: Node, taints: list[Json]) -> Json:
+            spec = _without_startup_taint(current, taints) if test.result == "passed" else {}
+            return {"metadata": {"annotations": {LAST_TEST: test.model_dump_json()}}, **spec}
+
+        return self._undo(node, patch)
+
+    def lift_startup_taint(self, node: Node) -> bool:
+        def patch(current: Node, taints: list[Json]) -> Json | None:
+            spec = _without_startup_taint(current, taints)
+            return {"metadata": {}, **spec} if spec else None
 
         return self._undo(node, patch)
 
@@ -184,6 +235,11 @@ class Nodes:
         answer = self._api.send("PATCH", url, patch, content_type=MERGE_PATCH, dryRun=dry_run)
         conflicted = answer.status in (404, 409) and answer.stopped_by is None
         return not conflicted and answer.checked().ok
+
+
+def _without_startup_taint(node: Node, taints: list[Json]) -> Json:
+    others = [taint for taint in taints if taint["key"] != STARTUP_TAINT]
+    return {"spec": {"taints": others}} if node.awaits_load_test else {}
 
 
 def _quarantine_of(node: Node) -> Quarantine | None:

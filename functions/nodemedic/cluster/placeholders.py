@@ -7,14 +7,14 @@ node, even where its image cannot be pulled.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from datetime import datetime
 
 from nodemedic.cluster import reading
 from nodemedic.cluster.api import Api, Json, path
 from nodemedic.cluster.karpenter import naming_the_fix
-from nodemedic.model.cluster import Requirement
+from nodemedic.model.cluster import ZONE, Requirement
 from nodemedic.model.gate import Gate, Write
 from nodemedic.model.nodes import DO_NOT_DISRUPT
 from nodemedic.model.placeholders import NAMESPACE, PLACEHOLDER, Wanted
@@ -31,8 +31,11 @@ def expiry_of(pod: Pod) -> datetime | None:
 
 
 class Placeholders:
-    def __init__(self, api: Api, gate: Gate, image: str) -> None:
+    def __init__(
+        self, api: Api, gate: Gate, image: str, avoided_zones: Callable[[], Collection[str]]
+    ) -> None:
         self._api, self._gate, self._image = api, gate, image
+        self._avoided_zones = avoided_zones
 
     def pods(self, purpose: str | None = None) -> list[Pod]:
         selector = f"{PLACEHOLDER}={purpose}" if purpose else PLACEHOLDER
@@ -83,6 +86,10 @@ class Placeholders:
 
     def spec(self, wanted: Wanted) -> Json:
         """A pod that the `restricted` Pod Security level admits."""
+        # Only a placeholder with requirements asks for a node.
+        if wanted.requirements and (zones := self._avoided_zones()):
+            elsewhere = Requirement(ZONE, "NotIn", tuple(sorted(zones)))
+            wanted = replace(wanted, requirements=[*wanted.requirements, elsewhere])
         amounts = {
             name: f"{math.ceil(amount * 1000)}m" if name == "cpu" else str(math.ceil(amount))
             for name, amount in wanted.demand.items()

@@ -1,8 +1,10 @@
 """Creates a task's pod from a user's PodTemplate, reads its result, and deletes it."""
 
+from collections.abc import Mapping
 from datetime import timedelta
 
 from nodemedic.cluster.api import Api, Json, path
+from nodemedic.model.cluster import is_accelerator
 from nodemedic.model.gate import Gate, Write
 from nodemedic.model.tasks import TASKS_NAMESPACE, TaskStatus
 from nodemedic.model.text import clip, redact
@@ -39,6 +41,19 @@ class TaskPods:
             answer = self._api.send("DELETE", f"{_NAMESPACE}/pods/{path(name)}")
             if answer.status != 404:
                 answer.checked()
+
+
+def requesting(template: Json, devices: Mapping[str, int]) -> Json:
+    """The template, with these devices for its first container in place of any that it names."""
+    first, *others = template["spec"]["containers"]
+    resources = first.get("resources", {})
+    amounts = {
+        kind: {k: v for k, v in resources.get(kind, {}).items() if not is_accelerator(k)}
+        | {name: str(count) for name, count in devices.items()}
+        for kind in ("requests", "limits")
+    }
+    containers = [first | {"resources": resources | amounts}, *others]
+    return template | {"spec": template["spec"] | {"containers": containers}}
 
 
 def _pod_from(template: Json, name: str, node: str, lifetime: int) -> Json:

@@ -42,9 +42,10 @@ class Volumes:
     def __init__(self, api: Api) -> None:
         self._api = api
 
-    def local_to(self, node: Node) -> list[LocalVolume]:
-        """The bound volumes on this node, whether or not any pod still uses their claims."""
-        return [_volume(raw) for raw in self._bound() if _is_on(node, raw["spec"])]
+    def local_to(self, *nodes: Node) -> list[LocalVolume]:
+        """The bound volumes on these nodes, whether or not any pod still uses their claims."""
+        bound = self._bound() if nodes else ()
+        return [_volume(raw) for raw in bound if any(_is_on(one, raw["spec"]) for one in nodes)]
 
     def terms_by_claim(self) -> dict[str, Terms]:
         """For each bound claim, as NAMESPACE/NAME, the nodes that can reach its volume."""

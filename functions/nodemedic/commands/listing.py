@@ -4,7 +4,8 @@ import contextlib
 import itertools
 import re
 from collections.abc import Iterator
-from typing import Annotated, Literal, get_args
+from datetime import datetime, timedelta
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BeforeValidator, Field, RootModel
 
@@ -28,6 +29,8 @@ _USUAL_LIMIT = 100
 MOST_IN_SLACK = 10
 _MOST_ON_A_PAGE = 500
 _NEWEST_BY_LAST_PART = 500
+# A timeline has the entries of incidents that began up to this long before its period.
+_MAY_HAVE_BEGUN_EARLIER = timedelta(days=3)
 State = Literal["running", "held", "done", "notified", "superseded", "needs_person"]
 
 
@@ -54,6 +57,7 @@ class IncidentsRequest(Paged):
     state: Annotated[State | None, BeforeValidator(_as_stored)] = Field(
         None, description=f"Only those in this state: {', '.join(get_args(State))}."
     )
+    timeline: bool = Field(False, description="Merge their timelines into one, oldest first.")
     limit: int | None = Field(
         None,
         ge=1,
@@ -67,6 +71,8 @@ class IncidentList(RootModel[list[IncidentView]]):
 
 
 def view(found: IncidentList, asked: IncidentsRequest) -> Blocks:
+    if asked.timeline:
+        return incident_blocks.merged_timeline(found.root)
     if asked.id and found.root:
         return incident_blocks.in_full(found.root[0])
     return incident_blocks.listed(found.root)
@@ -102,7 +108,8 @@ def incidents(request: IncidentsRequest, engine: Engine) -> Page:
     for incident in _in_order(request, wanted, cursor[2] == "open", cursor[3], limit, engine):
         if not incident.is_open and limit and listed >= limit:
             break
-        row = view_of(incident).model_dump(mode="json")
+        if (row := _row(incident, request)) is None:
+            continue
         found.append(((incident.is_open, incident.opened_at), row))
         listed, size = listed + 1, size + size_of(row)
         if not incident.is_open and listed == limit:
@@ -115,6 +122,25 @@ def incidents(request: IncidentsRequest, engine: Engine) -> Page:
     # The search is in order of id, which gives the time only to the second.
     found.sort(key=lambda entry: entry[0], reverse=True)
     return Page([row for _, row in found], following)
+
+
+def _row(incident: Incident, request: IncidentsRequest) -> dict[str, Any] | None:
+    """For a timeline, only what happened in the period. None if nothing did."""
+    shown = view_of(incident)
+    if request.timeline:
+        since, until = _period(request)
+        entries = (one for one in shown.timeline if not since or since <= one.at)
+        shown.timeline = [one for one in entries if not until or one.at < until]
+        if incident.is_dry_run or not shown.timeline:
+            return None
+    return shown.model_dump(mode="json")
+
+
+def _period(request: IncidentsRequest) -> tuple[datetime | None, datetime | None]:
+    since, until = (
+        moment_of(one, now()) if one else None for one in (request.since, request.until)
+    )
+    return since, until
 
 
 def _if_no_such_node(name: str, engine: Engine) -> str | None:
@@ -141,13 +167,20 @@ def _in_order(
 ) -> Iterator[Incident]:
     open_ones = sorted(engine.store.open_ones(), key=lambda one: one.id, reverse=True)
     if among_open:
-        yield from (one for one in open_ones if one.id < last_id and wanted.matches(one))
+        matching = (one for one in open_ones if one.id < last_id and wanted.matches(one))
+        yield from (one for one in matching if _is_listed(one, request))
     if request.open or request.state in ("running", "held"):
         return
     # A reopened incident also has an outdated copy in the history.
     reopened = {one.id for one in open_ones}
     ended = engine.history.search(wanted, None if among_open else last_id, min(limit or 200, 200))
-    yield from (one for one in ended if not (one.id in reopened or one.is_reported_elsewhere))
+    yield from (one for one in ended if one.id not in reopened and _is_listed(one, request))
+
+
+def _is_listed(incident: Incident, request: IncidentsRequest) -> bool:
+    """Only the parts of a roll know what happened on one node, or to one namespace."""
+    wants_parts = request.node or request.namespace or request.timeline
+    return bool(wants_parts and incident.part_of) or not incident.is_reported_elsewhere
 
 
 def _has_had(remedy: str, engine: Engine) -> bool:
@@ -163,9 +196,11 @@ def _filter(request: IncidentsRequest, engine: Engine) -> Filter:
     known = [*remedies, *(name for name in changes if REQUESTS.members[name] not in taken)]
     if request.remedy and request.remedy not in known and not _has_had(request.remedy, engine):
         raise BadInput(f'no remedy "{clip(request.remedy, 60)}"{choice(request.remedy, known)}')
-    since, until = (
-        moment_of(one, now()) if one else None for one in (request.since, request.until)
-    )
+    since, until = _period(request)
     if since and until and until <= since:
         raise BadInput("--until must be later than --since; a duration counts back from now")
+    if request.timeline and not (since or request.id):
+        raise BadInput("--timeline needs --since, as in --since 6h")
+    if since and request.timeline:
+        since -= _MAY_HAVE_BEGUN_EARLIER
     return Filter(since, request.node, request.namespace, request.remedy, request.state, until)

@@ -20,6 +20,7 @@ from nodemedic.commands import (
     listing,
     policy,
     policy_changes,
+    selection,
     slack_app,
     stack,
     status,
@@ -108,6 +109,9 @@ def _declared() -> Iterator[Command]:
     yield Command(admin.RollBackPolicyRequest, policy_changes.roll_back, None, *applied)
     yield Command(admin.OverrideRequest, policy.override, switch)
     yield Command(clicks.ClickRequest, _click, None)
+    yield Command(
+        selection.SelectRequest, selection.select, None, selection.Selected, selection.view
+    )
     yield Command(why.WhyRequest, why.why, "Diagnosis", why.Why, why.view)
     for remedy in REMEDIES.values():
         for one in remedy.questions:
@@ -140,7 +144,7 @@ def parse_request(payload: Any) -> Request:
         if fault["type"] == "extra_forbidden":
             known = [field.alias or name for name, field in kind.model_fields.items()]
             raise BadInput(f'{name}: unknown key "{key}"{suggestion(key, known)}') from None
-        raise BadInput(f"{name}: {key}: {complaint(fault)}") from None
+        raise BadInput(": ".join(filter(None, (name, key, complaint(fault))))) from None
 
 
 def _refuse_odd_text(payload: dict[str, Any]) -> None:

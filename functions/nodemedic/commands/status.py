@@ -155,7 +155,7 @@ def status(_: StatusRequest, engine: Engine) -> Status:
         other_cordons=[name for name, cordon in cordons.items() if not cordon],
         uncovered=uncovered,
         outages=_outages(latest, engine),
-        incidents=[view_of(one) for one in latest if one.is_open],
+        incidents=[view_of(one) for one in latest if one.is_open and not one.is_hidden_part],
         needs_person=[view_of(one) for one in latest if not one.is_open and one.calls_for_person],
         **of_remedies,
     )

@@ -60,6 +60,10 @@ def _own_part(request: Json, namespaces: Collection[str], ask: Ask) -> Blocks:
 
 def _incidents(request: Json, namespaces: Collection[str], ask: Ask) -> Blocks:
     searched = [request["namespace"]] if "namespace" in request else [*namespaces]
+    if request.get("timeline"):
+        raise BadInput(
+            "Ask for a timeline in the on-call's channel, since it names every team's pods."
+        )
     if len(searched) > _MOST_SEARCHED or any("*" in one for one in searched):
         raise BadInput("This channel has many namespaces, so choose one with --namespace.")
     _require_own(searched[0], namespaces)

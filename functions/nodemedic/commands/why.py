@@ -1,7 +1,9 @@
-"""`why NS/NAME`: what nodemedic did to a pod or a workload, from its own records alone."""
+"""`why NS/NAME`: what nodemedic did to a pod or a workload, from its own records."""
 
 import itertools
+from contextlib import suppress
 from datetime import datetime
+from difflib import get_close_matches
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -10,15 +12,19 @@ from nodemedic.engine.core import Engine
 from nodemedic.engine.history import Filter
 from nodemedic.model.base import Stored
 from nodemedic.model.clock import clock_time, now
+from nodemedic.model.errors import ServiceError
 from nodemedic.model.incident import Incident, State
 from nodemedic.model.requests import Hidden, Namespaced, Request
+from nodemedic.model.text import some
 from nodemedic.model.units import Period
 from nodemedic.present.blocks import Blocks, Code, Paragraph
 from nodemedic.present.titles import title_of
 from nodemedic.views import owners
 from nodemedic.views.incidents import reason_of
+from nodemedic.world import World
 
 _MOST_SHOWN, _MOST_READ = 20, 2000
+_MAY_HAVE_NO_POD = ("Deployment", "StatefulSet", "DaemonSet")
 
 
 class WhyRequest(Request):
@@ -47,6 +53,11 @@ class Why(Stored):
     occasions: list[Occasion]
     # False where older records of the namespace were left unread.
     is_complete: bool
+    # Looked up only if there is no occasion: whether the cluster has such a pod or workload now.
+    # None if that is unknown.
+    exists: bool | None = None
+    # The namespace's names that come closest to one that does not exist.
+    similar: list[str] = []
 
 
 def why(request: WhyRequest, engine: Engine) -> Why:
@@ -82,12 +93,37 @@ def why(request: WhyRequest, engine: Engine) -> Why:
                 )
             )
     found.sort(key=lambda one: one.at, reverse=True)
-    return Why(name=name, occasions=found, is_complete=is_complete)
+    answer = Why(name=name, occasions=found, is_complete=is_complete)
+    if not found:
+        with suppress(ServiceError):
+            known = _names_like(name, World(engine.services))
+            answer.exists = name in known
+            answer.similar = [] if answer.exists else get_close_matches(name, known, cutoff=0.8)
+    return answer
+
+
+def _names_like(name: str, world: World) -> set[str]:
+    """The namespace's pods with their workloads and jobs, and this workload if it has no pod."""
+    pods = world.pods.in_namespace(name.partition("/")[0])
+    known = {one for pod in pods for one in (pod.key, pod.workload, pod.job_or_workload)}
+    if name not in known and any(world.workloads.get(name, kind) for kind in _MAY_HAVE_NO_POD):
+        known.add(name)
+    return known
+
+
+def _without_occasion(answer: Why) -> str:
+    name = answer.name
+    if answer.exists:
+        return f"nodemedic has left {name} alone: it exists, and no record names it."
+    if answer.exists is None:
+        return f"nodemedic has no record of {name}, and could not see whether it exists."
+    hint = f" Did you mean {some(answer.similar)}?" if answer.similar else ""
+    return f"nodemedic has no record of {name}, and no pod or workload has that name now.{hint}"
 
 
 def view(answer: Why, _: object) -> Blocks:
     if not answer.occasions:
-        yield Paragraph(f"nodemedic has no record of doing anything to {answer.name}.")
+        yield Paragraph(_without_occasion(answer))
     for one in answer.occasions:
         where = f" on {one.node}" if one.node else ""
         by = f", asked by {one.requested_by}" if one.requested_by else ""

@@ -69,10 +69,11 @@ def require_to_go_on(action: Action, context: StepContext, found: Sequence[Loss]
 
 
 def unaccepted(losses: Iterable[Loss], step: Step) -> Losses:
-    """These losses, except those that the command's flags have accepted."""
-    request = step.incident.request
-    accepted = request.accepted_losses if request else set()
-    return Losses.of(loss for loss in losses if loss.kind not in accepted)
+    """These losses, except those that a flag or the larger incident's approver has accepted."""
+    request, whole = step.incident.request, step.incident.part_of
+    kinds = request.accepted_losses if request else set()
+    keys = whole.accepted_losses if whole else []
+    return Losses.of(loss for loss in losses if loss.kind not in kinds and loss.key not in keys)
 
 
 def refusal_of(action: Action, losses: Losses, step: Step) -> LossRefused | None:

@@ -65,6 +65,13 @@ class Engine:
         found = (one for one in self.store.open_ones() if one.id == incident_id)
         return next(found, None) or self.history.get(incident_id)
 
+    def look_up(self, ids_by_key: Mapping[str, str]) -> list[Incident]:
+        """These incidents, if they exist. One that ended hours ago is only in the history."""
+        rows = self.store.rows(ids_by_key) if ids_by_key else {}
+        latest = {row.value.id: row.value for row in rows.values() if row.value}
+        found = (latest.get(one) or self.history.get(one) for one in ids_by_key.values())
+        return list(filter(None, found))
+
     def revise(self, incident: Incident, change: Callable[[Incident], bool]) -> Incident:
         """Change an incident that has ended, and update Slack, the pager and EventBridge.
 

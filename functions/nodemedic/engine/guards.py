@@ -13,7 +13,7 @@ from typing import Any
 from nodemedic.actions import protection
 from nodemedic.actions.base import Action, Share, Targets
 from nodemedic.aws.table import Row
-from nodemedic.engine import windows
+from nodemedic.engine import windows, zones
 from nodemedic.kit.remedy import Remedy, remedy_of
 from nodemedic.model.base import Sample, Stored
 from nodemedic.model.blocking import PAUSE, Held, HeldBy
@@ -158,15 +158,21 @@ class Guards:
         starting = not action.began_at
         approved = incident.approved_guards(action.key)
         _check_protections(incident, targets, world, starting=starting)
-        closed = windows.closed_to(incident, action, targets, world)
+        waits = [
+            zones.block_of(incident, targets, world),
+            windows.closed_to(incident, action, targets, world),
+        ]
 
         def claim(ledger: Ledger) -> None:
             _raise_if_blocked(ledger.pause_of(remedy_of(incident, self._remedies), action))
-            caps = [closed]
-            if not targets.is_capped_apart:
+            caps = [*waits]
+            # The larger incident has claimed the nodes of all its parts, under the caps.
+            is_capped = incident.part_of is None
+            if is_capped and not targets.is_capped_apart:
                 caps += self._record_start(ledger, incident, action) if starting else []
                 caps += [self._claim_nodes(ledger, incident, targets, world)]
-            caps += [_claim_share(ledger, incident, targets.share)] if targets.share else []
+            if is_capped and targets.share:
+                caps.append(_claim_share(ledger, incident, targets.share))
             _raise_if_blocked(
                 next((cap for cap in caps if cap and cap.guard not in approved), None)
             )
@@ -259,8 +265,17 @@ class Guards:
                 out.update(node.name for node in world.nodes.of_node_pools() if node.disrupted_by)
             most = self._services.live_policy.guards.node_cap(counting.result())
             if new - out and len(out | new) > most:
+                # A zonal shift cordons a whole zone, which must not stop the repairs in the others.
+                out -= zones.shifted_nodes(world)
+            if new - out and len(out | new) > most:
                 nodes = Sample.of(sorted(out))
-                cap = HeldBy(guard="max_nodes", is_cap=True, subjects=nodes, limit=most)
+                cap = HeldBy(
+                    guard="max_nodes",
+                    is_cap=True,
+                    subjects=nodes,
+                    amount=len(new - out),
+                    limit=most,
+                )
         ledger.claims += [
             Claim(incident=incident.id, at=now(), node=name, out_of_service=targets.out_of_service)
             for name in sorted(new)

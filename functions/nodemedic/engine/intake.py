@@ -22,7 +22,7 @@ from nodemedic.engine.store import due, leased
 from nodemedic.engine.worker import Worker
 from nodemedic.kit.remedy import Case, Remedy
 from nodemedic.model.clock import minutes, now, seconds, since
-from nodemedic.model.errors import BadInput, ServiceError, TemporaryError
+from nodemedic.model.errors import BadInput, MedicError, ServiceError, TemporaryError
 from nodemedic.model.incident import Incident
 from nodemedic.model.messages import FollowUp
 from nodemedic.model.signals import Asked, Detected, InstanceSignal, Signal
@@ -145,6 +145,11 @@ class Intake:
         """
         try:
             self.accept(signal)
+        except BadInput as error:
+            if not (isinstance(signal, Asked) and signal.part_of):
+                raise
+            # Its node has gone meanwhile, which the larger incident sees for itself.
+            logger.info("a part is dropped", extra={"error": str(error)})
         except TemporaryError as error:
             if (
                 signal.is_urgent
@@ -275,7 +280,7 @@ class Intake:
             self._engine.guards.learn_policy(calls)
             try:
                 lease.first_try.result()
-            except ServiceError:
+            except MedicError:
                 lease.end()
                 raise
         return Worker(self._engine, lease, calls, self._slot).run(message)

@@ -13,9 +13,10 @@ from nodemedic.model.base import fingerprint
 from nodemedic.model.clock import now, since
 from nodemedic.model.endings import Closed, Conclusion
 from nodemedic.model.engine_facts import Heard, Paged
+from nodemedic.model.errors import BadInput
 from nodemedic.model.facts import Facts
 from nodemedic.model.incident import Incident
-from nodemedic.model.signals import Asked, Detected, Signal
+from nodemedic.model.signals import Asked, Detected, Signal, key_of_part
 
 # A problem that was reported but not fixed is reported again after this long.
 REMIND_AFTER = timedelta(hours=24)
@@ -30,8 +31,12 @@ def draft(remedy: Remedy, case: Case, policy_hash: str) -> Incident:
     if drill or (isinstance(signal, Asked) and signal.request.dry_run):
         # A drill or a dry run gets its own key, so that it cannot join the real incident.
         key += f"/rehearsal-{drill or digest}"
+    incident_id = f"{signal.at:%y%m%d-%H%M%S}-{digest}"
+    if isinstance(signal, Asked) and signal.part_of:
+        incident_id = signal.part_of.part
+        key = key_of_part(remedy.name, incident_id)
     incident = Incident(
-        id=f"{signal.at:%y%m%d-%H%M%S}-{digest}",
+        id=incident_id,
         key=key,
         remedy=remedy.name,
         subject=case.subject,
@@ -82,6 +87,10 @@ def merged(latest: Incident | None, new: Incident, remedy: Remedy) -> Incident |
         return new
     signals = new.signals_of(Signal)
     news = any(is_news(signal, latest, remedy, new.policy_hash) for signal in signals)
+    if news and latest.is_open and remedy.is_one_at_a_time:
+        under_way = f"a {remedy.name} of {latest.about.group or latest.subject} is under way"
+        stop = f"to stop it: nodemedic close {latest.id}"
+        raise BadInput(f"{under_way} as incident {latest.id}; {stop}")
     joins = latest.is_open or _reopens(latest, remedy) or (latest.id == new.id and not news)
     if not (news or (joins and has_unknown_work(new, latest))):
         return None

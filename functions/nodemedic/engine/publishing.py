@@ -115,7 +115,7 @@ def _milestones(incident: Incident) -> Iterator[tuple[str, Milestone, Proposed |
     """Each event that the incident has come to, with its id."""
     # A drill and a command's dry run change nothing, so they must set off no automation either.
     # A record without a key is only the history's note of a command such as `pause`.
-    if incident.is_dry_run or not incident.key:
+    if incident.is_dry_run or not incident.key or incident.is_hidden_part:
         return
     yield f"{incident.id}-started", "started", None
     proposals = incident.facts.of(Proposed)

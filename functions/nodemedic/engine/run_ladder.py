@@ -15,7 +15,8 @@ from nodemedic.engine.follow_ups import is_urgent
 from nodemedic.engine.step_context import ACTING, StepContext
 from nodemedic.kit.ladder import Offer
 from nodemedic.model.blocking import Held, Suggested
-from nodemedic.model.endings import BegunByNewerRelease, Conclusion
+from nodemedic.model.endings import BegunByNewerRelease, Conclusion, WholeStopped
+from nodemedic.model.signals import Whole
 from nodemedic.policy import Mode
 
 
@@ -23,6 +24,8 @@ def climb(context: StepContext) -> Again | Conclusion:
     """Take one step. Raises Held, Displaced, Stopped, and whatever the remedy raises."""
     if context.incident.needs_a_newer_release and not is_urgent(context.incident):
         return BegunByNewerRelease()
+    if (whole := context.incident.part_of) and not _goes_on(whole, context):
+        return WholeStopped(incident=whole.id)
     context.read_namespaces()
     ladder, current = context.remedy.ladder, context.incident.unfinished(Action)
     context.note_allowed_rungs()
@@ -58,6 +61,13 @@ def climb(context: StepContext) -> Again | Conclusion:
         step.record(Suggested(action=offer.id, command=offer.by_hand(step)))
         action_lifecycle.warn_of_losses(offer, context)
     return ladder.out_of_rungs(trouble)
+
+
+def _goes_on(whole: Whole, context: StepContext) -> bool:
+    found = context.engine.store.get(whole.key)
+    if found is None or found.id != whole.id:
+        return False
+    return found.is_open and not (found.decided_on or found.close_request)
 
 
 def _is_withdrawn(action: Action, context: StepContext) -> bool:

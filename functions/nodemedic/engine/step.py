@@ -13,7 +13,7 @@ from nodemedic.engine.follow_ups import is_urgent
 from nodemedic.engine.guards import has_passed_guards
 from nodemedic.engine.run_ladder import climb
 from nodemedic.engine.step_context import StepContext
-from nodemedic.model.blocking import WINDOWS, Held, HeldBy, Proposed, Resumed
+from nodemedic.model.blocking import IMPAIRED_ZONE, WINDOWS, Held, HeldBy, Proposed, Resumed
 from nodemedic.model.clock import minutes, now, seconds, since
 from nodemedic.model.endings import (
     Closed,
@@ -75,7 +75,7 @@ def _climb(context: StepContext) -> Again | Conclusion:
     except Stopped as stopped:
         return stopped.conclusion
     except Held as held:
-        return _blocked(incident, held.hold)
+        return _blocked(incident, held.hold, context.remedy.waits_for_guards or GIVE_UP_HELD)
     except Exception as error:  # noqa: BLE001 - a bug must end in undo and a page, not silence
         return _failed(incident, error)
     incident.failing_since = None
@@ -107,6 +107,9 @@ def _conclude(conclusion: Conclusion, context: StepContext) -> None:
     incident = context.incident
     if context.is_dry_run and conclusion.state == "needs_person":
         conclusion = Rehearsed(dry_run=True, obstacle=conclusion, runbook=conclusion.runbook)
+    if incident.part_of and conclusion.state == "needs_person":
+        # The larger incident calls the person, once for all of its parts.
+        conclusion = conclusion.model_copy(update={"state": "notified"})
     succeeded = conclusion.state == "done" and not conclusion.minor
     if succeeded and not any(call.outlasts_success for call in incident.calls_for_person):
         incident.resolve()
@@ -143,8 +146,8 @@ def _last_block_change(incident: Incident, kind: type[HeldBy | Resumed] | None =
     return changes[-1].id if changes and isinstance(changes[-1], kind or object) else ""
 
 
-def _blocked(incident: Incident, hold: HeldBy) -> Again | Conclusion:
-    """A guard blocks the work. Poll with backoff, and give up after a day."""
+def _blocked(incident: Incident, hold: HeldBy, patience: timedelta) -> Again | Conclusion:
+    """A guard blocks the work. Poll with backoff, and give up after `patience`."""
     incident.failing_since = None
     if hold.for_good:
         return LeftHeld(hold=hold)
@@ -155,9 +158,10 @@ def _blocked(incident: Incident, hold: HeldBy) -> Again | Conclusion:
     if last is None or last.id != last_change or not _is_same_block(hold, last):
         last = incident.facts.add(hold, last_change)
     hold = hold.model_copy(update={"id": last.id, "at": last.at})
-    # The next window may be days away, and work that waits for it is not stuck.
-    if since(hold.at) > GIVE_UP_HELD and not (hold.guard == WINDOWS and hold.until):
-        return LeftHeld(hold=hold, waited=GIVE_UP_HELD)
+    # The next window, or the end of a zonal shift, may be days away. Such work is not stuck.
+    ends_by_itself = hold.guard == IMPAIRED_ZONE or (hold.guard == WINDOWS and hold.until)
+    if since(hold.at) > patience and not ends_by_itself:
+        return LeftHeld(hold=hold, waited=patience)
     return Again(min(max(since(hold.at) / 10, seconds(5)), seconds(60)), hold)
 
 

@@ -157,6 +157,7 @@ class StepContext:
             world=World(services, gate, self.calls, may_store=may_store, about=about),
             say=lambda fact: self.engine.presenter.say(fact, self.incident),
             send=lambda signal: self.engine.outbox.follow_up(FollowUp(signal=signal)),
+            look_up=self.engine.look_up,
             scope=scope,
             has_lease=self._has_lease,
             rehearsing=self.only_reports,

@@ -14,17 +14,17 @@ from nodemedic.world import World
 
 def closed_to(incident: Incident, action: Action, targets: Targets, world: World) -> HeldBy | None:
     """The block, if the action has to wait for a window. `world` has the incident's policy."""
-    if incident.request or not targets.out_of_service:
+    if not (incident.is_unattended and targets.out_of_service):
         return None
     # Work that a guard has stopped halfway would otherwise resume at whatever hour that guard ends.
     was_stopped = isinstance(incident.waiting, HeldBy) and incident.waiting.guard != APPROVAL
-    if action.began_at and not was_stopped:
+    if (action.began_at or incident.part_of) and not was_stopped:
         return None
     policies = [
         policy
         for node in targets.nodes
         for policy in world.policies_of_pods(node.name, "guards") or [world.policy]
-    ]
+    ] or [world.policy]
     at = now()
     opens = next_open([policy.guards.windows for policy in policies], at)
     return None if opens == at else HeldBy(guard=WINDOWS, is_cap=True, until=opens)

@@ -13,7 +13,7 @@ from nodemedic.policy.sections import Section
 class Listing(NamedTuple):
     """Describes one remedy. The registry refuses to load a remedy that differs from its listing."""
 
-    # The package's remedy.py defines the `Remedy` under this name in upper case.
+    # The package's remedy.py defines the `Remedy` under this name in upper case, with `_` for `-`.
     name: str
     # The `kind` of each signal that the remedy handles, and the `command` of each request.
     signals: tuple[str, ...] = ()

@@ -6,7 +6,7 @@ its remedy.py, and lists it in its manifest.
 """
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
@@ -121,6 +121,10 @@ class Remedy:
     always: Callable[[Signal], bool] = lambda _: False
     # The name of another remedy. Pausing that remedy pauses this one too.
     paused_with: str = ""
+    # A request is refused while its subject has an open incident. Otherwise it would join that one.
+    is_one_at_a_time: bool = False
+    # An incident gives up once a guard has blocked it for this long. By default that is a day.
+    waits_for_guards: timedelta | None = None
     # Forced work may join this remedy's incidents, and starts before the table has said which
     # incident it belongs to.
     may_be_forced: bool = False
@@ -168,7 +172,12 @@ class Remedy:
 
 def remedy_of(incident: Incident, remedies: Mapping[str, Remedy]) -> Remedy:
     """Raises KeyError for a command such as `pause`, and for a remedy of a newer release."""
-    return _member_of(incident, remedies) or remedies[incident.remedy]
+    remedy = _member_of(incident, remedies) or remedies[incident.remedy]
+    if (whole := incident.part_of) and whole.remedy in remedies:
+        # A part is paused with the larger incident, and waits for as long as that one does.
+        waits = remedies[whole.remedy].waits_for_guards
+        return replace(remedy, paused_with=whole.remedy, waits_for_guards=waits)
+    return remedy
 
 
 def has_remedy(incident: Incident, remedies: Mapping[str, Remedy]) -> bool:

@@ -68,3 +68,5 @@ class IncidentView(Stored):
     # kind.
     losses: list[LossView]
     outages: list[OutageView]
+    # The id of the roll, or of the command on many nodes, that this does one node's share of.
+    part_of: str | None = None

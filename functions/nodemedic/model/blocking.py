@@ -17,6 +17,7 @@ OVERRIDE = "override"
 REPEATS = "repeats"
 SCOPE = "scope"
 WINDOWS = "windows"
+IMPAIRED_ZONE = "zone"
 
 
 class HeldBy(Fact):

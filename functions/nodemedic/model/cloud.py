@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from nodemedic.model.text import shell
 from nodemedic.model.units import MIB
+from nodemedic.model.zones import ImpairedZone
 
 OUR_HOOK = "nodemedic-drain"
 NTH_TAG = "aws-node-termination-handler/managed"
@@ -180,6 +181,7 @@ class GroupConfig:
     desired_in_eks: int | None = None
     # The processes of Auto Scaling that are suspended.
     suspended: frozenset[str] = frozenset()
+    has_warm_pool: bool = False
 
     @property
     def node_weight(self) -> int | None:
@@ -212,6 +214,12 @@ class GroupConfig:
                 "aws", "autoscaling", "resume-processes", *named, "--scaling-processes", "Launch"
             )
         return shell("aws", "autoscaling", "describe-scaling-activities", *named, "--max-items", 5)
+
+    def might_launch_in(self, impaired: Mapping[str, ImpairedZone]) -> str | None:
+        """Auto Scaling chooses the zone. Only EKS keeps its own groups out of a shifted one."""
+        is_kept_out = self.managed and len(self.zones) > 1
+        hit = (impaired[zone] for zone in self.zones if zone in impaired)
+        return next((one.name for one in hit if not (is_kept_out and one.is_shifted)), None)
 
     def nodes_in(self, size: int, kind: InstanceType | None = None) -> int:
         """The most nodes of this type that a given group size can amount to."""

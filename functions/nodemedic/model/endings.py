@@ -131,6 +131,13 @@ class Superseded(Conclusion):
     detail: Text = ""
 
 
+class WholeStopped(Conclusion):
+    """The incident that this one is a part of has been closed, or has ended."""
+
+    state: Ending = "superseded"
+    incident: str
+
+
 class Displaced(Exception):
     """Raised when other work has taken over the subject. The incident ends `superseded`."""
 

@@ -20,6 +20,7 @@ Source = Literal[
     "kubelet",
     "device_plugin",
     "ec2",
+    "load_test",
     "unknown",
 ]
 # Short, because the faults of a quarantine are kept in its node's annotation.
@@ -29,6 +30,7 @@ _Quoted = Annotated[str, AfterValidator(lambda text: clip(redact(" ".join(text.s
 MOST_FAULTS = 6
 NOT_READY, STATUS_CHECK = "not-ready", "status-check"
 GPU_LOST, GPU_UNHEALTHY = "gpu-lost", "gpu-unhealthy"
+LOAD_TEST = "load-test"
 # The prefix for an Xid that the metrics have shown ever since we began to watch them.
 OLD_XID = "old-xid-"
 # Parts of the names of the DaemonSets that monitor GPUs.
@@ -100,3 +102,9 @@ class Quarantine(Stored, frozen=True):
     rules: dict[str, str] = {}
     # When nodemedic asked EC2 to reboot it.
     reboot_at: datetime | None = None
+    # The node has booted during its quarantine, and `boot_id` has since moved on to the new boot.
+    was_rebooted: bool = False
+
+    def has_seen_a_reboot(self, boot_id: str) -> bool:
+        """`boot_id` is the node's present one."""
+        return self.was_rebooted or boot_id != self.boot_id

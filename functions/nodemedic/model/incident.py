@@ -24,7 +24,7 @@ from nodemedic.model.engine_facts import (
 from nodemedic.model.facts import MOST_OMITTED, AnyFact, Fact, Facts, UnknownFact
 from nodemedic.model.outages import OutageLasts, ServiceBack, ServiceDown
 from nodemedic.model.requests import Change
-from nodemedic.model.signals import Asked, Signal
+from nodemedic.model.signals import Asked, Signal, Whole
 
 State = Literal["running", "held"] | Ending
 # Only this many finished actions are kept. The facts of older ones stay.
@@ -132,6 +132,18 @@ class Incident(Stored):
     def request(self) -> Change | None:
         asked = self.signals_of(Asked)
         return asked[-1].request if asked else None
+
+    @property
+    def part_of(self) -> Whole | None:
+        """Set if it does one node's share of a larger incident, such as a roll."""
+        return next((one.part_of for one in self.signals_of(Asked)), None)
+
+    @property
+    def is_unattended(self) -> bool:
+        """Whether it may disturb a node at a moment that no person has chosen."""
+        if whole := self.part_of:
+            return whole.is_unattended
+        return self.request is None or self.request.is_unattended
 
     @property
     def drill(self) -> bool:
@@ -327,8 +339,14 @@ class Incident(Stored):
 
     @property
     def is_reported_elsewhere(self) -> bool:
-        """It has ended well as part of another incident, so lists and counts leave it out."""
-        return self.state == "done" and self.has(ReportedElsewhere)
+        """Another incident reports its work, so lists and counts leave it out."""
+        return self.is_hidden_part or (self.state == "done" and self.has(ReportedElsewhere))
+
+    @property
+    def is_hidden_part(self) -> bool:
+        """A part comes into view only to ask something of a person, such as a new approval."""
+        calls = (one.state == "needs_person" for one in self.facts.of(Conclusion))
+        return self.part_of is not None and not (self.has(Proposed) or any(calls))
 
     @property
     def left_as_is(self) -> bool:

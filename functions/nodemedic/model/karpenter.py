@@ -46,6 +46,8 @@ class NodePool:
     managed_by: str | None
     # Karpenter replaces its busy nodes with cheaper ones.
     consolidates: bool = True
+    # False if a budget forbids Karpenter at all times to replace a node for being outdated.
+    replaces_drifted: bool = True
 
     @property
     def is_auto_mode(self) -> bool:

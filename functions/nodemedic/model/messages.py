@@ -100,5 +100,7 @@ class Notice(Stored):
     # It is the immediate refusal of a request, so nobody else is alerted.
     is_answer: bool = False
     buttons: list[Button] = []
+    # A larger incident has the on-call's message, so this notification is only for the teams.
+    is_for_teams_only: bool = False
     # By namespace, the message for its team's channel.
     for_owners: dict[str, str] = {}

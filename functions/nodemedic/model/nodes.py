@@ -10,6 +10,7 @@ from nodemedic.model.clock import now, since
 from nodemedic.model.cluster import Amounts, Taint, is_accelerator, is_gpu
 from nodemedic.model.devices import Published
 from nodemedic.model.faults import Quarantine
+from nodemedic.model.load_tests import STARTUP_TAINT, LastLoadTest
 
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 NODE_POOL = "karpenter.sh/nodepool"
@@ -57,6 +58,11 @@ class Cordon(Stored):
     set_marks: list[str] = []
     # The node is expected back, so it has the KEEP_ANNOTATIONS meanwhile.
     keeps_node: bool = False
+    # The node only takes no new pods. It stays in its load balancers, and counts as in service.
+    keeps_serving: bool = False
+    # Its zone is in a zonal shift. EKS uncordons every node at the end, so until this time an
+    # uncordon is not taken for a person's decision.
+    shifted_until: datetime | None = None
     # The boot in which this quarantine was restored, after an agent had uncordoned the node.
     restored_in: str | None = None
     # A quarantine, or another incident's chosen cordon. It is restored when this cordon ends.
@@ -79,7 +85,7 @@ class Cordon(Stored):
     @property
     def is_capped_apart(self) -> bool:
         """Quarantines count towards `health.max_sick`, and not towards `guards.max_nodes`."""
-        return self.quarantine is not None
+        return self.quarantine is not None or self.keeps_serving
 
 
 class Condition(NamedTuple):
@@ -169,10 +175,27 @@ class Node:
         therefore assumed to be an agent's, and any other a person's.
         """
         layer = self.lifted_quarantine
-        if not (layer and layer.quarantine):
+        if not (layer and layer.quarantine) or self.was_uncordoned_by_shift:
             return False
         is_starting = not self.ready or since(self.ready_since) < _AGENTS_START_WITHIN
         return not is_starting or self.boot_id in (layer.quarantine.boot_id, layer.restored_in)
+
+    @property
+    def was_uncordoned_by_shift(self) -> bool:
+        """Whether the end of a zonal shift has lifted our cordon together with that of EKS."""
+        until = self.cordon.shifted_until if self.cordon and not self.unschedulable else None
+        return until is not None and until > now()
+
+    @property
+    def awaits_load_test(self) -> bool:
+        """Whether it has the start-up taint, which keeps jobs away until it has been tested."""
+        return any(taint.key == STARTUP_TAINT for taint in self.taints)
+
+    @property
+    def load_test(self) -> LastLoadTest | None:
+        """The last load test since the node booted."""
+        last = LastLoadTest.written_in(self.annotations)
+        return last if last and last.boot_id == self.boot_id else None
 
     @property
     def has_plugins_accelerators(self) -> bool:

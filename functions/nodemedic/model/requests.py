@@ -4,7 +4,7 @@ A request's docstring and field descriptions are also the help of its CLI comman
 """
 
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import (
     AfterValidator,
@@ -13,6 +13,7 @@ from pydantic import (
     Field,
     SerializeAsAny,
     StringConstraints,
+    model_validator,
 )
 
 from nodemedic.model.base import Family, Strict
@@ -58,6 +59,11 @@ def _one_line(text: str) -> str:
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=320)]
 Remark = Annotated[str, StringConstraints(max_length=LONGEST_REMARK), AfterValidator(_one_line)]
 NodeName = Annotated[Name, Positional(), Field(description="A node's name or an instance id.")]
+GroupName = Annotated[
+    Name,
+    Positional(),
+    Field(description="The name of a node group, an Auto Scaling group or a NodePool."),
+]
 Namespaced = Annotated[Name, AfterValidator(_namespaced), Positional("NS/NAME")]
 
 
@@ -78,6 +84,9 @@ class Change(Request):
 
     # The warning of the action that it leads to, for a button shown before that action exists.
     click_warning: ClassVar[str] = ""
+    # It goes on for hours with nobody watching. Like automatic work, it therefore waits for
+    # `guards.windows` and for a zone in trouble.
+    is_unattended: ClassVar[bool] = False
 
     reason: Remark = Field("", description="Why, for the record and Slack.")
     dry_run: bool = Field(False, description="Say what would happen; change nothing.")
@@ -96,9 +105,8 @@ class Paged(Request):
 
 
 class Emptying(Change):
-    """A request that drains a node, with what the person allows that drain to do."""
+    """A request that drains nodes, with what the person allows each drain to do."""
 
-    node: NodeName
     force: bool = Field(False, description="Destroy pods that have no controller.")
     delete_emptydir_data: bool = Field(False, description="Destroy emptyDir data.")
     allow_outage: bool = Field(
@@ -111,6 +119,39 @@ class Emptying(Change):
     @property
     def accepted_losses(self) -> set[LossKind]:
         return {"outage", "no_room"} if self.allow_outage else set()
+
+
+class Terminating(Emptying):
+    """A request that may also terminate the nodes that it drains."""
+
+    delete_local_volumes: bool = Field(
+        False, description="Destroy the persistent volumes that are on a node's own disks."
+    )
+
+    @property
+    def accepted_losses(self) -> set[LossKind]:
+        volumes: set[LossKind] = {"local_volume"} if self.delete_local_volumes else set()
+        return super().accepted_losses | volumes
+
+
+class Selecting(Change):
+    """A request for one node, or for all the nodes of a zone or with certain labels."""
+
+    node: Annotated[Name | None, Positional()] = Field(
+        None, description="A node's name or an instance id."
+    )
+    zone: Name | None = Field(None, description="Every node in this zone, such as us-east-1a.")
+    selector: Name | None = Field(None, description="Every node with these labels, as in kubectl.")
+    # The CLI sends the nodes that its user has confirmed, since more may match by now.
+    only: Annotated[list[Name] | None, Hidden()] = Field(None, max_length=1000)
+
+    @model_validator(mode="after")
+    def _names_its_nodes(self) -> Self:
+        if self.node and (self.zone or self.selector):
+            raise ValueError("name a node, or give --zone or --selector, but not both")
+        if not (self.node or self.zone or self.selector):
+            raise ValueError("name a node, or give --zone or --selector")
+        return self
 
 
 REQUESTS: Family[Request] = Family("command")

@@ -183,8 +183,53 @@ class Detected(Signal):
     """Found by a detector, which finds it again every minute while it lasts."""
 
 
+class Whole(Stored, frozen=True):
+    """The incident that has sent a request for one of its nodes, as actions/parts/ explains."""
+
+    id: str
+    key: str
+    remedy: str
+    # The id that it has chosen for the part's incident.
+    part: str
+    # The keys of the losses that a person has approved in it.
+    accepted_losses: list[str] = []
+    # As `Change.is_unattended`.
+    is_unattended: bool = False
+
+
 class Asked(Signal):
     incidental = set()
 
     kind: Literal["asked"] = "asked"
     request: AnyChange
+    part_of: Whole | None = None
+
+
+def key_of_part(command: str, part_id: str) -> str:
+    """A part has a record of its own, so that it joins no other incident of its node."""
+    return f"{command}/part-{part_id}"
+
+
+class ZoneNews(Signal):
+    """A zonal shift has begun, changed or ended. Whether it is this cluster's has to be read."""
+
+    incidental = set()
+
+    kind: Literal["zone_news"] = "zone_news"
+    zone_id: str
+
+
+class ZoneIssue(Signal):
+    """AWS has reported trouble in a zone, or its end."""
+
+    incidental = set()
+    keeps = (2, 20)
+
+    kind: Literal["zone_issue"] = "zone_issue"
+    # The zone's id or its name.
+    zone: str
+    region: str
+    # The same in every update of one issue.
+    issue: str
+    code: str
+    closed: bool = False

@@ -5,13 +5,14 @@ from collections.abc import Iterable
 from datetime import timedelta
 from typing import Annotated
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Field
 
 from nodemedic.model.agents import time_to_find_again
+from nodemedic.model.base import Strict
 from nodemedic.model.faults import Fault, Verdict
 from nodemedic.model.units import Duration, Period
 from nodemedic.model.xids import verdict_of as usual_verdict_of
-from nodemedic.policy.keys import Mode, Name, NodeLimit, key, lower_case
+from nodemedic.policy.keys import Mode, Name, NodeLimit, ObjectName, key, lower_case
 from nodemedic.policy.scopes import Reach
 from nodemedic.policy.sections import Section
 
@@ -23,6 +24,11 @@ def _xid(value: object) -> int:
 
 
 Xid = Annotated[int, BeforeValidator(_xid)]
+
+
+class LoadTestPod(Strict):
+    template: ObjectName = Field(description="A PodTemplate in the namespace `nodemedic-tasks`.")
+    timeout: Period = key("15m", "How long its pod may take to start and finish.")
 
 
 class Health(Section):
@@ -57,6 +63,15 @@ class Health(Section):
     )
     ignore: list[Name] = key([], "Other faults to leave alone, by the name that `status` shows.")
 
+    test: LoadTestPod | None = key(
+        None, "A load test for GPUs: after a reboot, for new nodes, and for a roll's canary."
+    )
+
+    @property
+    def time_for_test(self) -> timedelta:
+        """How much longer a new or rebooted node may take to be in service."""
+        return self.test.timeout if self.test else timedelta(0)
+
     def judged(self, fault: Fault) -> Fault:
         """A copy of the fault, with the verdict that this policy gives it."""
         # Decide an Xid's verdict anew. A stored fault's may come from a since removed `xids` entry.
@@ -68,6 +83,8 @@ class Health(Section):
 
     def wait_for(self, fault: Fault) -> timedelta:
         """How long the fault must last before nodemedic acts on it."""
+        if fault.source == "load_test":
+            return timedelta(0)
         return self.gpu_fault_for if fault.of_gpu else self.node_fault_for
 
     def proof_for(self, faults: Iterable[Fault]) -> timedelta:

@@ -1,17 +1,18 @@
 """An Auto Scaling group as a pool, whether it is self-managed or an EKS managed node group."""
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 
 from nodemedic.aws.groups import Update
 from nodemedic.model.cloud import Group, launch_cause
-from nodemedic.model.cluster import Amounts
+from nodemedic.model.cluster import Amounts, Taint
 from nodemedic.model.new_node import is_discovered
 from nodemedic.model.nodes import Node
 from nodemedic.model.pods import Pod
 from nodemedic.model.text import shell
+from nodemedic.model.zones import ImpairedZone
 from nodemedic.pools.pool import Ceiling, Fit, LaunchFailure, Pool, Repairer, Standing
 from nodemedic.world import Snapshot, World
 from nodemedic.world.next_nodes import prospects_of
@@ -48,6 +49,31 @@ class AutoScalingPool(Pool):
         # Once Auto Scaling has begun to terminate an instance, nothing can hold it up for good.
         state = self.group.members.get(instance_id, "")
         return "in_service" if state.startswith(("InService", "Standby")) else "gone"
+
+    def outdated(self) -> set[str]:
+        """By the launch template's version. An image that it takes from SSM is not compared."""
+        source = self._world.launches.of(self.group).source
+        return {one for one, origin in self.group.origins.items() if origin.source != source}
+
+    def why_not_rolled(self) -> str | None:
+        group, named = self.group, ("--auto-scaling-group-name", self.key)
+        refresh = shell("aws", "autoscaling", "start-instance-refresh", *named)
+        if group.control_plane:
+            by_kops = shell("kops", "rolling-update", "cluster", "--instance-group", self.name)
+            return f"it runs the control plane. Use: {by_kops}"
+        if group.node_weight is None:
+            return f"its sizes do not count nodes, so it cannot grow by one batch. Use: {refresh}"
+        if group.has_warm_pool:
+            delete = shell("aws", "autoscaling", "delete-warm-pool", *named)
+            return f"its warm pool would bring back nodes of the old image. First run: {delete}"
+        if group.launch_is_suspended:
+            return f"its launches are suspended. First run: {group.launch_command}"
+        if group.updating:
+            return "EKS is updating it, and may replace its nodes itself. Try again afterwards"
+        if self._world.groups.is_being_refreshed(group):
+            cancel = shell("aws", "autoscaling", "cancel-instance-refresh", *named)
+            return f"an instance refresh is replacing its nodes. First run: {cancel}"
+        return None
 
     def repairer(self) -> Repairer | None:
         is_on = self.group.managed and self._world.groups.repairs_its_nodes(self.name)
@@ -96,12 +122,19 @@ class AutoScalingPool(Pool):
     def next_node(self, snapshot: Snapshot) -> Fit | None:
         return next((one.real.misfit for one in prospects_of([self.group], snapshot)), None)
 
+    def taints_at_boot(self) -> Sequence[Taint]:
+        launch = self._world.launches.of(self.group)
+        return [*launch.user_data.taints, *launch.by_eks.taints]
+
     def next_room(self, snapshot: Snapshot) -> Amounts | None:
         return next((one.real.room for one in prospects_of([self.group], snapshot)), None)
 
     @property
     def zones(self) -> list[str]:
         return list(self.group.zones)
+
+    def might_launch_in(self, impaired: Mapping[str, ImpairedZone]) -> str | None:
+        return self.group.might_launch_in(impaired)
 
     def spot_types(self) -> list[str] | None:
         launch = self._world.launches.of(self.group)

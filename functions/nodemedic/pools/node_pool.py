@@ -9,7 +9,7 @@ from dataclasses import replace
 from datetime import datetime
 from functools import cached_property
 
-from nodemedic.model.cluster import INSTANCE_TYPE, ZONE, Amounts, Requirement, Terms
+from nodemedic.model.cluster import INSTANCE_TYPE, ZONE, Amounts, Requirement, Taint, Terms
 from nodemedic.model.errors import PermanentError
 from nodemedic.model.fit import Misfit, meets
 from nodemedic.model.karpenter import CAPACITY_TYPE, NodeClaim, NodePool
@@ -84,6 +84,22 @@ class KarpenterPool(Pool):
     @property
     def removes_empty_nodes(self) -> bool:
         return self.grows_for_pods and self.spec.removes_empty_nodes
+
+    def outdated(self) -> set[str]:
+        """Karpenter marks such a claim as drifted."""
+        return {one.instance_id for one in self.claims if one.instance_id and one.has("Drifted")}
+
+    def why_not_rolled(self) -> str | None:
+        if node_pool_sizes.is_set_by_gitops(self.spec):
+            ceiling = self.ceiling(self.desired + 1)
+            return f"{ceiling.why}. To allow it: {ceiling.command}"
+        if self.spec.replaces_drifted and self.outdated():
+            budget = '{nodes: "0", reasons: [Drifted]}'
+            return (
+                "Karpenter is replacing its drifted nodes itself, with no canary and one node of a"
+                f" job at a time. First add {budget} to the NodePool's spec.disruption.budgets"
+            )
+        return None
 
     @property
     def consolidates(self) -> bool:
@@ -191,6 +207,9 @@ class KarpenterPool(Pool):
             return node_pool_fit.misfit(self.spec, at_launch, volumes, self._world)
 
         return misfit
+
+    def taints_at_boot(self) -> Sequence[Taint]:
+        return [*self.spec.taints, *self.spec.startup_taints]
 
     @property
     def zones(self) -> list[str]:

@@ -6,12 +6,13 @@ from datetime import datetime
 from typing import Literal, NamedTuple
 
 from nodemedic.aws.groups import Update
-from nodemedic.model.cluster import Amounts, Terms
+from nodemedic.model.cluster import Amounts, Taint, Terms
 from nodemedic.model.fit import Misfit
 from nodemedic.model.nodes import Node
 from nodemedic.model.placeholders import Wanted
 from nodemedic.model.pods import Pod
 from nodemedic.model.pool_launches import PoolCause
+from nodemedic.model.zones import ImpairedZone
 from nodemedic.world import Snapshot
 
 # An instance's place in its pool. One that is `leaving` has yet to be terminated by the pool.
@@ -85,6 +86,14 @@ class Pool(ABC):
     def removes_empty_nodes(self) -> bool:
         """Whether the pool itself does. An autoscaler beside it does not count."""
         return False
+
+    @abstractmethod
+    def outdated(self) -> set[str]:
+        """The instances that differ from what the pool would launch now."""
+
+    @abstractmethod
+    def why_not_rolled(self) -> str | None:
+        """Why its nodes cannot safely be replaced batch by batch, and what works instead."""
 
     @property
     def consolidates(self) -> bool:
@@ -239,6 +248,10 @@ class Pool(ABC):
     def next_node(self, snapshot: Snapshot) -> Fit | None:
         """Tells why a pod could not run on the pool's next node. None if that is unknown."""
 
+    @abstractmethod
+    def taints_at_boot(self) -> Sequence[Taint]:
+        """The taints that its configuration gives a new node, including those for the start."""
+
     def next_room(self, snapshot: Snapshot) -> Amounts | None:
         """What its next node has for pods. None if that is unknown, or chosen at each launch."""
         return None
@@ -247,6 +260,13 @@ class Pool(ABC):
     @abstractmethod
     def zones(self) -> list[str]:
         """The zones that it launches in. Empty if it allows every zone."""
+
+    def might_launch_in(self, impaired: Mapping[str, ImpairedZone]) -> str | None:
+        """One of these zones, if nodemedic cannot keep the pool's next node out of it."""
+        hit = [zone for zone in impaired if zone in self.zones or not self.zones]
+        # A placeholder can ask for another zone, if the pool has one.
+        can_avoid = self.grows_for_pods and set(self.zones) != set(hit)
+        return None if can_avoid else next(iter(hit), None)
 
     @abstractmethod
     def spot_types(self) -> list[str] | None:

@@ -22,6 +22,9 @@ PACKAGES = (
     "placeholders",
     "training",
     "health",
+    "acceptance",
+    "roll",
+    "zone",
     "disk",
     "monitors",
     "memory",
@@ -48,7 +51,7 @@ class Registry(Mapping[str, Remedy]):
         if name not in self._loaded:
             module = self._modules[name]
             with IMPORT_LOCK:
-                remedy: Remedy = getattr(import_module(module), name.upper())
+                remedy: Remedy = getattr(import_module(module), name.upper().replace("-", "_"))
             if (listing := _listing_of(remedy)) != self.listings[name]:
                 raise TypeError(f"the MANIFEST beside {module} must have {listing}")
             self._loaded[name] = remedy

@@ -7,13 +7,13 @@ from nodemedic.model import published
 from nodemedic.model.documents import load_json, shallow
 from nodemedic.model.errors import BadInput
 from nodemedic.model.signals import AnySignal
-from nodemedic.signals import alarms, alerts, autoscaling, ec2, health
+from nodemedic.signals import alarms, alerts, autoscaling, ec2, health, zonal_shift
 from nodemedic.signals.fields import Envelope, folded, pick, read
 
 _MAX_ENVELOPES = 6
 _PARSERS: dict[str, Callable[[Envelope], list[AnySignal]]] = {
     folded(detail_type): parser
-    for family in (ec2, autoscaling, health, alarms)
+    for family in (ec2, autoscaling, health, alarms, zonal_shift)
     for detail_type, parser in family.PARSERS.items()
 }
 

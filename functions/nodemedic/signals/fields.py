@@ -12,6 +12,8 @@ from nodemedic.model.errors import BadInput
 from nodemedic.model.signals import AnySignal
 
 INSTANCE_ID = re.compile(r"i-[0-9a-f]{8,32}")
+# Such as use1-az4, or usw2-lax1-az1 for a Local Zone.
+ZONE_ID = re.compile(r"\b[a-z]{3,6}\d{1,2}(-[a-z]{3}\d)?-az\d{1,2}\b")
 
 
 class PartlyBad(BadInput):

@@ -93,18 +93,22 @@ class Notifier:
     def flush(self, post_id: str) -> None:
         """Sends Slack whatever the post still lacks."""
         post = self._open[post_id]
+        if not (post.only and post.only.is_for_teams_only):
+            self._show_to_on_call(post)
+        for key, team_post in post.teams.items() if self._channel.can_update else ():
+            if not team_post.is_shown:
+                self._show_to_team(team_post, key.partition(" ")[0])
+                self._save(post)
+        self._save(post)
+
+    def _show_to_on_call(self, post: Post) -> None:
         if self._channel.can_update:
             self._show(post)
             self._continue_thread(post)
             self._show_in_thread(post)
-            for key, team_post in post.teams.items():
-                if not team_post.is_shown:
-                    self._show_to_team(team_post, key.partition(" ")[0])
-                    self._save(post)
         else:
             self._show_once(post)
             self._call_by_webhook(post)
-        self._save(post)
 
     def _for_teams(self, notice: Notice) -> dict[str, str]:
         """The text for each team's channel. One team may have several namespaces."""

@@ -30,6 +30,9 @@ def _change(intent: Intent) -> str:
         "evict": f"evict {count(present, 'pod')}",
         "surge": f"start a second pod of {target} first",
         "end_surge": f"end the surge of {target}",
+        "on_each": f"{target} {count(amount, 'node')}",
+        "roll": f"start a canary in {target}, and then replace {count(amount, 'node')} in {detail}",
+        "replace_batch": f"add new nodes, and then drain and terminate {target}",
         "go_on": f"go on with what it has begun ({target})",
         "detach": f"detach {target} from {detail}, which starts a replacement",
         "mark_out_of_service": f"mark {target} out of service",
@@ -82,11 +85,18 @@ def _why(hold: HeldBy) -> str:
             return f"incident {hold.by} is working on {hold.subject}"
         case "disrupted":
             return f"{hold.by} is already taking {hold.subject} out of service"
+        case "max_nodes" if hold.amount > 1:
+            out = f", besides {listed(hold.subjects)}" if hold.subjects else ""
+            return (
+                f"it takes {hold.amount} nodes out of service at once{out}; the cap is {hold.limit}"
+            )
         case "max_nodes":
             out = f"{count(hold.subjects.total, 'node')} out of service ({listed(hold.subjects)})"
             return f"{out}; the cap is {hold.limit}"
         case "max_held_gpus":
             return f"it needs {count(hold.amount, 'GPU')}; the cap leaves {hold.limit}"
+        case "max_sick" if hold.amount > 1:
+            return f"it needs {hold.amount} more in quarantine; health.max_sick leaves {hold.limit}"
         case "max_sick":
             return "as many nodes are in quarantine as the policy's health.max_sick allows"
         case "breaker":
@@ -105,6 +115,8 @@ def _why(hold: HeldBy) -> str:
             return f"it is outside the policy's guards.windows; the next one opens at {until}"
         case "windows":
             return "the guards.windows of the namespaces on this node are never open together"
+        case "zone":
+            return f"the zone {hold.subject} is in trouble (incident {hold.by})"
         case "ignore":
             return f"{hold.subject} is marked {IGNORE}"
         case "control-plane":

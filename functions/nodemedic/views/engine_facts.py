@@ -11,6 +11,7 @@ from nodemedic.model.endings import (
     SubjectGone,
     Superseded,
     UnknownConclusion,
+    WholeStopped,
 )
 from nodemedic.model.engine_facts import (
     Announced,
@@ -64,6 +65,19 @@ def _finding_title(finding: Finding, incident: Incident) -> str:
     return weighted[1](finding.found, incident) if weighted else "Finding"
 
 
+def _title_of_request(asked: Asked, _: Incident) -> str:
+    whole, command = asked.part_of, asked.request.command
+    if whole and whole.remedy != command:
+        return f"{command.capitalize()} for a {whole.remedy}"
+    return f"Manual {command}"
+
+
+def _asked(asked: Asked, _: Incident) -> str:
+    request, whole = asked.request, asked.part_of
+    within = f", as a part of incident {whole.id}" if whole else ""
+    return f"{request.requested_by} asked for {request.command}{within}{because(request.reason)}"
+
+
 def _unknown(fact: UnknownFact, _: Incident) -> str:
     kind = clip(str(fact.document.get("kind")), 60)
     return f'A newer release has recorded "{kind}", which this one cannot read'
@@ -76,14 +90,9 @@ says(
     lambda _, __: "A newer release began this work, and this one cannot tell how to go on with it",
 )
 keeps_silent(Announced, Paged, Reopened, Inherited)
-titles(Asked, lambda asked, _: f"Manual {asked.request.command}")
-says(
-    Asked,
-    lambda asked, _: (
-        f"{asked.request.requested_by} asked for {asked.request.command}"
-        + because(asked.request.reason)
-    ),
-)
+titles(Asked, _title_of_request)
+says(Asked, _asked)
+says(WholeStopped, lambda fact, _: f"Stopped, because incident {fact.incident} is over")
 titles(CannotRead, lambda fact, _: f"A {fact.what} cannot be read")
 says(
     CannotRead,

@@ -1,6 +1,7 @@
 """Incidents as blocks: a list of them, one in full, and a team's own part of them."""
 
 from collections.abc import Collection, Sequence
+from itertools import groupby
 
 from nodemedic.model.answers import IncidentView
 from nodemedic.model.text import some
@@ -79,6 +80,20 @@ def listed(incidents: Sequence[IncidentView]) -> Blocks:
         return [_head(one, f"{one.remedy} {where}"), Paragraph(one.reason, "muted", 1)]
 
     yield Items([*map(item, incidents)]) if incidents else Paragraph("No incidents.")
+
+
+def merged_timeline(incidents: Sequence[IncidentView]) -> Blocks:
+    """One line for each entry of any of them, for a post-mortem."""
+    entries = sorted(
+        ((entry, one) for one in incidents for entry in one.timeline), key=lambda pair: pair[0].at
+    )
+    if not entries:
+        yield Paragraph("nodemedic has recorded nothing in that time.")
+    for day, its in groupby(entries, key=lambda pair: pair[0].at.date()):
+        yield Heading(f"{day:%Y-%m-%d}, in UTC")
+        for entry, one in its:
+            where = short_node_name(one.node) if one.node else one.group or one.subject
+            yield Code(f"{entry.at:%H:%M:%S}  {one.id}  {one.remedy} {where}: {entry.text}")
 
 
 def for_team(incidents: Sequence[IncidentView], namespaces: Collection[str]) -> Blocks:

@@ -73,6 +73,7 @@ def view_of(incident: Incident) -> IncidentView:
             for one in _losses(incident).named
         ],
         outages=outages.views_of(incident),
+        part_of=incident.part_of.id if incident.part_of else None,
     )
 
 
@@ -106,6 +107,7 @@ def notice_of(incident: Incident) -> Notice:
         requested_because=request.reason if request else None,
         is_answer=conclusion is not None and incident.is_answer(conclusion),
         buttons=buttons.buttons_of(incident),
+        is_for_teams_only=incident.is_hidden_part,
         for_owners=owners.for_owners(incident, heading.title),
     )
 

@@ -5,6 +5,8 @@ import nodemedic.actions.drain.jobs.words
 import nodemedic.actions.drain.surge_words
 import nodemedic.actions.drain.words
 import nodemedic.actions.hold.words
+import nodemedic.actions.load_test.words
+import nodemedic.actions.parts.words
 import nodemedic.actions.replace.words
 import nodemedic.actions.restart_pod.words
 import nodemedic.actions.task.words

@@ -28,6 +28,7 @@ from nodemedic.aws.machines import Machines
 from nodemedic.aws.prices import Prices
 from nodemedic.aws.reservations import Reservations
 from nodemedic.aws.table import Records
+from nodemedic.aws.zones import Zones
 from nodemedic.cluster.access import Access
 from nodemedic.cluster.admission import Admission
 from nodemedic.cluster.api import Api
@@ -55,6 +56,7 @@ from nodemedic.model.loading import IMPORT_LOCK
 from nodemedic.model.nodes import Node
 from nodemedic.model.pods import Pod
 from nodemedic.model.signals import InstanceSignal
+from nodemedic.model.zones import ImpairedZone
 from nodemedic.policy import SharedPolicy
 from nodemedic.policy.overrides import Override, applied
 from nodemedic.policy.packed import Packed
@@ -76,6 +78,7 @@ M = TypeVar("M", bound=BaseModel)
 # AWS names a Node after its instance's private DNS name, or after its id.
 _DESCRIBE = Call[Instance]("the instance", reuse_for=1)
 _USUAL_NAME = re.compile(r"(ip(-\d+){4}|i-[0-9a-f]+)(\.(ec2|[a-z0-9-]+\.compute)\.internal)?")
+_READ_ZONES = Call[dict[str, ImpairedZone]]("the zones in trouble", reuse_for=2)
 _CUSTOM_NAMES = "nodes with custom names"
 
 
@@ -178,7 +181,8 @@ class World:
         self.autoscalers = Autoscalers(api)
         self.karpenter = Karpenter(api, gate)
         self.karpenter_reports = KarpenterReports(api)
-        self.placeholders = Placeholders(api, gate, self.policy.karpenter.placeholder_image)
+        image = self.policy.karpenter.placeholder_image
+        self.placeholders = Placeholders(api, gate, image, avoided_zones=self.impaired_zones)
         self.placeholder_sets = PlaceholderSets(api, self.placeholders)
         self.instances = Instances(aws)
         self.machines = Machines(aws, gate)
@@ -190,6 +194,7 @@ class World:
         self.cloudwatch = CloudWatch(aws)
         self.hosts = Hosts(aws, settings, gate)
         self.ebs = Ebs(aws, gate)
+        self.zones = Zones(aws, settings)
 
     def records(
         self,
@@ -199,6 +204,17 @@ class World:
         **options: Any,
     ) -> Records[M]:
         return self._services.records(kind, model, keep, may_write=self._may_store, **options)
+
+    def zone_records(self) -> Records[ImpairedZone]:
+        return self.records("zone", ImpairedZone, lambda _: timedelta(days=1))
+
+    def impaired_zones(self) -> dict[str, ImpairedZone]:
+        """By name, the Availability Zones that are in trouble now."""
+
+        def read() -> dict[str, ImpairedZone]:
+            return {one.name: one for one in self.zone_records().all() if one.until > now()}
+
+        return self.calls.result(_READ_ZONES, read, timeout=UNTIL_ANSWERED)
 
     def under(self, policy: SharedPolicy) -> Self:
         """The same world under the policy of one group."""

@@ -177,6 +177,7 @@ def add_pool(
     spot: Annotated[bool, typer.Option("--spot")] = False,
     label: Pairs = None,
     taint: Annotated[list[str] | None, typer.Option(metavar="K=V:EFFECT")] = None,
+    startup_taint: Annotated[list[str] | None, typer.Option(metavar="K=V:EFFECT")] = None,
     zone: Annotated[list[str] | None, typer.Option(help="May be repeated.")] = None,
     boot_time: Annotated[str, typer.Option(help="From a later launch to a Ready node.")] = "0s",
     reboot_time: Annotated[str, typer.Option(help="How long a reboot takes.")] = "2s",
@@ -209,6 +210,7 @@ def add_pool(
         spot=spot,
         labels=arguments.pairs(label),
         taints=taint,
+        startup_taints=startup_taint,
         zones=zone,
         boot_time=arguments.duration(boot_time),
         reboot_time=arguments.duration(reboot_time),
@@ -290,7 +292,7 @@ def disk(
 @_refusals()
 def break_node(
     node: Node,
-    fault: Annotated[str, typer.Argument(help="Such as xid-N, gpu-lost, dcgm-error or not-ready.")],
+    fault: Annotated[str, typer.Argument(help="Such as xid-N, gpu-lost, under-load or not-ready.")],
     cleared_by: Annotated[str, typer.Option(help="restart, reboot or never.")] = "reboot",
     no_agent: Annotated[
         bool, typer.Option("--no-agent", help="Only dcgm-exporter shows the Xid.")
@@ -310,6 +312,35 @@ def mend_node(node: Node, directory: Directory = _HOME, as_json: AsJson = False)
     """Clear a node's faults, as if it had recovered by itself."""
     nodemedic_sandbox.Sandbox(directory).mend_node(node)
     _say(as_json, {"node": node}, f"{node} shows no fault.")
+
+
+@app.command()
+@_refusals()
+def new_image(
+    group: Annotated[str, typer.Argument(help="A group or a NodePool.")],
+    breaks_gpus: Annotated[
+        bool, typer.Option("--breaks-gpus", help="The GPUs of its new nodes fail under load.")
+    ] = False,
+    directory: Directory = _HOME,
+    as_json: AsJson = False,
+) -> None:
+    """Give a group a new image for its later launches, which makes its nodes outdated."""
+    nodemedic_sandbox.Sandbox(directory).new_image(group, breaks_gpus=breaks_gpus)
+    _say(as_json, {"group": group}, f"{group} launches a new image, so its nodes are outdated.")
+
+
+@app.command()
+@_refusals()
+def zonal_shift(
+    zone: Annotated[str, typer.Argument(help="Such as us-east-1a.")],
+    lasting: Annotated[str, typer.Option("--for", help="For example 10m.")],
+    directory: Directory = _HOME,
+    as_json: AsJson = False,
+) -> None:
+    """Shift the cluster away from a zone, whose nodes EKS then cordons."""
+    seconds = arguments.duration(lasting)
+    nodemedic_sandbox.Sandbox(directory).zonal_shift(zone, seconds)
+    _say(as_json, {"zone": zone, "seconds": seconds}, f"Shifted away from {zone} for {lasting}.")
 
 
 @app.command()

@@ -173,6 +173,17 @@ class Sandbox(Connection):
         """
         self._call("configure_pool", name=name, changes=changes)
 
+    def new_image(self, name: str, *, breaks_gpus: bool = False) -> None:
+        """Give a group or a pool a new image for its later launches, so its nodes are outdated.
+
+        With `breaks_gpus`, the GPUs of the new nodes fail under load.
+        """
+        self._call("new_image", name=name, breaks_gpus=breaks_gpus)
+
+    def zonal_shift(self, zone: str, seconds: float) -> None:
+        """Shift the cluster away from a zone: send the event, and cordon its nodes as EKS does."""
+        self._call("zonal_shift", zone=zone, seconds=seconds)
+
     def bulk(self, namespaces: int = 0, pods: int = 0, nodes: int = 0, type: str = "") -> None:
         """Create many namespaces, pods and nodes quickly, by writing directly to etcd.
 

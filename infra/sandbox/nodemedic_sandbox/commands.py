@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from nodemedic_sandbox import ml_cluster
-from nodemedic_sandbox.account import Json
+from nodemedic_sandbox.account import Json, new_id
 from nodemedic_sandbox.aws.groups import Group
 from nodemedic_sandbox.aws.reservations import Reservation
 from nodemedic_sandbox.cluster import bulk
@@ -18,7 +18,7 @@ from nodemedic_sandbox.specs import Deployment, GroupSpec, PoolSpec
 from nodemedic_sandbox.stack.triggers import envelope, scheduled_event
 
 _EVENTS = "EventsFunction"
-_OF_THE_TEMPLATE = ("type", "labels", "taints", "startup_taints", "os_image")
+_OF_THE_TEMPLATE = ("type", "labels", "taints", "startup_taints", "os_image", "breaks_gpus")
 _OF_LATER_LAUNCHES = (
     "boot_time",
     "gpu_after",
@@ -110,6 +110,16 @@ class Commands:
 
     async def configure_pool(self, name: str, changes: Json) -> None:
         await self.simulation.karpenter.configure_pool(name, changes)
+
+    async def new_image(self, name: str, breaks_gpus: bool) -> None:
+        changes = {"os_image": f"Amazon Linux 2023 ({new_id()[:8]})", "breaks_gpus": breaks_gpus}
+        if any(name in (one.name, one.spec.name) for one in self.simulation.fleet.groups.values()):
+            self.configure_group(name, changes)
+        else:
+            await self.configure_pool(name, changes)
+
+    async def zonal_shift(self, zone: str, seconds: float) -> None:
+        await self.simulation.zonal_shifts.start(zone, seconds)
 
     async def bulk(self, namespaces: int, pods: int, nodes: int, kind: str) -> None:
         await bulk.fill(self._plane, self.simulation.kubelets, namespaces, pods, nodes, kind)

@@ -35,7 +35,9 @@ _OF_THE_AGENT = {
     ),
     "nvlink-error": ("NvidiaNVLinkError", "detected 1 NVLink errors on fieldId 409"),
 }
-_NAMED = ("gpu-lost", *_OF_THE_AGENT, *_OF_THE_MACHINE)
+# No agent sees it. Only a pod that uses the GPUs does.
+_UNDER_LOAD = "under-load"
+_NAMED = ("gpu-lost", _UNDER_LOAD, *_OF_THE_AGENT, *_OF_THE_MACHINE)
 # For these the agent sets its condition. For any other Xid it only writes an Event.
 _FATAL_XIDS = {46, 48, 54, 62, 63, 64, 74, 79, 95, 109, 110, 119, 120, 136, 140, 142, 143}
 _FATAL_XIDS |= {151, 155, 156, 158}
@@ -83,6 +85,7 @@ class Sickness:
         self.last_xid: dict[str, int] = {}
         kubelets.on_replaced.append(self._daemon_replaced)
         nodes.on_boot.append(self._booting)
+        kubelets.fails_under_load = self._fails_under_load
 
     async def begin(self, instance: Instance, name: str, cleared_by: str, agent: bool) -> None:
         fault, node = _Fault(name.strip().lower(), cleared_by, agent), instance.node_name
@@ -91,7 +94,7 @@ class Sickness:
             raise SandboxError(f'unknown fault "{name}"; use {known}')
         if cleared_by not in ("restart", "reboot", "never"):
             raise SandboxError("a fault is cleared by restart, reboot or never")
-        if fault.name in _OF_THE_MACHINE and cleared_by == "restart":
+        if fault.name in (*_OF_THE_MACHINE, _UNDER_LOAD) and cleared_by == "restart":
             raise SandboxError(f"no pod's restart clears {fault.name}; use reboot or never")
         if not (agent or fault.xid):
             raise SandboxError("only an Xid can be shown without the agent")
@@ -117,11 +120,16 @@ class Sickness:
             self._kubelets.switch_on(node)
         await self._nodes.patch_status(node, status)
 
+    def _fails_under_load(self, node: str) -> bool:
+        instances = self._machines.instances.values()
+        has_bad_image = any(one.spec.breaks_gpus for one in instances if one.node_name == node)
+        return has_bad_image or any(fault.name == _UNDER_LOAD for fault in self._faults[node])
+
     async def _show(self, instance: Instance, fault: _Fault) -> None:
         node, gpus = instance.node_name, self._nodes.fitted_gpus(instance.node_name)
         if fault.xid and fault.cleared_by != "restart":
             self.last_xid[node] = fault.xid
-        if not fault.agent:
+        if not fault.agent or fault.name == _UNDER_LOAD:
             return
         if fault.name == "not-ready":
             await self._nodes.stop_kubelet(node)

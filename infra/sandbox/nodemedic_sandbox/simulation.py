@@ -39,6 +39,7 @@ from nodemedic_sandbox.aws.sns import Sns
 from nodemedic_sandbox.aws.sqs import Sqs
 from nodemedic_sandbox.aws.ssm import Ssm
 from nodemedic_sandbox.aws.ssm_documents import SsmDocuments
+from nodemedic_sandbox.aws.zones import AvailabilityZones, ZonalShifts
 from nodemedic_sandbox.cluster.containers import Containers
 from nodemedic_sandbox.cluster.control_plane import Plane
 from nodemedic_sandbox.cluster.iam_token import BadTokenError, signer_of
@@ -129,6 +130,7 @@ class Simulation:
         self.ssm = Ssm(tasks, self.machines, self.disks.run_script)
         self.list_prices, self.spot_prices = PriceList(), SpotPrices()
         self.reservations = Reservations(self.machines)
+        self.zonal_shifts = ZonalShifts(plane.api, tasks, self.bus, self.machines)
         self.iam = Iam(self.functions)
         self.eks = Eks(tasks, self.fleet, moto, plane.url, plane.authority)
         self.gateway = Gateway(self._services(), self.functions, self.faults, moto, self.iam)
@@ -148,6 +150,7 @@ class Simulation:
         alarms = Alarms(self.cloudwatch, self.bus, self.sns, self.functions)
         return {
             "aps": self.prometheus,
+            "arc-zonal-shift": self.zonal_shifts,
             "autoscaling": Joined(scaling, GroupSetup(tasks, fleet, scaling, sources, moto)),
             "cloudformation": self._stacks,
             "cloudwatch": Joined(self.cloudwatch, alarms),
@@ -160,6 +163,7 @@ class Simulation:
                 RunInstances(machines, templates, moto),
                 self.spot_prices,
                 self.reservations,
+                AvailabilityZones(),
             ),
             "eks": self.eks,
             "elbv2": LoadBalancing(fleet, machines, moto),
@@ -194,7 +198,7 @@ class Simulation:
             # Earlier releases granted all of these rights by default.
             if deployment.code or _in_policy(packed, *key):
                 await fixtures.plane.apply_rbac(file)
-        if _has_step(packed, "pod"):
+        if _has_step(packed, "pod") or _in_policy(packed, "health", "test"):
             await fixtures.plane.apply_rbac("infra/rbac-tasks.yaml")
         await fixtures.runtime.preload(list(functions.values()))
         self.slack.invite_to(_team_channels(packed))

@@ -52,6 +52,8 @@ class GroupSpec:
     startup_taints: Sequence[str] = ()
     startup_time: float = 0
     os_image: str = "Amazon Linux 2023"
+    # The GPUs of its nodes fail under load, as with a bad driver in the image.
+    breaks_gpus: bool = False
     # EKS accepts each update of this managed group, and then fails it.
     updates_fail: bool = False
     # Seconds from a reboot request until the kubelet is back.
@@ -117,7 +119,10 @@ class PoolSpec:
     failing_zones: Sequence[str] = ()
     # Why the pool's class is not ready: SubnetsNotFound, SecurityGroupsNotFound or AMINotFound.
     class_error: str | None = None
+    # A change to the image marks the pool's claims as drifted.
     os_image: str = "Amazon Linux 2023"
+    # The GPUs of its nodes fail under load, as with a bad driver in the image.
+    breaks_gpus: bool = False
 
     @property
     def reservation_id(self) -> str | None:

@@ -111,6 +111,7 @@ def describe(node: Node, terms: Terms, step: Step) -> Cordon:
         forced=terms.forced,
         boot_id=node.boot_id if terms.ends_with_restart else None,
         keeps_node=terms.keeps_node,
+        keeps_serving=terms.keeps_serving,
     )
 
 

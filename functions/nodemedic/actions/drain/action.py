@@ -52,28 +52,7 @@ class Drain(Evicting):
         raise NotImplementedError
 
     def chosen_terms(self, until: datetime, step: Step) -> Terms:
-        """The terms of a chosen drain: the policy's, unless a person's request overrides them."""
-        policy, request = step.world.policy.evacuate, step.incident.request
-        terms = Terms(
-            self.reason,
-            until,
-            timeout=policy.drain_timeout,
-            expendable_volumes=partial(expendable_volumes, step.world.policy),
-            passes_shield=partial(gets_checkpoint, step.world.policy),
-        )
-        if not isinstance(request, Emptying):
-            return terms
-        timeout = request.timeout or policy.drain_timeout
-        # With --allow-outage, waiting for a replacement pod must not use up the whole timeout.
-        began = self.entered.get("cordoning", now())
-        return replace(
-            terms,
-            timeout=timeout,
-            successors_until=began + timeout / 2 if request.allow_outage else None,
-            destroy_unmanaged=request.force,
-            destroy_local_data=request.delete_emptydir_data,
-            ends_with_restart=False,
-        )
+        return chosen_terms(self.reason, self.entered.get("cordoning", now()), until, step)
 
     def refusal(self, step: Step) -> Conclusion | None:
         """A chosen drain does not begin if the node has a pod that it may not evict."""
@@ -251,6 +230,30 @@ class Drain(Evicting):
 
     def retry_request(self) -> dict[str, str] | None:
         return {"command": "drain", "node": self.node}
+
+
+def chosen_terms(reason: str, began: datetime, until: datetime, step: Step) -> Terms:
+    """The terms of a chosen drain: the policy's, unless a person's request overrides them."""
+    policy, request = step.world.policy.evacuate, step.incident.request
+    terms = Terms(
+        reason,
+        until,
+        timeout=policy.drain_timeout,
+        expendable_volumes=partial(expendable_volumes, step.world.policy),
+        passes_shield=partial(gets_checkpoint, step.world.policy),
+    )
+    if not isinstance(request, Emptying):
+        return terms
+    timeout = request.timeout or policy.drain_timeout
+    # With --allow-outage, waiting for a replacement pod must not use up the whole timeout.
+    return replace(
+        terms,
+        timeout=timeout,
+        successors_until=began + timeout / 2 if request.allow_outage else None,
+        destroy_unmanaged=request.force,
+        destroy_local_data=request.delete_emptydir_data,
+        ends_with_restart=False,
+    )
 
 
 def read_ahead(node: Node, world: World) -> None:

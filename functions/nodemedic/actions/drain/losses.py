@@ -1,5 +1,7 @@
 """The losses that come with disrupting or ending a node. last_replica.py finds its outages."""
 
+from collections.abc import Sequence
+
 from nodemedic.model.errors import PermanentError
 from nodemedic.model.losses import Loss
 from nodemedic.model.nodes import DO_NOT_DISRUPT, Node
@@ -16,11 +18,17 @@ def of_disrupting(node: Node) -> list[Loss]:
 
 
 def of_terminating(node: Node, world: World) -> list[Loss]:
+    return of_terminating_all([node], world)
+
+
+def of_terminating_all(nodes: Sequence[Node], world: World) -> list[Loss]:
     try:
-        volumes = world.volumes.local_to(node)
+        volumes = world.volumes.local_to(*nodes)
     except PermanentError as error:
         why = redact(str(error))
-        return [Loss(kind="local_volume", subject=node.name, detail=why, is_certain=False)]
+        return [
+            Loss(kind="local_volume", subject=n.name, detail=why, is_certain=False) for n in nodes
+        ]
     return [
         Loss(kind="local_volume", subject=volume.claim, detail=volume.name)
         for volume in volumes

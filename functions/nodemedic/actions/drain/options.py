@@ -35,6 +35,8 @@ class Terms:
     ends_with_restart: bool = True
     # The node is to come back, so no autoscaler may remove it meanwhile.
     keeps_node: bool = False
+    # As in `Cordon`. It is for a node whose drain is still to come.
+    keeps_serving: bool = False
 
 
 def expendable_volumes(policy: SharedPolicy, pod: Pod) -> Collection[str]:

@@ -73,10 +73,10 @@ def of_all_groups(world: World) -> list[Holds]:
     return list(records(world).all())
 
 
-def place(world: World, pool: Pool, hold: Hold, *, one_more: bool = False) -> Hold | None:
+def place(world: World, pool: Pool, hold: Hold, *, more: int = 0) -> Hold | None:
     """Return the hold in effect, or None in a rehearsal. Raises Displaced if it has been ended.
 
-    With `one_more`, its size is one node above desired as read under the lease, so that two
+    With `more`, its size is that many nodes above desired as read under the lease, so that two
     replacements in one group get a node each.
     """
     record = records(world).get(pool.key)
@@ -97,7 +97,7 @@ def place(world: World, pool: Pool, hold: Hold, *, one_more: bool = False) -> Ho
 
     def add(holds: Holds, live: Pool) -> None:
         if hold.id not in holds.ended and not holds.hold(hold.id):
-            size = live.desired + (live.node_weight or 1) if one_more else hold.min
+            size = live.desired + more * (live.node_weight or 1) if more else hold.min
             holds.holds.append(hold.model_copy(update={"min": size}))
             if holds.desired_before is None:
                 holds.desired_before = live.desired

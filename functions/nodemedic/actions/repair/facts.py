@@ -84,7 +84,14 @@ class StillSick(NeedsPerson):
     node: str
     # `local_volume` is only in the records of earlier releases.
     cause: Literal[
-        "returned", "never_booted", "unproven", "blind", "local_volume", "no_instance", "not_asked"
+        "returned",
+        "load_test",
+        "never_booted",
+        "unproven",
+        "blind",
+        "local_volume",
+        "no_instance",
+        "not_asked",
     ]
     lacks: NotWellYet | None = None
 

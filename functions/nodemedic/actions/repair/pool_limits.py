@@ -42,4 +42,4 @@ def expiry_during_reboot(node: Node, faults: Sequence[Fault], world: World) -> N
     """The drain, the boot and the proof are each taken at their longest."""
     health = world.policy.section(Health)
     longest = world.policy.evacuate.drain_timeout + health.longest_boot + health.proof_for(faults)
-    return expiry_before(now() + longest, node, world)
+    return expiry_before(now() + longest + health.time_for_test, node, world)

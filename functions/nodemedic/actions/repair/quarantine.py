@@ -28,6 +28,8 @@ from nodemedic.policy.keys import nodes_within
 POOL = "max_sick"
 _NEVER = datetime(9999, 1, 1, tzinfo=UTC)
 _CLOCK_SKEW = seconds(1)
+# A fault from one of these sources counts against a reboot even if the node had none before it.
+_SHOW_AFTER_A_BOOT = ("kubelet", "ec2", "load_test")
 
 
 def node_of(step: Step) -> Node | None:
@@ -66,6 +68,7 @@ def place(
         by_hand=bool(before and before.by_hand),
         rules=before.rules if before else {},
         reboot_at=same_boot.reboot_at if same_boot else None,
+        was_rebooted=before is not None and before.has_seen_a_reboot(boot_id),
     ).model_copy(update=changes)
     terms = Terms(reason, _NEVER, ends_with_restart=False, keeps_node=True)
     marks = cordon.describe(node, terms, step)
@@ -76,7 +79,7 @@ def place(
     if before and before.reboot_at and not same_boot:
         # The node came back from our reboot with these faults, so another reboot will not cure
         # them.
-        failed = [one for one in faults if before.faults or one.source in ("kubelet", "ec2")]
+        failed = [one for one in faults if before.faults or one.source in _SHOW_AFTER_A_BOOT]
         history.remember(failed, node, before.boot_id, step.world)
     if quarantine != before or "by_hand" in changes:
         step.world.nodes.cordon(node, marks.model_copy(update={"quarantine": quarantine}), kind)
@@ -98,15 +101,15 @@ def record_event(node: Node, event: str, text: str, step: Step) -> None:
 
 def targets(node: Node, step: Step) -> Targets:
     """A new quarantine takes a share of `health.max_sick`, and no other cap applies to it."""
-    return Targets([node], share=None if node.quarantine else _share(step), is_capped_apart=True)
+    return Targets([node], share=None if node.quarantine else share(1, step), is_capped_apart=True)
 
 
-def _share(step: Step) -> Share:
+def share(new_ones: int, step: Step) -> Share:
     nodes, counted_at = step.world.nodes, now() - _CLOCK_SKEW
     layers = [one.quarantine_layer for one in nodes.cordoned().values() if one]
     placed_by = [layer.incident for layer in layers if layer]
     most = nodes_within(step.world.policy.section(Health).max_sick, nodes.count())
-    return Share(POOL, 1, most - len(placed_by), counted_at, placed_by)
+    return Share(POOL, new_ones, most - len(placed_by), counted_at, placed_by)
 
 
 def restore(node: Node, step: Step) -> None:

@@ -6,6 +6,7 @@ get it are in new_node.py. Afterwards the pool has as many nodes as it had befor
 
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 
 from nodemedic import pools
 from nodemedic.actions.base import AT_ONCE, Again, Outcome, Stage, Step, Targets
@@ -24,7 +25,12 @@ from nodemedic.actions.replace.facts import (
     Replaced,
     SurplusStays,
 )
-from nodemedic.actions.replace.new_node import GettingNewNode, Replacing, poll_closely
+from nodemedic.actions.replace.new_node import (
+    GettingNewNode,
+    Replacing,
+    poll_closely,
+    wait_for_new_node,
+)
 from nodemedic.model.base import Sample
 from nodemedic.model.blocking import Intent, Proposed
 from nodemedic.model.clock import minutes, now, seconds, since
@@ -41,7 +47,7 @@ def replace_command(node: Node) -> str:
     return shell("nodemedic", "replace", node.name)
 
 
-def _claims_on(node: Node, world: World) -> list[str]:
+def claims_on(node: Node, world: World) -> list[str]:
     try:
         return [volume.claim for volume in world.volumes.local_to(node)]
     except PermanentError:
@@ -79,7 +85,7 @@ class ReplaceNode(GettingNewNode):
 
     def terms(self, step: Step) -> Terms:
         # The cordon outlasts the waits for the new node, the drain and the group's other holds.
-        waits = 2 * step.world.policy.evacuate.node_wait + self._timeout(step) + minutes(5)
+        waits = 2 * wait_for_new_node(step.world) + self._timeout(step) + minutes(5)
         began_at = self.asked_again_at or self.began_at or now()
         # Keep autoscalers off the empty node: they would remove it without checking for losses.
         return replace(self.chosen_terms(began_at + waits, step), keeps_node=True)
@@ -97,7 +103,11 @@ class ReplaceNode(GettingNewNode):
         targets = super().targets(step)
         # The guard would block the step that takes the placeholder out of Karpenter's way.
         is_leaving = any(node.is_being_deleted for node in targets.nodes)
-        return Targets() if is_leaving and self._is_in_the_way else targets
+        if is_leaving and self._is_in_the_way:
+            return Targets()
+        if self.reached("adding_node") or not targets.nodes:
+            return targets
+        return replace(targets, launches_in=partial(pools.of_node, targets.nodes[0], step.world))
 
     @property
     def _is_in_the_way(self) -> bool:
@@ -234,7 +244,7 @@ class ReplaceNode(GettingNewNode):
         others_hold = not pool.may_end_at_min and pool.desired <= pool.min
         if others_hold and since(waiting_since) < this.node_wait:
             return Again.polling(waiting_since)
-        claims = _claims_on(node, step.world) if node else []
+        claims = claims_on(node, step.world) if node else []
         with terminations.announced(self.instance_id, step):
             pool.end(self.instance_id, shrink=not others_hold)
         if claims:

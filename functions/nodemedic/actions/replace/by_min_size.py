@@ -37,7 +37,7 @@ def ask(old: str, pool: Pool, until: datetime, step: Step) -> int:
         reason=f"replacing {old}",
         until=until,
     )
-    held = hold.place(step.world, pool, wanted, one_more=True)
+    held = hold.place(step.world, pool, wanted, more=1)
     assert held
     step.record(hold.Holding(group=pool.name, min=held.min, for_new_node=True))
     return held.min

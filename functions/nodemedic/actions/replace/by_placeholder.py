@@ -114,6 +114,12 @@ def wanted_for(old: Node, pool: Pool, snapshot: Snapshot, *, elsewhere: bool) ->
     )
 
 
+def whole_node_like(old: Node, pool: Pool, snapshot: Snapshot) -> Wanted:
+    """A request for a node of the same type with nothing else on it."""
+    demand = {**_accelerators_of(old, pool), "cpu": _most_of_the_cpu(old, snapshot)}
+    return replace(pool.placeholder_like(old, [_ARCH, INSTANCE_TYPE]), demand=demand)
+
+
 def _needs_of(pod: Pod, old: Node, snapshot: Snapshot) -> Iterator[Requirement]:
     """Its node selector and, of its affinity and its volumes' zones, what the old node meets."""
     labels = dict.fromkeys(ZONE_LABELS, old.labels.get(ZONE, "")) | dict(old.labels)

@@ -33,9 +33,10 @@ from nodemedic.model.clock import minutes, now, seconds, since
 from nodemedic.model.losses import Loss
 from nodemedic.model.nodes import Node
 from nodemedic.model.text import shell
+from nodemedic.policy.health import Health
 from nodemedic.pools import Pool
 from nodemedic.pools.pool import LaunchFailure
-from nodemedic.world import Snapshot
+from nodemedic.world import Snapshot, World
 
 # The new node once it is open for pods, and otherwise a lasting failure to launch it, if any.
 _Progress = tuple[Node | None, LaunchFailure | None]
@@ -44,6 +45,11 @@ _Progress = tuple[Node | None, LaunchFailure | None]
 def poll_closely(began_at: datetime) -> Again:
     """Adds a twentieth at most to a long wait. The delay is in whole seconds, as SQS's are."""
     return Again(seconds(min(max(since(began_at) // seconds(20), 1), 10)))
+
+
+def wait_for_new_node(world: World) -> timedelta:
+    """A node that boots with the start-up taint takes no pod before its load test is over."""
+    return world.policy.evacuate.node_wait + world.policy.section(Health).time_for_test
 
 
 @dataclass
@@ -69,7 +75,7 @@ class Replacing:
 
     @property
     def node_wait(self) -> timedelta:
-        return self.step.world.policy.evacuate.node_wait
+        return wait_for_new_node(self.step.world)
 
 
 class GettingNewNode(Drain):

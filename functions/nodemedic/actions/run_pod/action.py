@@ -24,12 +24,16 @@ class RunPod(Task):
     def task(self) -> str:
         return self.template
 
+    def pod(self, step: Step) -> Json | TaskNotRun:
+        """The pod to create, or why there can be none."""
+        return read_template(self.template, step.world)
+
     def refusal(self, step: Step) -> TaskNotRun | None:
-        found = read_template(self.template, step.world)
+        found = self.pod(step)
         return found if isinstance(found, TaskNotRun) else None
 
     def start(self, step: Step) -> str | TaskNotRun:
-        found = read_template(self.template, step.world)
+        found = self.pod(step)
         if isinstance(found, TaskNotRun):
             return found
         # The kubelet's limit covers both the start and the run, and must not come before ours.

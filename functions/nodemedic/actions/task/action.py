@@ -4,7 +4,7 @@ A worker may die just after it has started the task. Each run therefore has a na
 the stored action, and the next worker finds the run by that name instead of starting another.
 """
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import ClassVar
 
 from nodemedic.actions.base import AT_ONCE, Action, Again, Outcome, Result, Stage, Step, Targets
@@ -41,13 +41,17 @@ class Task(Action):
     was_refused: bool = False
 
     @property
-    def repair(self) -> Intent:
+    def repair(self) -> Intent | None:
         return Intent(verb="run", target=self.task)
 
     @property
     def task(self) -> str:
         """The name of the PodTemplate or the document."""
         raise NotImplementedError
+
+    @property
+    def timeout_counts_from(self) -> datetime:
+        return self.entered[self.phase]
 
     def by_hand(self, step: Step) -> str | None:
         return self.command
@@ -141,7 +145,7 @@ class Task(Action):
         status = self.read(step) or TaskStatus("interrupted", detail="its pod was deleted")
         if status.state == "running":
             self.enter("awaiting_result")
-        began = self.entered[self.phase]
+        began = self.timeout_counts_from
         if not status.is_over and since(began) < self.timeout:
             return Again.polling(began, until=began + self.timeout, most=_LONGEST_POLL)
         if status.state in ("waiting", "not_started", "interrupted"):

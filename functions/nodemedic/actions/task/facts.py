@@ -19,6 +19,8 @@ TaskObstacle = Literal[
     "auto_mode",
     "agent_offline",
     "command_refused",
+    "no_gpus",
+    "gpus_in_use",
     "not_started",
     "interrupted",
 ]

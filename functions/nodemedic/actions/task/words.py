@@ -31,6 +31,8 @@ def obstacle_words(fact: TaskNotRun) -> str:
         "agent_offline": "the node's SSM agent is not online. Check that it runs, and that the"
         " node's role has AmazonSSMManagedInstanceCore",
         "command_refused": f"AWS refused it ({detail})",
+        "no_gpus": "no device plugin offers a GPU on the node",
+        "gpus_in_use": f"the node's GPUs are in use by {detail}. Drain the node first",
         "not_started": f"it never started ({detail or 'the node did not take it up in time'})",
         "interrupted": f"something else stopped it ({detail})",
     }[fact.cause]

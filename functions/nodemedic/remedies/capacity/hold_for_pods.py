@@ -46,7 +46,12 @@ class HoldForPods(Action):
         # While launches fail, each new pod needs a hold of its own: first on the group, to see
         # whether it still fails, and then on the fallback. A cooldown would leave it Pending.
         may_fall_back = step.incident.has(LaunchesFail) or eligibility.fallbacks_of(pool, world)
-        return Targets(marks=dict(pool.marks), share=share, is_capped_apart=bool(may_fall_back))
+        return Targets(
+            marks=dict(pool.marks),
+            share=share,
+            is_capped_apart=bool(may_fall_back),
+            launches_in=lambda: pool,
+        )
 
     def preview(self, step: Step) -> list[Intent]:
         pool = pools.get(self.asg, step.world)

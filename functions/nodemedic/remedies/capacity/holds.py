@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Literal
 
 from pydantic import Field
 
@@ -19,7 +19,7 @@ from nodemedic.model.clock import minutes, now, seconds, since, span
 from nodemedic.model.endings import Conclusion, SubjectGone
 from nodemedic.model.errors import BadInput, PermanentError
 from nodemedic.model.incident import About, Incident
-from nodemedic.model.requests import Change, Name, Positional
+from nodemedic.model.requests import Change, GroupName
 from nodemedic.model.signals import Asked
 from nodemedic.model.text import shell
 from nodemedic.model.units import LARGEST_COUNT, Period
@@ -29,11 +29,6 @@ from nodemedic.remedies.capacity.facts import HoldPlaced, HoldsEnded, HoldsSettl
 from nodemedic.remedies.capacity.policy import Capacity
 from nodemedic.world import World
 
-GroupName = Annotated[
-    Name,
-    Positional(),
-    Field(description="The name of a node group, an Auto Scaling group or a NodePool."),
-]
 # How long Kubernetes may take to create a hold's placeholders.
 _TAKES_EFFECT_WITHIN = minutes(2)
 
@@ -62,7 +57,10 @@ class PlaceHold(Action):
 
     def targets(self, step: Step) -> Targets:
         group = pools.get(self.asg, step.world)
-        return Targets(marks=group.marks if group else {})
+        if group is None:
+            return Targets()
+        grows = self.hold.min > group.desired
+        return Targets(marks=group.marks, launches_in=(lambda: group) if grows else None)
 
     def preview(self, step: Step) -> list[Intent]:
         group = pools.get(self.asg, step.world)

@@ -5,7 +5,7 @@ remedy cannot leave a min size raised.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nodemedic import pools
 from nodemedic.actions.base import Action, Again, Outcome, Result, Step, Targets
@@ -61,7 +61,7 @@ class HoldWindow(PlaceHold):
     is_capped_apart = True
 
     def targets(self, step: Step) -> Targets:
-        return Targets(marks=super().targets(step).marks, is_capped_apart=True)
+        return replace(super().targets(step), is_capped_apart=True)
 
 
 class WithdrawWindows(Action):

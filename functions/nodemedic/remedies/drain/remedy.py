@@ -8,19 +8,23 @@ from typing import Literal
 
 from pydantic import Field
 
-from nodemedic.actions.base import Action, Outcome, Step
+from nodemedic.actions.base import Action, Outcome, Step, Targets
 from nodemedic.actions.cordon.cordon import NODE_GONE
-from nodemedic.actions.drain import losses
+from nodemedic.actions.drain import losses, many
 from nodemedic.actions.drain.action import Drain, no_work_is_left, options_of, read_ahead
 from nodemedic.actions.drain.options import Terms
+from nodemedic.actions.parts import cordons
+from nodemedic.actions.parts.each_node import OnEachNode
 from nodemedic.actions.replace.action import ReplaceNode
 from nodemedic.kit.ladder import Ladder, Rung
 from nodemedic.kit.remedy import Case, Remedy, case_of_node
+from nodemedic.kit.selection import with_selection
 from nodemedic.model.clock import now, span
 from nodemedic.model.endings import Conclusion
-from nodemedic.model.losses import Loss, LossKind
+from nodemedic.model.losses import Loss
 from nodemedic.model.nodes import Node
-from nodemedic.model.requests import Emptying
+from nodemedic.model.pods import Pod
+from nodemedic.model.requests import Emptying, NodeName, Selecting, Terminating
 from nodemedic.model.signals import Asked
 from nodemedic.model.text import shell
 from nodemedic.model.units import Period
@@ -31,8 +35,8 @@ CORDON_LASTS = timedelta(hours=24)
 _LIST_VOLUMES = Call[list[Loss]]("the node's local volumes")
 
 
-class DrainRequest(Emptying):
-    """Cordon a node and evict its pods, within their budgets."""
+class DrainRequest(Emptying, Selecting):
+    """Cordon a node, or many, and evict the pods within their budgets."""
 
     command: Literal["drain"] = "drain"
     lasts: Period = Field(
@@ -40,20 +44,13 @@ class DrainRequest(Emptying):
     )
 
 
-class ReplaceRequest(Emptying):
+class ReplaceRequest(Terminating):
     """Start a new node, drain this one, and terminate it."""
 
     click_warning = ReplaceNode.click_warning
 
     command: Literal["replace"] = "replace"
-    delete_local_volumes: bool = Field(
-        False, description="Destroy the persistent volumes that are on the node's own disks."
-    )
-
-    @property
-    def accepted_losses(self) -> set[LossKind]:
-        volumes: set[LossKind] = {"local_volume"} if self.delete_local_volumes else set()
-        return super().accepted_losses | volumes
+    node: NodeName
 
 
 class Drained(Conclusion):
@@ -85,6 +82,35 @@ class DrainNode(Drain):
         return shell("nodemedic", "drain", self.node, *options_of(step), *lasts)
 
 
+class DrainEach(OnEachNode):
+    paused_with = ("drain",)
+
+    def refusal(self, step: Step) -> Conclusion | None:
+        """Half a job is worse than none, so no node is drained if one of them cannot be."""
+        return many.refusal(self._pods(step), self.by_hand(step), step)
+
+    def targets(self, step: Step) -> Targets:
+        nodes = self.read_nodes(step)
+        return Targets(nodes, out_of_service=True) if nodes else Targets()
+
+    def losses(self, step: Step) -> list[Loss]:
+        return many.losses(self.read_nodes(step), self._pods(step), step.world)
+
+    def prepare(self, step: Step) -> None:
+        """Otherwise a pod from the first node could land on the second, and be evicted again."""
+        cordons.place(self.read_nodes(step), _reason(step), now() + _lasts(step), step)
+
+    def _pods(self, step: Step) -> list[Pod]:
+        names = set(self.nodes)
+        return [pod for pod in step.world.pods.unfinished() if pod.node in names]
+
+
+def lift_first_cordons(step: Step) -> None:
+    """A node that has been drained keeps the cordon of its own part."""
+    if any(one.began_at for one in step.incident.actions_of(DrainEach)):
+        cordons.lift(list(step.world.nodes.all()), step)
+
+
 def _volumes_call(node: Node, world: World) -> tuple[Call[list[Loss]], Callable[[], list[Loss]]]:
     return _LIST_VOLUMES.about(node.name), partial(losses.of_terminating, node, world)
 
@@ -95,8 +121,8 @@ def _lasts(step: Step) -> timedelta:
 
 
 def admit(asked: Asked, world: World) -> list[Case]:
-    assert isinstance(asked.request, Emptying)
-    node = world.nodes.named(asked.request.node)
+    assert isinstance(asked.request, DrainRequest | ReplaceRequest)
+    node = world.nodes.named(asked.request.node or "")
     read_ahead(node, world)
     if isinstance(asked.request, DrainRequest):
         world.calls.start(*_volumes_call(node, world))
@@ -128,13 +154,15 @@ def _reason(step: Step) -> str:
     return request.reason or f"manual {request.command}"
 
 
-DRAIN = Remedy(
+_DRAIN_ONE = Remedy(
     name="drain",
     takes=(DrainRequest,),
     admit=admit,
     ladder=Ladder(symptom=somebody_asked, rungs=[Rung(drain_node)]),
     cause_is_gone=no_work_is_left,
+    finish=lift_first_cordons,
 )
+DRAIN = with_selection(_DRAIN_ONE, DrainEach)
 REPLACE = Remedy(
     name="replace",
     takes=(ReplaceRequest,),

@@ -14,7 +14,7 @@ from nodemedic.actions.hold import hold
 from nodemedic.actions.replace.action import ReplaceNode
 from nodemedic.aws.table import Records
 from nodemedic.model.base import Stored
-from nodemedic.model.blocking import Held
+from nodemedic.model.blocking import IMPAIRED_ZONE, Held, HeldBy
 from nodemedic.model.clock import minutes, now, seconds, since
 from nodemedic.model.cloud import LAUNCH_SUSPENDED, Group, GroupConfig, Instance, Membership
 from nodemedic.model.errors import ServiceError
@@ -142,6 +142,9 @@ def _detach(
     try:
         if not world.gate.allows(Write.EXTRA):
             return None
+        impaired = world.impaired_zones()
+        if zone := group.might_launch_in(impaired):
+            raise Held(HeldBy(guard=IMPAIRED_ZONE, subject=zone, by=impaired[zone].incident))
         record = Detached(instance_id=instance.id, group=group.name, deadline=warning.deadline)
         records(world).put(instance.id, record)
         shrink = was_replacing and _take_back_extra_node(group, step.incident.id, world)

@@ -6,7 +6,13 @@ from nodemedic.policy.health import Health
 MANIFEST = (
     Listing(
         "health",
-        signals=("node_sick", "fault_reported", "node_may_be_well", "many_nodes_sick"),
+        signals=(
+            "node_sick",
+            "fault_reported",
+            "node_may_be_well",
+            "many_nodes_sick",
+            "failed_under_load",
+        ),
         section=Health,
     ),
     Listing("quarantine", commands=("quarantine",)),

@@ -16,6 +16,7 @@ from nodemedic.model import agents
 from nodemedic.model.clock import now, seconds, since
 from nodemedic.model.cloud import Instance, StatusCheck
 from nodemedic.model.faults import (
+    LOAD_TEST,
     MOST_FAULTS,
     NOT_READY,
     OLD_XID,
@@ -23,6 +24,7 @@ from nodemedic.model.faults import (
     Fault,
     worst_of_each,
 )
+from nodemedic.model.load_tests import ISOLATE_GPU
 from nodemedic.model.nodes import Node, NodeEvent, subject_of
 from nodemedic.policy.health import Health
 from nodemedic.remedies.health import withheld_gpus, xid_metrics
@@ -67,6 +69,17 @@ class Evidence:
                 verdict="reboot",
                 since=node.ready_since,
                 may_pass=True,
+            )
+        if (test := node.load_test) and test.result == "failed":
+            yield Fault(
+                name=LOAD_TEST,
+                source="load_test",
+                verdict="replace" if test.exit_code == ISOLATE_GPU else "reboot",
+                since=test.at,
+                of_gpu=True,
+                # A later test that passes clears it, as after a mistake in the test itself.
+                may_pass=True,
+                detail=f"exit code {test.exit_code}" + (test.message and f": {test.message}"),
             )
         for check in self.checks:
             if check.status == "impaired":

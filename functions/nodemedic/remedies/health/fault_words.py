@@ -4,6 +4,7 @@ from nodemedic.model import xids
 from nodemedic.model.faults import (
     GPU_LOST,
     GPU_UNHEALTHY,
+    LOAD_TEST,
     NOT_READY,
     OLD_XID,
     STATUS_CHECK,
@@ -42,6 +43,7 @@ _OTHERS = {
     STATUS_CHECK: "EC2 finds the machine at fault",
     GPU_LOST: "the device plugin lists fewer GPUs than the instance has",
     GPU_UNHEALTHY: "the device plugin has seen a GPU fail, and no longer offers it",
+    LOAD_TEST: "a GPU does not work under load",
     "DCGMError": _UNSEEN,
     "GpuDcgmConnectivityFailure": _UNSEEN,
     "DCGMDiagnosticFailure": "a GPU has failed NVIDIA's self-test",
@@ -87,6 +89,7 @@ _TITLES = {
     STATUS_CHECK: "Failed EC2 status check",
     GPU_LOST: "GPU missing",
     GPU_UNHEALTHY: "GPU unhealthy",
+    LOAD_TEST: "Failed load test",
 }
 SOURCES: dict[Source, str] = {
     "eks_agent": "The EKS node monitoring agent",
@@ -96,6 +99,7 @@ SOURCES: dict[Source, str] = {
     "kubelet": "Kubernetes",
     "device_plugin": "The device plugin",
     "ec2": "EC2",
+    "load_test": "The load test",
     "unknown": "An agent",
 }
 

@@ -153,7 +153,10 @@ def still_sick(sick: SickNode) -> StillSick:
         return StillSick(
             node=name, cause="blind", command=shell("kubectl", "describe", "node", name)
         )
-    return StillSick(node=name, cause="returned", command=command)
+    is_only_the_test = all(fault.source == "load_test" for fault in sick.faults)
+    return StillSick(
+        node=name, cause="load_test" if is_only_the_test else "returned", command=command
+    )
 
 
 LADDER = Ladder(

@@ -3,14 +3,16 @@
 from collections.abc import Iterator
 from typing import Literal
 
-from nodemedic.actions.base import Step
-from nodemedic.actions.repair import pool_limits
+from nodemedic.actions.base import Step, Targets
+from nodemedic.actions.parts.each_node import OnEachNode
+from nodemedic.actions.repair import pool_limits, quarantine
 from nodemedic.actions.replace.action import replace_command
 from nodemedic.kit.ladder import Ladder, Offer, Rung
 from nodemedic.kit.remedy import Case, Remedy, case_of_node
+from nodemedic.kit.selection import with_selection
 from nodemedic.model.endings import Superseded
 from nodemedic.model.errors import BadInput
-from nodemedic.model.requests import Change, Emptying, NodeName
+from nodemedic.model.requests import Emptying, NodeName, Selecting
 from nodemedic.model.signals import Asked
 from nodemedic.remedies.health import autoscaler_protection, proof
 from nodemedic.remedies.health.ladder import restore_the_quarantine, still_sick
@@ -22,11 +24,10 @@ from nodemedic.remedies.health.symptom import SickNode, examine
 from nodemedic.world import World
 
 
-class QuarantineRequest(Change):
-    """Cordon a node until somebody uncordons it. Nothing is evicted."""
+class QuarantineRequest(Selecting):
+    """Cordon a node, or many, until somebody uncordons it. Nothing is evicted."""
 
     command: Literal["quarantine"] = "quarantine"
-    node: NodeName
 
 
 class RebootRequest(Emptying):
@@ -35,12 +36,24 @@ class RebootRequest(Emptying):
     click_warning = RebootNode.click_warning
 
     command: Literal["reboot"] = "reboot"
+    node: NodeName
+
+
+class QuarantineEach(OnEachNode):
+    is_capped_apart = True
+    paused_with = ("quarantine",)
+
+    def targets(self, step: Step) -> Targets:
+        if not (nodes := self.read_nodes(step)):
+            return Targets()
+        new_ones = sum(node.quarantine is None for node in nodes)
+        return Targets(nodes, share=quarantine.share(new_ones, step), is_capped_apart=True)
 
 
 def admit(asked: Asked, world: World) -> list[Case]:
     request = asked.request
     assert isinstance(request, QuarantineRequest | RebootRequest)
-    node = world.nodes.named(request.node)
+    node = world.nodes.named(request.node or "")
     if isinstance(request, RebootRequest) and node.instance_id is None:
         raise BadInput(f"{node.name} is not an EC2 instance, so it cannot be rebooted")
     if isinstance(request, RebootRequest) and not pool_limits.may_reboot(node, world):
@@ -75,12 +88,13 @@ def respect_an_uncordon(sick: SickNode) -> Iterator[Offer]:
         yield Superseded(by="uncordon", subject=sick.node.name)
 
 
-QUARANTINE = Remedy(
+_QUARANTINE_ONE = Remedy(
     name="quarantine",
     takes=(QuarantineRequest,),
     admit=admit,
     ladder=Ladder(symptom=lambda step: step, rungs=[Rung(quarantine_the_node)]),
 )
+QUARANTINE = with_selection(_QUARANTINE_ONE, QuarantineEach)
 REBOOT = Remedy(
     name="reboot",
     takes=(RebootRequest,),

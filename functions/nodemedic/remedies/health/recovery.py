@@ -10,6 +10,8 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from nodemedic.actions.base import Again
+from nodemedic.actions.load_test.action import LoadTest, command_for, is_owed_after_reboot
+from nodemedic.actions.load_test.facts import LoadTested, NoVerdict
 from nodemedic.actions.repair.facts import NotWellYet, StillSick
 from nodemedic.actions.restart_pod.action import RestartPod
 from nodemedic.kit.ladder import Offer
@@ -37,6 +39,7 @@ def put_back_with_proof(sick: SickNode) -> Iterator[Offer]:
         return
     state = _record_transition(sick)
     if isinstance(state, LooksWell):
+        yield from _load_test(sick)
         yield _wait(state, state, state.until) if now() < state.until else _put_back(sick)
     elif since(_transitions(sick)[0].at) > sick.policy.reboot_wait + sick.policy.node_fault_for:
         # Measured from the first transition, or a flapping node would be watched for ever.
@@ -47,6 +50,17 @@ def put_back_with_proof(sick: SickNode) -> Iterator[Offer]:
         yield _wait(state, AwaitingFault(name=young.name), checkup.due_at(young))
     else:
         yield _wait(state, state)
+
+
+def _load_test(sick: SickNode) -> Iterator[Offer]:
+    """It runs while the node is being watched, so that the agents see the GPUs under load too."""
+    test, step = sick.policy.test, sick.step
+    if test is None or step.rehearsing or not is_owed_after_reboot(sick.node, sick.policy):
+        return
+    yield LoadTest.of(sick.node, test)
+    # The test has been tried. A failure is a fault, and would not have let the ladder get here.
+    if tested := step.incident.facts.last(LoadTested):
+        yield NoVerdict(test=tested, command=command_for(sick.node.name))
 
 
 def _wait(state: Fact, why: Fact, until: datetime | None = None) -> Again:

@@ -1,5 +1,6 @@
 """Assembles the remedies `health`, `quarantine`, `reboot`, `suspension` and `keeping`."""
 
+from nodemedic.actions.load_test.facts import FailedUnderLoad
 from nodemedic.kit.remedy import Remedy
 from nodemedic.policy.health import Health
 from nodemedic.remedies.health.autoscaler_protection import KEEPING, finish
@@ -24,7 +25,7 @@ __all__ = ["HEALTH", "KEEPING", "QUARANTINE", "REBOOT", "SUSPENSION"]
 HEALTH = Remedy(
     name="health",
     section=Health,
-    takes=(NodeSick, FaultReported, NodeMayBeWell, ManyNodesSick),
+    takes=(NodeSick, FaultReported, NodeMayBeWell, ManyNodesSick, FailedUnderLoad),
     admit=admit,
     ladder=LADDER,
     detect=detect,

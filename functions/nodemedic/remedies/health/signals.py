@@ -4,8 +4,11 @@ from collections.abc import Iterator
 from typing import Literal
 
 from nodemedic.actions.cordon.cordon import QuarantineSeen
+from nodemedic.actions.load_test.action import is_owed_after_reboot
+from nodemedic.actions.load_test.facts import FailedUnderLoad
 from nodemedic.actions.repair.breaker import Wave
 from nodemedic.kit.remedy import Case, about_node
+from nodemedic.model.clock import minutes, since
 from nodemedic.model.faults import Fault, worst_of_each
 from nodemedic.model.incident import About, Incident
 from nodemedic.model.nodes import subject_of
@@ -15,6 +18,8 @@ from nodemedic.remedies.health import breaker, other_repairers, proof, survey, w
 from nodemedic.remedies.health.checkup import Checkup
 from nodemedic.remedies.health.watchlist import Watchlist
 from nodemedic.world import Snapshot, World
+
+_TEST_AGAIN_AFTER = minutes(60)
 
 
 class OfANode(Detected):
@@ -143,8 +148,16 @@ def _fault_signals(
 def _recovery(checkup: Checkup, snapshot: Snapshot) -> Iterator[NodeMayBeWell]:
     quarantine = checkup.node.quarantine
     is_ours_to_end = quarantine and not (quarantine.by_hand or quarantine.rules)
-    if is_ours_to_end and not proof.lack_of(quarantine, checkup):
+    if is_ours_to_end and not (proof.lack_of(quarantine, checkup) or _test_must_wait(checkup)):
         yield NodeMayBeWell.model_validate(_about(checkup, snapshot))
+
+
+def _test_must_wait(checkup: Checkup) -> bool:
+    """A load test that had no verdict is tried again, but not at every sweep."""
+    last, policy = checkup.node.load_test, checkup.policy
+    if not (last and is_owed_after_reboot(checkup.node, policy)):
+        return False
+    return since(last.at) < _TEST_AGAIN_AFTER or policy.mode in ("off", "notify")
 
 
 def _switched_off(checkup: Checkup) -> Iterator[StateChange]:
@@ -158,7 +171,7 @@ def _switched_off(checkup: Checkup) -> Iterator[StateChange]:
         yield StateChange.model_validate(change)
 
 
-def admit(signal: OfANode | ManyNodesSick, world: World) -> list[Case]:
+def admit(signal: OfANode | FailedUnderLoad | ManyNodesSick, world: World) -> list[Case]:
     if isinstance(signal, ManyNodesSick):
         return [Case("many sick nodes", signal, _about_a_wave(signal.wave))]
     node = world.nodes.get(signal.node)

@@ -1,6 +1,9 @@
 """The messages about sick nodes: their faults, their repairs and the proof."""
 
+from collections.abc import Iterator
+
 from nodemedic.actions.cordon.cordon import QuarantineSeen
+from nodemedic.actions.load_test.facts import LoadTested
 from nodemedic.actions.repair.facts import NotWellYet, StillSick
 from nodemedic.actions.repair.words import rebooting, wave_words
 from nodemedic.actions.replace.words import replacing
@@ -11,6 +14,7 @@ from nodemedic.model.faults import Fault
 from nodemedic.model.incident import Incident
 from nodemedic.model.text import count, some
 from nodemedic.present.phrasebook import (
+    NEWS_FOR_OWNERS,
     details,
     is_evidence,
     listed,
@@ -84,6 +88,8 @@ def _back(fact: facts.BackInService, incident: Incident) -> str:
     names = some(fault_words.name_of(one) for one in found if not one.is_of_a_blind_agent)
     quiet = f"{names} has stayed away" if names else "no fault has shown"
     proof = f"it is Ready{gpus}, and {quiet} for {span(fact.well_for)}"
+    if any(one.result == "passed" for one in incident.facts.of(LoadTested)):
+        proof += ". It has passed its load test"
     if fact.stays_cordoned:
         return f"{lead}: {proof}. It stays cordoned, since somebody else has cordoned it too"
     return f"{lead}: {proof}. It is {'back ' if incident.has(QuarantineSeen) else ''}in service"
@@ -129,6 +135,7 @@ def _still_sick(fact: StillSick, incident: Incident) -> str:
     lacks = _LACKS[fact.lacks.lacks] if fact.lacks else ""
     why = {
         "returned": f"{_names(incident)} has come back after a reboot",
+        "load_test": "The node has failed its load test after a reboot",
         "never_booted": "The node has not come back from its reboot",
         "unproven": f"The node cannot be shown to be well: {lacks}",
         "blind": f"{_names(incident)} has come back after a reboot. Only the monitor may be at"
@@ -138,6 +145,23 @@ def _still_sick(fact: StillSick, incident: Incident) -> str:
         "no_instance": "The node has no running EC2 instance to reboot",
     }[fact.cause]
     return f"{why}. {fact.node} stays in quarantine" if incident.has(QuarantineSeen) else why
+
+
+def _for_owners(incident: Incident) -> Iterator[tuple[str, str]]:
+    """A job whose GPU has died may hang or compute nonsense, long before its node is drained."""
+    hit = incident.facts.last(facts.WorkloadsHit)
+    faults = (one.fault for one in incident.facts.of(facts.FaultFound))
+    dead = next((f for f in faults if f.of_gpu and f.needs_action and not f.is_blind_spot), None)
+    if not (hit and dead):
+        return
+    by_namespace: dict[str, list[str]] = {}
+    for namespace, _, name in (one.partition("/") for one in incident.about.workloads):
+        by_namespace.setdefault(namespace, []).append(name)
+    for namespace, names in by_namespace.items():
+        yield namespace, f"A GPU has failed under {some(names, 6)}: {fault_words.meaning_of(dead)}"
+
+
+NEWS_FOR_OWNERS.add(_for_owners, facts.WorkloadsHit)
 
 
 def _no_longer_protected(

@@ -5,6 +5,7 @@ its name to it and later takes that out again. Whoever needs it last lifts it.
 """
 
 from nodemedic.actions.base import Action, Outcome, Result, Step, Targets
+from nodemedic.actions.load_test.action import is_owed_after_reboot
 from nodemedic.actions.repair import quarantine
 from nodemedic.actions.repair.base import Replace
 from nodemedic.actions.repair.facts import NoReboot
@@ -17,6 +18,7 @@ from nodemedic.model.facts import AnyFact
 from nodemedic.model.faults import Fault, Quarantine
 from nodemedic.model.nodes import Node
 from nodemedic.model.text import shell
+from nodemedic.policy.health import Health
 from nodemedic.remedies.rules import waves
 from nodemedic.remedies.rules.facts import RuleEnding, RuleStepFailed
 from nodemedic.world import World
@@ -103,7 +105,8 @@ def _leave(node: Node, rule: str, world: World) -> None:
     if placed is None or rule not in placed.rules:
         return
     others = {name: symptom for name, symptom in placed.rules.items() if name != rule}
-    if others or placed.by_hand or placed.faults or not is_back(node, placed):
+    needs_proof = placed.faults or is_owed_after_reboot(node, world.policy.section(Health))
+    if others or placed.by_hand or needs_proof or not is_back(node, placed):
         has_left = world.nodes.amend_quarantine(node, placed.model_copy(update={"rules": others}))
     else:
         has_left = world.nodes.end_quarantine(node)

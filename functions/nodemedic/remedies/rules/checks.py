@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from nodemedic.kit import task_checks
 from nodemedic.kit.checks import Check, Examination
 from nodemedic.model.text import count, shell, suggestion
+from nodemedic.policy.health import Health
 from nodemedic.policy.rules import Rule, Task
 from nodemedic.remedies.rules import survey
 from nodemedic.world import Snapshot
@@ -39,7 +40,10 @@ def _tasks(snapshot: Snapshot) -> list[Task]:
 
 
 def can_pods_run(snapshot: Snapshot) -> Iterator[Check]:
-    return task_checks.of_templates((one.pod for one in _tasks(snapshot) if one.pod), snapshot)
+    """The load tests' templates are checked here too, since all of them share one role."""
+    tests = (one.test.template for one in snapshot.policy.everywhere(Health) if one.test)
+    of_rules = (one.pod for one in _tasks(snapshot) if one.pod)
+    return task_checks.of_templates([*of_rules, *tests], snapshot)
 
 
 def can_documents_run(snapshot: Snapshot) -> Iterator[Check]:

@@ -5,8 +5,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 
 from nodemedic.actions.repair.breaker import Wave
-from nodemedic.model.losses import LossKind
-from nodemedic.model.requests import Change, Emptying, Name, Positional
+from nodemedic.model.requests import Name, NodeName, Positional, Terminating
 from nodemedic.model.signals import Detected, Signal
 from nodemedic.policy.keys import lower_case
 
@@ -45,25 +44,13 @@ class RuleFiredWidely(Detected):
     wave: Wave
 
 
-class _NamesARule(Change):
-    """A base of its own, so that the rule comes before the node on the command line."""
-
-    rule: Annotated[Name, BeforeValidator(lower_case), Positional()] = Field(
-        description="The name of a rule in the policy."
-    )
-
-
-class RunRequest(Emptying, _NamesARule):
+class RunRequest(Terminating):
     """Run a rule's first step on a node, and the next ones while its symptom stays."""
 
     click_warning = "This runs the rule's steps on {node}, and asks no approval for them."
 
     command: Literal["run"] = "run"
-    delete_local_volumes: bool = Field(
-        False, description="Let a `replace` step destroy the volumes on the node's own disks."
+    rule: Annotated[Name, BeforeValidator(lower_case), Positional()] = Field(
+        description="The name of a rule in the policy."
     )
-
-    @property
-    def accepted_losses(self) -> set[LossKind]:
-        volumes: set[LossKind] = {"local_volume"} if self.delete_local_volumes else set()
-        return super().accepted_losses | volumes
+    node: NodeName

@@ -6,8 +6,10 @@ from typing import Literal
 from nodemedic.actions.base import Action, Outcome, Step
 from nodemedic.actions.cordon import manual_uncordons
 from nodemedic.actions.cordon.cordon import NODE_GONE, stays_cordoned
+from nodemedic.actions.parts.each_node import OnEachNode
 from nodemedic.kit.ladder import Ladder, Rung
 from nodemedic.kit.remedy import Case, Remedy, case_of_node
+from nodemedic.kit.selection import with_selection
 from nodemedic.model.base import Text
 from nodemedic.model.blocking import Intent
 from nodemedic.model.clock import now
@@ -15,18 +17,17 @@ from nodemedic.model.cloud import NTH_TAG, Instance
 from nodemedic.model.endings import Conclusion, NothingToDo
 from nodemedic.model.incident import About
 from nodemedic.model.nodes import Node
-from nodemedic.model.requests import Change, NodeName
+from nodemedic.model.requests import Selecting
 from nodemedic.model.signals import Asked, Detected, Launched, StateChange
 from nodemedic.world import Snapshot, World
 
 Lapse = Literal["running_again", "uncordoned", "restarted", "expired"]
 
 
-class UncordonRequest(Change):
-    """Put a node back in service."""
+class UncordonRequest(Selecting):
+    """Put a node, or many, back in service."""
 
     command: Literal["uncordon"] = "uncordon"
-    node: NodeName
 
 
 class CordonLapsed(Detected):
@@ -77,6 +78,9 @@ class UncordonNode(Action):
         cordon, lapse = node.cordon, lapse_of(node, _instance(node, world))
         if not (asked or lapse):
             return CordonStands()
+        if node.was_uncordoned_by_shift and not asked:
+            world.nodes.restore_after_shift(node)
+            return CordonStands()
         is_persons = asked or node.was_uncordoned_by_hand
         if node.lifted_quarantine and not is_persons:
             world.nodes.restore_quarantine(node)
@@ -93,6 +97,8 @@ class UncordonNode(Action):
             # A node without our annotation may be quarantined all the same, if a tool stripped it.
             if quarantine or cordon is None:
                 manual_uncordons.record(node, world)
+            if quarantine or _is_kept_out_by_its_test(node):
+                world.nodes.lift_startup_taint(node)
             world.nodes.uncordon(node, None)
         elif quarantine:
             manual_uncordons.accept(node, world)
@@ -101,6 +107,24 @@ class UncordonNode(Action):
         message = f"{step.say(ending)} (incident {step.incident.id})"
         world.events.record("Node", node.name, node.uid, "NodemedicUncordon", message)
         return ending
+
+
+class UncordonEach(OnEachNode):
+    is_undo = True
+    left_out_as = "not cordoned"
+
+    @classmethod
+    def applies_to(cls, node: Node) -> bool:
+        return _is_out_of_service(node)
+
+
+def _is_out_of_service(node: Node) -> bool:
+    return bool(node.unschedulable or node.cordon or _is_kept_out_by_its_test(node))
+
+
+def _is_kept_out_by_its_test(node: Node) -> bool:
+    """A new node that has failed its load test keeps its start-up taint."""
+    return node.awaits_load_test and node.load_test is not None
 
 
 def lapse_of(node: Node, instance: Instance | None) -> Lapse | None:
@@ -140,7 +164,7 @@ def detect(snapshot: Snapshot) -> Iterator[CordonLapsed]:
 def admit(signal: Asked | CordonLapsed | StateChange | Launched, world: World) -> list[Case]:
     if isinstance(signal, Asked):
         assert isinstance(signal.request, UncordonRequest)
-        return [case_of_node(signal, world.nodes.named(signal.request.node), world)]
+        return [case_of_node(signal, world.nodes.named(signal.request.node or ""), world)]
     if isinstance(signal, CordonLapsed):
         node = world.nodes.get(signal.node)
         instance = _instance(node, world) if node else None
@@ -169,7 +193,7 @@ def node_is_cordoned(step: Step) -> Node | Conclusion:
     if node is None:
         return NODE_GONE
     if step.incident.request:
-        return node if node.unschedulable or node.cordon else NotCordoned(node=node.name)
+        return node if _is_out_of_service(node) else NotCordoned(node=node.name)
     return node if node.cordon else CordonStands()
 
 
@@ -177,7 +201,7 @@ def uncordon(node: Node) -> Iterator[Action]:
     yield UncordonNode(id="uncordon", node=node.name)
 
 
-UNCORDON = Remedy(
+_UNCORDON_ONE = Remedy(
     name="uncordon",
     takes=(UncordonRequest, CordonLapsed, StateChange, Launched),
     admit=admit,
@@ -188,3 +212,4 @@ UNCORDON = Remedy(
     ),
     is_quiet=lambda incident: isinstance(incident.verdict, CordonStands),
 )
+UNCORDON = with_selection(_UNCORDON_ONE, UncordonEach)

@@ -61,7 +61,13 @@ class Eks(Service):
     @operation
     def describe_cluster(self, request: Json) -> Json:
         _check_cluster(request)
-        cluster = {"name": CLUSTER, "arn": _arn(request), "status": "ACTIVE", "version": "1.34"}
+        cluster: Json = {
+            "name": CLUSTER,
+            "arn": _arn(request),
+            "status": "ACTIVE",
+            "version": "1.34",
+        }
+        cluster["zonalShiftConfig"] = {"enabled": True}
         access = {"accessConfig": {"authenticationMode": "API"}}
         network = {
             "subnetIds": ["subnet-0a1b2c3d4e5f00001", "subnet-0a1b2c3d4e5f00002"],

@@ -35,6 +35,7 @@ LAUNCH_ERRORS = {
     "state. Termination Reason: Client.InvalidKMSKey.InvalidState: The KMS key provided is in an "
     "incorrect state",
 }
+_LIFTED_BY_NODEMEDIC = "startup-taint.cluster-autoscaler.kubernetes.io/nodemedic"
 _TAINT = re.compile(r"([^=:]+)(?:=([^:]*))?:(NoSchedule|PreferNoSchedule|NoExecute)")
 
 
@@ -217,7 +218,11 @@ class Instance:
             dns_name=self.dns_name,
             labels=labels | labels_of(self.spec),
             taints=taints_of(self.spec),
-            startup_taints=[parse_taint(text)["key"] for text in self.spec.startup_taints],
+            startup_taints=[
+                key
+                for text in self.spec.startup_taints
+                if (key := parse_taint(text)["key"]) != _LIFTED_BY_NODEMEDIC
+            ],
             startup_time=self.spec.startup_time,
             os_image=self.spec.os_image,
             resources=instance_types.node_resources(kind),

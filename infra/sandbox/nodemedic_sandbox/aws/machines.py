@@ -22,6 +22,8 @@ class Machines:
         # The controllers remember node names for a while, so a reset must not repeat them.
         self._addresses = itertools.count(secrets.randbelow(50_000))
         self.instances: dict[str, Instance] = {}
+        # The zone that a zonal shift keeps the managed groups out of.
+        self.shifted_zone: str | None = None
         self.on_terminated: Callable[[Instance], None] = lambda instance: None
         self.on_rebooted: Callable[[Instance], None] = lambda instance: None
         self.on_impaired: Callable[[Instance], object] = lambda instance: None
@@ -34,7 +36,9 @@ class Machines:
 
     def create(self, group: Group, zone: str | None = None) -> Instance:
         high, low = divmod(next(self._addresses), 250)
-        zone = zone or min(group.spec.zones, key=[one.zone for one in group.active].count)
+        others = [one for one in group.spec.zones if one != self.shifted_zone]
+        zones = others if others and group.spec.managed else group.spec.zones
+        zone = zone or min(zones, key=[one.zone for one in group.active].count)
         tags = {key: value for key, value in group.tags.items() if key not in group.kept_tags}
         tags["aws:autoscaling:groupName"] = group.name
         instance = Instance(group, zone, f"10.0.{high}.{low + 4}", tags)

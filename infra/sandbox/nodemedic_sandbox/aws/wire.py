@@ -35,6 +35,7 @@ _ROUTES = {
     "DescribeNodegroup": f"GET {_NODE_GROUP}",
     "UpdateNodegroupConfig": f"POST {_NODE_GROUP}/update-config",
     "CreateNodegroup": f"POST {_CLUSTER}/node-groups",
+    "GetManagedResource": "GET /managedresources/(?P<resourceIdentifier>[^/]+)",
     "ListClusters": "GET /clusters",
     "ListUpdates": f"GET {_CLUSTER}/updates",
     "DescribeUpdate": f"GET {_CLUSTER}/updates/(?P<updateId>[^/]+)",

@@ -23,6 +23,8 @@ from nodemedic_sandbox.errors import KubeError
 from nodemedic_sandbox.tasks import Tasks
 
 _LOOPING = ("crashing", "out-of-memory")
+# As `dcgmi diag` exits when a test has failed.
+_FAILED_UNDER_LOAD = 226
 
 
 @dataclass(slots=True)
@@ -39,12 +41,15 @@ class _Run:
     timer: asyncio.TimerHandle | None = None
     # Set for a pod whose command runs.
     container: Container | None = None
+    is_on_bad_gpus: bool = False
 
     @property
     def exit_code(self) -> int | None:
         if self.container:
             return self.container.exit_code
-        return self.pod.exit_code if self.told_to_stop is None else None
+        if self.told_to_stop is not None or self.pod.exit_code is None:
+            return None
+        return self.pod.exit_code or (_FAILED_UNDER_LOAD if self.is_on_bad_gpus else 0)
 
 
 class Kubelets:
@@ -60,6 +65,7 @@ class Kubelets:
         self._under_disk_pressure: set[str] = set()
         # The nodes whose GPU driver is not ready yet.
         self.validating: set[str] = set()
+        self.fails_under_load: Callable[[str], bool] = lambda node: False
         self.logs: dict[str, str] = {}
         # Called with the node and the DaemonSet when a DaemonSet's pod has a Ready replacement.
         self.on_replaced: list[Callable[[str, str], None]] = []
@@ -125,6 +131,8 @@ class Kubelets:
             run.pod = pod
         else:
             run = _Run(pod, time.time(), "ready" if pod.phase == "Running" else None)
+            if pod.uses_gpus and pod.exit_code is not None:
+                run.is_on_bad_gpus = self.fails_under_load(pod.node)
             self._runs[pod.uid] = run
             self._on_node[pod.node].add(pod.uid)
             if pod.deadline:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from nodemedic_sandbox.account import Json, timestamp
+from nodemedic_sandbox.cluster.node_status import GPU
 
 Health = Literal[
     "rejected",
@@ -59,6 +60,7 @@ class Pod:
     # Set for a pod that finishes by itself, `run_for` seconds after it has started.
     exit_code: int | None
     run_for: float
+    uses_gpus: bool
 
     @property
     def validates(self) -> bool:
@@ -100,6 +102,7 @@ class Pod:
             runs_command=annotations.get(f"{_PREFIX}run") == "true"
             and "command" in spec["containers"][0],
             exit_code=int(_number(exit_code)) if finishes else None,
+            uses_gpus=GPU in spec["containers"][0].get("resources", {}).get("limits", {}),
             run_for=_number(annotations.get(f"{_PREFIX}run-for", "1")),
         )
 

@@ -126,6 +126,7 @@ class Cloud:
             capacity_reservation=settings.reservation_id if offering.market == "reserved" else None,
             node_names="id" if is_auto else "fqdn",
             os_image="Bottlerocket (EKS Auto, Standard)" if is_auto else settings.os_image,
+            breaks_gpus=settings.breaks_gpus,
             **{name: getattr(settings, name) for name in _OF_A_BOOT},
         )
         instance = self._machines.create(Group(origin))

@@ -21,7 +21,7 @@ from nodemedic_sandbox.karpenter import manifests, pools
 from nodemedic_sandbox.karpenter.claims import new_claim
 from nodemedic_sandbox.karpenter.cloud import BAD_KEY, FAILURES, NO_CAPACITY, Cloud, instance_id_of
 from nodemedic_sandbox.karpenter.cluster import Cluster, path_of
-from nodemedic_sandbox.karpenter.conditions import is_true
+from nodemedic_sandbox.karpenter.conditions import Verdict, is_true
 from nodemedic_sandbox.karpenter.context import Context
 from nodemedic_sandbox.karpenter.emptiness import Emptiness
 from nodemedic_sandbox.karpenter.interruptions import Interruptions
@@ -109,8 +109,16 @@ class Karpenter:
             }
             if patch and (pool := self._cluster.find("NodePool", name)):
                 await self._cluster.patch(pool, {"spec": patch})
+            if (old.os_image, old.breaks_gpus) != (new.os_image, new.breaks_gpus):
+                await self._mark_drifted(name)
             await pools.report_classes(self._context)
             await pools.report_pools(self._context)
+
+    async def _mark_drifted(self, pool: str) -> None:
+        """Unlike the real Karpenter, this one goes on to replace none of them."""
+        for host in self._cluster.claimed():
+            if host.pool == pool:
+                await self._cluster.report(host.claim, {"Drifted": Verdict("True", "AMIDrift")})
 
     async def _install(self, class_kind: str) -> None:
         api = self._plane.api

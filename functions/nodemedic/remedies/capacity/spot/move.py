@@ -92,7 +92,8 @@ class MoveToSpot(ReplaceNode):
         room = world.policy.section(Capacity).max_held_gpus - sum(h.gpus for h in holds if h.manual)
         gpus = 0 if self._has_room_already(spot, step) else self._gpus_of(spot)
         share = Share("max_held_gpus", gpus, room)
-        return replace(targets, marks={**targets.marks, **spot.marks}, share=share)
+        marks = {**targets.marks, **spot.marks}
+        return replace(targets, marks=marks, share=share, launches_in=lambda: spot)
 
     def preview(self, step: Step) -> list[Intent]:
         surges = [intent for intent in super().preview(step) if intent.verb == "surge"]

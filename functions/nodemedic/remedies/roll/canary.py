@@ -1,0 +1,195 @@
+"""The canary is the roll's first new node. No old node is touched before it has proved well."""
+
+from nodemedic.actions.base import AT_ONCE, Action, Outcome, Result, Step, Targets
+from nodemedic.actions.drain import losses, many
+from nodemedic.actions.drain.action import options_of
+from nodemedic.actions.parts import cordons
+from nodemedic.actions.repair import accelerators
+from nodemedic.actions.replace import by_placeholder, terminations
+from nodemedic.actions.replace.new_node import poll_closely, wait_for_new_node
+from nodemedic.model.blocking import Intent
+from nodemedic.model.clock import span
+from nodemedic.model.endings import Conclusion
+from nodemedic.model.facts import AnyFact, Fact
+from nodemedic.model.losses import FLAGS, Loss
+from nodemedic.model.nodes import Node
+from nodemedic.model.text import count, shell
+from nodemedic.remedies.roll import batches, limits, new_nodes
+from nodemedic.remedies.roll.facts import (
+    CanaryFailed,
+    CanaryLaunched,
+    CanaryNotReady,
+    RollRefused,
+)
+from nodemedic.remedies.roll.new_nodes import GettingNewNodes
+from nodemedic.remedies.roll.old_nodes import cordon_old_nodes
+from nodemedic.remedies.roll.request import expiry_of, reason_of, request_of
+from nodemedic.remedies.roll.survey import GROUP_GONE, Rolling
+
+
+class GetCanary(GettingNewNodes):
+    """As the roll's first action, it also stands for the whole roll in a refusal or a dry run."""
+
+    PHASES = ("counting_members", "adding_nodes")
+    final = True
+    paused_with = ("replace",)
+
+    instance_id: str | None = None
+    # Why it has failed.
+    cause: AnyFact | None = None
+
+    def refusal(self, step: Step) -> Conclusion | None:
+        if (rolling := Rolling.of(step)) is None:
+            return GROUP_GONE
+        pods, waits = rolling.pods_on(rolling.old_nodes), request_of(step).wait_for_jobs
+        # A job that is waited for may finish, and then needs neither an eviction nor room.
+        staying = [pod for pod in pods if not (waits and batches.may_finish(pod))]
+        units = batches.units_of(rolling.old_nodes, staying)
+        largest = max(units, key=lambda one: len(one.nodes), default=None)
+        if obstacle := limits.obstacle_to(largest, rolling):
+            why, command = step.say(obstacle.cause), obstacle.command
+            return RollRefused(group=rolling.pool.name, why=why, command=command)
+        return many.refusal(staying, self.by_hand(step), step)
+
+    def losses(self, step: Step) -> list[Loss]:
+        """The losses that need a flag. Each batch asks for the approval of any other."""
+        if self.began_at or (rolling := Rolling.of(step)) is None:
+            return []
+        nodes, world = rolling.old_nodes, step.world
+        found = many.losses(nodes, rolling.pods_on(nodes), world)
+        return [
+            one for one in (*found, *losses.of_terminating_all(nodes, world)) if one.kind in FLAGS
+        ]
+
+    def targets(self, step: Step) -> Targets:
+        if self.reached("adding_nodes") or (rolling := Rolling.of(step)) is None:
+            return Targets()
+        # It takes no node out of service itself, but should not be bought outside a window.
+        pool = rolling.pool
+        return Targets(out_of_service=True, marks=pool.marks, launches_in=lambda: pool)
+
+    def preview(self, step: Step) -> list[Intent]:
+        if (rolling := Rolling.of(step)) is None:
+            return []
+        nodes, most = rolling.old_nodes, limits.batch_size(rolling)
+        how = f"batches of up to {most}"
+        units = batches.units_of(nodes, rolling.pods)
+        if too_large := [len(one.nodes) for one in units if len(one.nodes) > most]:
+            how += f", but a job's {count(max(too_large), 'node')} together after an approval"
+        return [Intent(verb="roll", target=rolling.pool.name, amount=len(nodes), detail=how)]
+
+    def by_hand(self, step: Step) -> str | None:
+        request = request_of(step)
+        waits = ["--wait-for-jobs", span(request.wait_for_jobs)] if request.wait_for_jobs else []
+        flags = [*["--outdated"] * request.outdated, *waits, *options_of(step)]
+        return shell("nodemedic", "roll", request.group, *flags)
+
+    def advance(self, step: Step) -> Outcome:
+        if (rolling := Rolling.of(step)) is None:
+            return GROUP_GONE
+        if not self.reached("adding_nodes"):
+            self.count_members(rolling)
+            return AT_ONCE
+        newcomers = self.newcomers(rolling)
+        ask = self._ask_by_placeholder if rolling.pool.grows_for_pods else self._ask_by_min_size
+        self.instance_id, failure = ask(newcomers, rolling)
+        node = rolling.snapshot.node_of(self.instance_id) if self.instance_id else None
+        if self.instance_id:
+            is_new = self.instance_id in newcomers
+            step.record(CanaryLaunched(instance_id=self.instance_id, is_new=is_new))
+        if node:
+            # A pending pod must not land on it before its test.
+            cordons.place([node], reason_of(step), expiry_of(step), step, keeps_node=True)
+        lack = _lack_of(node, rolling)
+        if node and lack is None:
+            if rolling.pool.grows_for_pods:
+                # The placeholder has the GPUs that the test needs. The cordon keeps the node.
+                new_nodes.withdraw_placeholders(step)
+            return Result.DONE
+        self.cause = (node and new_nodes.fault_of(node)) or failure
+        if self.cause is None and self.is_late(step):
+            self.cause = lack
+        return Result.FAILED if self.cause else poll_closely(self.entered["adding_nodes"])
+
+    def _ask_by_min_size(
+        self, newcomers: list[str], rolling: Rolling
+    ) -> tuple[str | None, Fact | None]:
+        self.hold_more(1, rolling)
+        if newcomers:
+            return self.instance_id if self.instance_id in newcomers else newcomers[0], None
+        return None, self.launch_failure(rolling)
+
+    def _ask_by_placeholder(
+        self, newcomers: list[str], rolling: Rolling
+    ) -> tuple[str | None, Fact | None]:
+        step, snapshot = rolling.step, rolling.snapshot
+        if self.instance_id and rolling.is_in_service(self.instance_id):
+            node = snapshot.node_of(self.instance_id)
+            if node and node.cordon and node.cordon.incident == step.incident.id:
+                return self.instance_id, None
+        _, placeholder = by_placeholder.arrived(self.purpose(0, step), snapshot)
+        if placeholder is None and (old := rolling.old_nodes):
+            largest = max(old, key=lambda one: one.offered_accelerators)
+            wanted = by_placeholder.whole_node_like(largest, rolling.pool, snapshot)
+            until = new_nodes.placeholder_expiry(step)
+            step.world.placeholders.ask_for_node(self.purpose(0, step), wanted, until)
+        node = snapshot.nodes.get(placeholder.node or "") if placeholder else None
+        if node and node.instance_id not in rolling.plan.instance_ids:
+            return node.instance_id, None
+        if node:
+            # It has found room on an empty old node. With that one cordoned, it is made anew.
+            cordon_old_nodes([node], step)
+        # A node that is still starting has no placeholder yet, and one that is broken never will.
+        starting = [one for one in map(snapshot.node_of, newcomers) if one and _is_unopened(one)]
+        failed = next((one for one in starting if new_nodes.fault_of(one)), None)
+        if node := failed or (starting[0] if starting and self.is_late(step) else None):
+            return node.instance_id, None
+        is_stuck = placeholder and placeholder.unschedulable_since and not starting
+        return None, self.launch_failure(rolling, placeholder) if is_stuck else None
+
+
+def _is_unopened(node: Node) -> bool:
+    return node.is_initializing or node.awaits_load_test
+
+
+def _lack_of(node: Node | None, rolling: Rolling) -> CanaryNotReady | None:
+    world = rolling.step.world
+    waited = wait_for_new_node(world)
+    if node is None or not node.ready:
+        return CanaryNotReady(lacks="ready" if node else "node", waited=waited)
+    if node.offered_accelerators < accelerators.expected(node, world):
+        return CanaryNotReady(lacks="gpus", waited=waited)
+    if not rolling.snapshot.is_open_for_pods(node, with_accelerators=False):
+        return CanaryNotReady(lacks="start", waited=waited)
+    return None
+
+
+class EndCanary(Action):
+    """Takes back a canary that has failed, so that the pool is as it was before the roll."""
+
+    final = True
+    paused_with = ("replace",)
+
+    instance_id: str
+    cause: AnyFact
+
+    def losses(self, step: Step) -> list[Loss]:
+        node = step.world.node_of(step.world.instances.get(self.instance_id))
+        return losses.of_terminating(node, step.world) if node else []
+
+    def preview(self, step: Step) -> list[Intent]:
+        return [Intent(verb="terminate", target=self.instance_id)]
+
+    def advance(self, step: Step) -> Outcome:
+        rolling = Rolling.of(step)
+        if rolling and rolling.pool.grows_for_pods:
+            # Karpenter would launch another node for it.
+            new_nodes.withdraw_placeholders(step)
+        elif rolling and not rolling.pool.may_end_at_min:
+            new_nodes.release_holds(step)
+            rolling = Rolling.of(step)
+        if rolling and rolling.is_in_service(self.instance_id):
+            pool = rolling.pool
+            with terminations.announced(self.instance_id, step):
+                pool.end(self.instance_id, shrink=pool.desired > pool.min)
+        return CanaryFailed(cause=self.cause, terminated=self.instance_id)
