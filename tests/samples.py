@@ -79,3 +79,9 @@ def stored(kind, version="*"):
     """What every format, or one of them, held of this kind."""
     files = sorted((ROOT / "tests/stored").glob(f"{version}/{kind}.jsonl"))
     return [json.loads(line) for file in files for line in file.read_text().splitlines()]
+
+
+def windows(opens_in, lasts=60):
+    """One window a week. Both numbers are minutes."""
+    opens, closes = ago(-60 * opens_in), ago(-60 * (opens_in + lasts))
+    return f"guards: {{windows: [{{days: {opens:%a}, from: {opens:%H:%M}, to: {closes:%H:%M}}}]}}"

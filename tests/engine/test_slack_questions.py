@@ -90,7 +90,7 @@ def test_member_gets_no_answer_outside_the_channels_but_may_read_the_help(office
     for question in QUESTIONS:
         office.type_in(channel, question)
     assert office.asked == []
-    assert "drain NODE" in office.type_in(channel, "help")
+    assert "drain [NODE]" in office.type_in(channel, "help")
 
 
 @pytest.mark.parametrize(

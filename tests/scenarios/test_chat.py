@@ -119,7 +119,7 @@ def test_on_calls_channel_may_ask_only_an_approver_may_change_and_changes_are_se
     rig.run(deployment("server"))
     rig.apply(pod("huge", limits={"nvidia.com/gpu": "8"}))
     for text, words in {
-        "": "drain NODE",
+        "": "drain [NODE]",
         "Status": "no open incident",
         "policy show": "max_per_hour: 10",
         "gpus": "0 of 1 GPU allocated",
@@ -247,7 +247,7 @@ def test_function_is_capped_and_where_it_cannot_be_the_doctor_says_why(rig):
     rig.sweep()
     cap = checks(rig)["Slack's concurrency cap"]
     assert (cap["ok"], "limit of 10 is too low" in cap["detail"]) == (False, True)
-    assert "drain NODE" in typed(rig, "help")
+    assert "drain [NODE]" in typed(rig, "help")
 
     rig.set_account(concurrency=105)
     rig.sweep()

@@ -8,14 +8,8 @@ import pytest
 from tests import samples
 from tests.manifests import budget, deployment, namespace
 from tests.rig import moment, until
-from tests.samples import ago
+from tests.samples import ago, windows
 from tests.sick_nodes import AUTO, policy, reboots
-
-
-def windows(opens_in, lasts=60):
-    """One window a week. Both numbers are minutes."""
-    opens, closes = ago(-60 * opens_in), ago(-60 * (opens_in + lasts))
-    return f"guards: {{windows: [{{days: {opens:%a}, from: {opens:%H:%M}, to: {closes:%H:%M}}}]}}"
 
 
 def sick_node(rig, rest, **health):

@@ -16,10 +16,11 @@ import pytest
 
 from nodemedic.remedies.registry import REMEDIES
 from nodemedic_sandbox import FunctionError
-from tests import node_pools, samples, spot_returns
+from tests import node_pools, samples, spot_returns, tasks
 from tests.aftermath import check_aftermath
 from tests.full_disks import ending_of
 from tests.jobs import RESTART, pytorch_job
+from tests.load_tests import TAINTED, cordoned_nodes, evicted, is_tainted
 from tests.manifests import GPU, budget, daemonset, deployment, pod, sandboxed, service
 from tests.rig import until
 from tests.watching import ServiceWatch
@@ -218,10 +219,69 @@ def schedule(rig):
     assert rig.sizes() == (0, 2, 3)
 
 
+def with_a_load_test(rig):
+    rig.redeploy(policy=POLICY.replace("health: {", "health: {test: {template: burn}, "))
+    rig.apply(tasks.RBAC, tasks.pod_template("burn", exit_code=0, run_for=2))
+
+
+def roll(rig):
+    with_a_load_test(rig)
+    old = rig.group(size=2, min=1, max=3, boot_time=5)
+    rig.run(deployment("server", 2, limits={GPU: "1"}))
+    yield lambda: rig.request("roll", group="gpu")
+    until(lambda: all(rig.instance_state(node) == "terminated" for node in old))
+    assert (rig.sizes(), len(evicted(rig)), tasks.runs(rig)) == ((1, 2, 3), 2, 1)
+    assert (len(rig.called("TerminateInstanceInAutoScalingGroup")), cordoned_nodes(rig)) == (
+        2,
+        set(),
+    )
+
+
+def roll_a_pool(rig):
+    with_a_load_test(rig)
+    [old] = rig.pool(boot_time=5)
+    rig.run(deployment("server", limits={GPU: "1"}))
+    yield lambda: rig.request("roll", group="gpu")
+    [server] = until(rig.ready)
+    until(lambda: node_pools.claimed_nodes(rig) == [server["spec"]["nodeName"]] != [old.name])
+    assert (node_pools.placeholders(rig), len(evicted(rig))) == ([], 1)
+
+
+def drain_a_zone(rig):
+    rig.redeploy(policy="guards: {max_nodes: 2}")
+    nodes = rig.group(size=2, zones=["us-east-1b"])
+    rig.run(deployment("server", 2))
+    rig.group("spare")
+    yield lambda: rig.request("drain", zone="us-east-1b")
+    assert (cordoned_nodes(rig), len(evicted(rig))) == ({node.name for node in nodes}, 2)
+
+
+def acceptance(rig):
+    with_a_load_test(rig)
+    [node] = rig.group(**TAINTED)
+    yield rig.sweep
+    assert (is_tainted(rig, node.name), tasks.runs(rig), tasks.task_pods(rig)) == (False, 1, [])
+
+
+def zone(rig):
+    [node] = rig.group()
+    rig.do("quarantine", node=node.name)
+    yield lambda: rig.zonal_shift("us-east-1a", 150)
+    assert rig.cordoned(node)
+
+
 SCENES = [evacuate, evacuate_for_a_hook, evacuate_for_a_retirement, drain, uncordon, replace]
 SCENES += [disk, monitors, health, memory, capacity, hold, drain_with_a_surge, training, schedule]
 SCENES += [evacuate_with_a_surge, replace_in_a_pool, replace_in_a_static_pool]
-SCENES += [return_to_spot, replace_in_a_full_pool]
+SCENES += [
+    return_to_spot,
+    replace_in_a_full_pool,
+    roll,
+    roll_a_pool,
+    drain_a_zone,
+    acceptance,
+    zone,
+]
 
 
 def play(rig, scene, kill_points):

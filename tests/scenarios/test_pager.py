@@ -141,7 +141,7 @@ def test_each_team_hears_of_its_own_pods_and_can_ask_why_once_they_are_gone(rig)
     assert why("ml/llm-1") == [(incident["id"], told)]
     assert why("ml/llm") == [(incident["id"], f"1 pod: evicted; {told}")]
     assert why("vision/vision-server-other") == why("ml/vision-server") == []
-    assert "no record of doing anything" in rig.cli("why", "ml/nothing").stdout
+    assert "no record of ml/nothing" in rig.cli("why", "ml/nothing").stdout
 
 
 def test_override_changes_a_mode_for_a_while_and_never_stops_a_forced_drain(rig):

@@ -40,7 +40,8 @@ def test_several_ids_are_a_request_each():
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("drain", "required: NODE"),
+        ("replace", "required: NODE"),
+        ("drain", "name a node, or give --zone or --selector"),
         ("drain n --forse", 'does not take "--forse"'),
         ("pause --reason too hot", 'needs "quotes"'),
         ('pause --reason "too hot', "never closed"),

@@ -180,7 +180,7 @@ def _in_order(
 def _is_listed(incident: Incident, request: IncidentsRequest) -> bool:
     """Only the parts of a roll know what happened on one node, or to one namespace."""
     wants_parts = request.node or request.namespace or request.timeline
-    return bool(wants_parts and incident.part_of) or not incident.is_reported_elsewhere
+    return bool(wants_parts and incident.part_of) or not incident.is_unlisted
 
 
 def _has_had(remedy: str, engine: Engine) -> bool:

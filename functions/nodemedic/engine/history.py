@@ -106,7 +106,7 @@ class History:
         items = [item, *self._pointers(incident)]
         # Only at its first ending, so that a feed's subscriber gets each incident once.
         if incident.key and not (
-            incident.counted_as or incident.is_dry_run or incident.is_reported_elsewhere
+            incident.counted_as or incident.is_dry_run or incident.is_unlisted
         ):
             items += [feed.item(incident.id, EndedIncident(id=incident.id)) for feed in self._feeds]
         self._ended.put_all(items)

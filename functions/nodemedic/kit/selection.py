@@ -17,7 +17,7 @@ from nodemedic.model.incident import About, Incident
 from nodemedic.model.nodes import Node
 from nodemedic.model.requests import Selecting
 from nodemedic.model.signals import Asked, Signal
-from nodemedic.model.text import choice, clip, count
+from nodemedic.model.text import clip, count, some
 from nodemedic.world import Snapshot, World
 
 # Each node takes a claim in the guards' one record.
@@ -40,7 +40,7 @@ def nodes_matching(zone: str | None, selector: str | None, world: World) -> list
     zones = sorted({node.labels[ZONE] for node in every if ZONE in node.labels})
     if not found:
         is_unknown = zone and not any(zone.lower() in _zone_of(node) for node in every)
-        raise BadInput(matches + (choice(zone, zones) if zone and is_unknown else ""))
+        raise BadInput(matches + (f"; the nodes are in {some(zones, 8)}" if is_unknown else ""))
     if {node.name for node in found} >= {node.name for node in every if not node.control_plane}:
         raise BadInput(f"{matches}, which is the whole cluster")
     if len(found) > MOST_NODES:

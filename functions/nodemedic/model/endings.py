@@ -25,6 +25,8 @@ class Conclusion(Fact):
     # It only says that there was nothing to do. That gets no Slack message, and is not recorded if
     # the incident already has a conclusion.
     minor: ClassVar[bool] = False
+    # Its incident was opened only in case it would be needed, so lists and counts leave that out.
+    is_unlisted: ClassVar[bool] = False
     # A person has stopped the work by other means than `close`, such as an uncordon.
     is_overruling: ClassVar[bool] = False
     # The harm is already done, so only a person's `close` resolves it.

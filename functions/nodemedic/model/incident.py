@@ -338,9 +338,11 @@ class Incident(Stored):
         return self.verdict.state if self.verdict else "done"
 
     @property
-    def is_reported_elsewhere(self) -> bool:
-        """Another incident reports its work, so lists and counts leave it out."""
-        return self.is_hidden_part or (self.state == "done" and self.has(ReportedElsewhere))
+    def is_unlisted(self) -> bool:
+        """Lists and counts leave it out: another incident reports its work, or it had none."""
+        if self.state == "done" and self.verdict:
+            return self.is_hidden_part or self.verdict.is_unlisted or self.has(ReportedElsewhere)
+        return self.is_hidden_part
 
     @property
     def is_hidden_part(self) -> bool:

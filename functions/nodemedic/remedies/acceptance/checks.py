@@ -20,7 +20,8 @@ _NAME = "start-up taint"
 
 def _tainting(snapshot: Snapshot) -> list[Pool]:
     found = []
-    for pool in pools.in_cluster(snapshot):
+    # With a snapshot of its own, since the check of NodePools reports if those cannot be read.
+    for pool in pools.in_cluster(Snapshot(snapshot.world, [])):
         with snapshot.unknown.about("group", pool.key):
             if any(taint.key == STARTUP_TAINT for taint in pool.taints_at_boot()):
                 found.append(pool)

@@ -26,6 +26,8 @@ class AwaitingGpus(Fact):
 class NeedsNoTest(NothingToDo):
     """The node has no start-up taint, has no GPUs, or has not joined this cluster."""
 
+    is_unlisted = True
+
 
 class PassedUnderLoad(Conclusion):
     node: str

@@ -3,6 +3,7 @@
 from nodemedic.actions.base import AT_ONCE, Action, Outcome, Result, Step, Targets
 from nodemedic.actions.drain import losses, many
 from nodemedic.actions.drain.action import options_of
+from nodemedic.actions.load_test.action import LoadTest
 from nodemedic.actions.parts import cordons
 from nodemedic.actions.repair import accelerators
 from nodemedic.actions.replace import by_placeholder, terminations
@@ -24,7 +25,7 @@ from nodemedic.remedies.roll.facts import (
 from nodemedic.remedies.roll.new_nodes import GettingNewNodes
 from nodemedic.remedies.roll.old_nodes import cordon_old_nodes
 from nodemedic.remedies.roll.request import expiry_of, reason_of, request_of
-from nodemedic.remedies.roll.survey import GROUP_GONE, Rolling
+from nodemedic.remedies.roll.survey import GROUP_GONE, Rolling, is_leaving
 
 
 class GetCanary(GettingNewNodes):
@@ -90,7 +91,7 @@ class GetCanary(GettingNewNodes):
         if not self.reached("adding_nodes"):
             self.count_members(rolling)
             return AT_ONCE
-        newcomers = self.newcomers(rolling)
+        newcomers = [one for one in self.newcomers(rolling) if rolling.is_staying(one)]
         ask = self._ask_by_placeholder if rolling.pool.grows_for_pods else self._ask_by_min_size
         self.instance_id, failure = ask(newcomers, rolling)
         node = rolling.snapshot.node_of(self.instance_id) if self.instance_id else None
@@ -110,6 +111,17 @@ class GetCanary(GettingNewNodes):
         if self.cause is None and self.is_late(step):
             self.cause = lack
         return Result.FAILED if self.cause else poll_closely(self.entered["adding_nodes"])
+
+    def name(self, step: Step) -> str:
+        """The pool replaces a lost canary by itself, so all canaries share one hold."""
+        return f"{step.incident.id} canary"
+
+    def count_members(self, rolling: Rolling) -> None:
+        first = rolling.step.incident.actions_of(GetCanary)[0]
+        if not first.reached("adding_nodes"):
+            return super().count_members(rolling)
+        self.size_before = first.size_before
+        return self.enter("adding_nodes")
 
     def _ask_by_min_size(
         self, newcomers: list[str], rolling: Rolling
@@ -162,6 +174,13 @@ def _lack_of(node: Node | None, rolling: Rolling) -> CanaryNotReady | None:
     if not rolling.snapshot.is_open_for_pods(node, with_accelerators=False):
         return CanaryNotReady(lacks="start", waited=waited)
     return None
+
+
+class LoadTestCanary(LoadTest):
+    def targets(self, step: Step) -> Targets:
+        """The guards would end the whole roll if AWS took the canary away. It needs another one."""
+        targets = super().targets(step)
+        return Targets() if any(map(is_leaving, targets.nodes)) else targets
 
 
 class EndCanary(Action):

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from nodemedic.actions.base import Again
 from nodemedic.actions.drain import many
-from nodemedic.actions.load_test.action import LoadTest
 from nodemedic.actions.load_test.facts import LoadTested
 from nodemedic.kit.ladder import Ladder, Offer, Rung
 from nodemedic.model.base import Sample
@@ -14,7 +13,7 @@ from nodemedic.model.facts import Fact
 from nodemedic.model.nodes import Node, subject_of
 from nodemedic.policy.health import Health
 from nodemedic.remedies.roll import batches, limits, new_nodes
-from nodemedic.remedies.roll.canary import EndCanary, GetCanary
+from nodemedic.remedies.roll.canary import EndCanary, GetCanary, LoadTestCanary
 from nodemedic.remedies.roll.facts import (
     AwaitingDepartures,
     AwaitingJobs,
@@ -44,7 +43,7 @@ def test_the_canary(rolling: Rolling) -> Iterator[Offer]:
     """A canary that has booted with the start-up taint has its result already."""
     node, test = _canary(rolling), rolling.step.world.policy.section(Health).test
     if node and test and _awaits_test(node, rolling) and not _failure(rolling):
-        yield LoadTest.of(node, test)
+        yield LoadTestCanary.of(node, test)
 
 
 def stop_for_a_failed_canary(rolling: Rolling) -> Iterator[Offer]:
@@ -59,9 +58,9 @@ def stop_for_a_failed_canary(rolling: Rolling) -> Iterator[Offer]:
 
 def _canary(rolling: Rolling) -> Node | None:
     canary = rolling.step.incident.facts.last(CanaryLaunched)
-    node = rolling.snapshot.node_of(canary.instance_id) if canary else None
-    is_there = node and not is_leaving(node) and rolling.is_in_service(subject_of(node))
-    return node if is_there else None
+    if canary and rolling.is_staying(canary.instance_id):
+        return rolling.snapshot.node_of(canary.instance_id)
+    return None
 
 
 def _awaits_test(node: Node, rolling: Rolling) -> bool:

@@ -33,20 +33,20 @@ class GettingNewNodes(Action):
     def count_members(self, rolling: Rolling) -> None:
         """A new node is recognised as one that is not among these. Store the action afterwards."""
         members = by_min_size.Members(instance_ids=rolling.pool.in_service)
-        by_min_size.records(rolling.step.world).put(self._name(rolling.step), members)
+        by_min_size.records(rolling.step.world).put(self.name(rolling.step), members)
         self.size_before = rolling.pool.desired
         self.enter("adding_nodes")
 
     def newcomers(self, rolling: Rolling) -> list[str]:
         """If the record is lost, all present members count as old, so nothing is drained."""
-        stored = by_min_size.records(rolling.step.world).get(self._name(rolling.step))
+        stored = by_min_size.records(rolling.step.world).get(self.name(rolling.step))
         before = {*(stored or rolling.pool).instance_ids, *rolling.plan.instance_ids}
         return [one for one in rolling.pool.in_service if one not in before]
 
     def hold_more(self, more: int, rolling: Rolling) -> None:
         step, pool = rolling.step, rolling.pool
         wanted = Hold(
-            id=self._name(step),
+            id=self.name(step),
             min=pool.desired + more * (pool.node_weight or 1),
             owner=f"incident {step.incident.id}",
             reason=reason_of(step),
@@ -71,7 +71,8 @@ class GettingNewNodes(Action):
         waited = since(began_at) - step.incident.time_held(began_at)
         return waited > wait_for_new_node(step.world)
 
-    def _name(self, step: Step) -> str:
+    def name(self, step: Step) -> str:
+        """The name of its hold, and of its record of the members."""
         return f"{step.incident.id} {self.key}"
 
 

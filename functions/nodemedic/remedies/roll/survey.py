@@ -68,6 +68,10 @@ class Rolling:
     def is_in_service(self, instance_id: str) -> bool:
         return self.pool.standing_of(instance_id) == "in_service"
 
+    def is_staying(self, instance_id: str) -> bool:
+        node = self.snapshot.node_of(instance_id)
+        return self.is_in_service(instance_id) and not (node and is_leaving(node))
+
     @cached_property
     def old_nodes(self) -> list[Node]:
         """Those that are still to be replaced. A node that a person has uncordoned is not."""

@@ -15,7 +15,7 @@ from nodemedic.present.phrasebook import (
     worded,
 )
 from nodemedic.remedies.roll import facts
-from nodemedic.remedies.roll.canary import EndCanary, GetCanary
+from nodemedic.remedies.roll.canary import EndCanary, GetCanary, LoadTestCanary
 from nodemedic.remedies.roll.old_nodes import CordonOldNodes
 from nodemedic.remedies.roll.replace_batch import ReplaceBatch
 
@@ -121,6 +121,7 @@ titles(facts.RollPlanned, lambda fact, _: f"Roll of {fact.group}", weight=2)
 details(facts.RollPlanned, _bar)
 details(facts.RollStopped, _evidence)
 says(GetCanary, lambda _, __: "waiting for the canary, the first new node")
+says(LoadTestCanary, lambda action, _: f"testing the canary {action.node} under load")
 says(EndCanary, lambda action, _: f"terminating the canary {action.instance_id}")
 says(CordonOldNodes, lambda _, __: "cordoning the old nodes")
 says(facts.CanaryLaunched, lambda fact, _: f"The canary is {fact.instance_id}")
