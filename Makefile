@@ -95,7 +95,7 @@ lint: install
 	$(BIN)/lint-imports
 	$(BIN)/cfn-lint template.yaml
 
-bench: install $(if $(filter training,$(or $(CASES),training)),.venv-training/.installed)
+bench: install $(if $(filter training roll-job,$(or $(CASES),training)),.venv-training/.installed)
 	$(BIN)/python -m tests.bench $(CASES)
 
 # With a recent check on record, the SAM CLI does not ask PyPI for its newest version.

@@ -18,6 +18,7 @@ from tests.bench import (
     prometheus,
     replacement,
     report,
+    roll,
     rules,
     scale,
     size,
@@ -52,6 +53,8 @@ CASES = {
     "report": report.long_period,
     "replacement": replacement.no_spare_node,
     "pool": replacement.in_a_pool,
+    "roll": roll.twenty_nodes,
+    "roll-job": roll.with_a_real_job,
     "month": cost_of_a_month,
 }
 # These start a world of their own, on the settable clock.

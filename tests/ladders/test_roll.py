@@ -17,7 +17,7 @@ from tests.load_tests import (
     with_a_test,
 )
 from tests.manifests import bound_claim, budget, deployment, job, pod, sandboxed, service
-from tests.rig import until
+from tests.rig import kinds, until
 from tests.samples import windows
 from tests.watching import ServiceWatch
 
@@ -52,6 +52,7 @@ def test_every_node_is_replaced_and_each_pod_moves_once(rig):
     old = outdated_group(rig, 3, boot_time=1)
     with ServiceWatch(rig, "server") as watch:
         incident = roll(rig)
+    assert "held_by" not in kinds(incident)
     assert (incident["ending"], [*map(len, batches(rig, incident))]) == ("rolled", [2, 1])
     assert (in_service(rig) & ids(old), rig.sizes()) == (set(), (1, 3, 5))
     assert (len(evicted(rig)), tasks.runs(rig), watch.fewest_ready > 0) == (3, 1, True)
@@ -208,8 +209,9 @@ def test_drain_that_fails_stops_the_roll_and_calls_a_person_once(rig):
     rig.settle()
     assert (cordoned_nodes(rig), len(rig.published())) == (set(), 1)
     rig.delete_budget("server")
-    assert rig.cli(*shlex.split(incident["command"])[1:]).returncode == 0
-    assert in_service(rig) & ids(old) == set()
+    again = rig.cli(*shlex.split(incident["command"])[1:])
+    assert again.returncode == 0, again.stdout
+    assert (in_service(rig) & ids(old), rig.sizes()) == (set(), (1, 4, 6))
 
 
 @pytest.mark.thorough

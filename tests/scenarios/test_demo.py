@@ -18,6 +18,7 @@ SHOWS = {
     "monitors": ["advertises no GPU", "Done: Monitor pod broken"],
     "health": ["Quarantined", "Asked EC2 to reboot", "Done: GPU fault (Xid 119)", "ml/trainer"],
     "karpenter": ["with a placeholder pod", "Done: Manual replace", "ml/model-server"],
+    "roll": ["has failed its load test", "No old node was drained", "3 of 3 nodes replaced"],
     "slack": ["[ Approve ] [ Dismiss ]", "only an approver", "(U0ONCALL) clicked Approve", "Done"],
     "memory": ["from 128Mi to 512Mi"],
     "capacity": ["node-template/resources/nvidia.com/gpu", "Done: Group stuck at zero"],

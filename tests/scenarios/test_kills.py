@@ -231,10 +231,8 @@ def roll(rig):
     yield lambda: rig.request("roll", group="gpu")
     until(lambda: all(rig.instance_state(node) == "terminated" for node in old))
     assert (rig.sizes(), len(evicted(rig)), tasks.runs(rig)) == ((1, 2, 3), 2, 1)
-    assert (len(rig.called("TerminateInstanceInAutoScalingGroup")), cordoned_nodes(rig)) == (
-        2,
-        set(),
-    )
+    assert len(rig.called("TerminateInstanceInAutoScalingGroup")) == 2
+    rig.sweep_until(lambda: not (cordoned_nodes(rig) or rig.ask("incidents", open=True)))
 
 
 def roll_a_pool(rig):
@@ -245,6 +243,7 @@ def roll_a_pool(rig):
     [server] = until(rig.ready)
     until(lambda: node_pools.claimed_nodes(rig) == [server["spec"]["nodeName"]] != [old.name])
     assert (node_pools.placeholders(rig), len(evicted(rig))) == ([], 1)
+    rig.sweep_until(lambda: not rig.ask("incidents", open=True))
 
 
 def drain_a_zone(rig):
@@ -261,12 +260,14 @@ def acceptance(rig):
     [node] = rig.group(**TAINTED)
     yield rig.sweep
     assert (is_tainted(rig, node.name), tasks.runs(rig), tasks.task_pods(rig)) == (False, 1, [])
+    # A pass is no news, and the check of the aftermath expects a message.
+    rig.do("test-node", node=node.name)
 
 
 def zone(rig):
     [node] = rig.group()
     rig.do("quarantine", node=node.name)
-    yield lambda: rig.zonal_shift("us-east-1a", 150)
+    yield lambda: rig.zonal_shift("us-east-1a", 70)
     assert rig.cordoned(node)
 
 

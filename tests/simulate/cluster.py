@@ -104,7 +104,7 @@ def draw_pools(chance):
     return {name: options(name) for name in names}
 
 
-def build(rig, policy, workloads, pools, chance):
+def build(rig, policy, workloads, pools, zones, chance):
     rig.deploy(json.dumps(policy), parameters={"SlackInteractive": "true", "PagerAllClear": "true"})
     rig.set_account(concurrency=chance.choice([10, 1000, 1000]))
     rig.network.longest_delay = chance.choice([0.004, 0.004, 0.05])
@@ -113,6 +113,7 @@ def build(rig, policy, workloads, pools, chance):
     for name, more in {"spot": {"spot": True}, "steady": {}, "burst": only_for_bursts}.items():
         times = {"boot_time": chance.choice([4, 20]), "reboot_time": chance.choice([4, 20])}
         size = {"size": SIZES[name], "max": 8, "managed": chance.random() < 0.25}
+        times |= {"zones": [zones[name]]} if zones else {}
         if name in pools:
             rig.pool(name, SIZES[name], "g5.12xlarge", **pools[name], **times, **more)
         else:

@@ -15,7 +15,7 @@ from datetime import UTC, datetime
 
 from nodemedic_sandbox.memory.kube.objects import condition_of, is_terminating
 from tests import tasks
-from tests.simulate import growth, principles, reclaim, returns, rules, scopes
+from tests.simulate import fleet, growth, principles, reclaim, returns, rules, scopes
 from tests.simulate.truth import app_of, cordon_of, owner_of, quarantine_of, seconds_of
 
 _PATH = re.compile(r"/v1(?:/namespaces/[^/]+)?/(\w+)/?([^/?]*)/?(\w*)")
@@ -105,6 +105,8 @@ class Observer:
         self.placed_at = {pod["metadata"]["uid"]: 0 for pod in truth.store.all("Pod")}
         # By node, the pods that it took with it.
         self.went_with, self.ended_at = {}, {}
+        # The nodes on which a load test's pod has exited with 0.
+        self.passed_test = set()
         self.swept_at = self.new_phase_at = 0
         self.mins = {name: group.min for name, group in truth.groups.items()}
         rig.plane.store.listeners.append(self._hear_change)
@@ -157,6 +159,8 @@ class Observer:
         if kind == "NodeClaim" and old and new:
             self._hear_claim(old, new)
         elif kind == "Pod":
+            if new and app_of(new) == "burn" and new["status"].get("phase") == "Succeeded":
+                self.passed_test.add(new["spec"]["nodeName"])
             if new and "nodeName" in new["spec"]:
                 self.placed_at.setdefault(new["metadata"]["uid"], time.time())
             if old and principles.serves(old) and not (new and principles.serves(new)):
@@ -204,7 +208,7 @@ class Observer:
         self.check(principles.OF_EVERY_WRITE, write)
         is_forced = write.node and write.kind != "detach" and truth.is_doomed(write.node)
         if write.kind in principles.DISTURBING and not is_forced:
-            for checks in (principles, scopes, rules, reclaim, returns, growth):
+            for checks in (principles, scopes, rules, reclaim, returns, growth, fleet):
                 self.check(checks.OF_CHOSEN_WRITES, write)
             self.chosen.append((time.time(), write))
         if write.kind == "reboot":

@@ -12,7 +12,7 @@ from nodemedic_sandbox import KubeError, SandboxError
 from nodemedic_sandbox.errors import NotInMemoryError
 from nodemedic_sandbox.stack.triggers import scheduled_event
 from tests.in_memory import in_memory
-from tests.simulate import at_rest, cluster, growth, reclaim, returns, rules, scopes
+from tests.simulate import at_rest, cluster, fleet, growth, reclaim, returns, rules, scopes
 from tests.simulate.controllers import Controllers
 from tests.simulate.mishaps import Mishaps
 from tests.simulate.observer import Observer
@@ -32,6 +32,7 @@ BEFORE_LOOKS = (*[0] * 10, 5, 0, 0, 15, 0, 0, 60, 0, 0, 240, 0, 0, 0)
 RESOLVE_THEMSELVES = {"disk-still-full", "disk-held", "monitor-still-broken", "bad-rollout"}
 RESOLVE_THEMSELVES |= {"many-sick-nodes", "outage", "still-pending", "memory-at-limit"}
 RESOLVE_THEMSELVES |= {"disk-not-grown", "rule-did-not-help", "symptom-unknown"}
+AT_REST = [*at_rest.CHECKS, fleet.new_nodes_are_let_in]
 # Any step may come in any episode. These come more often, and twice as often if named twice.
 THEMES = {
     "mixed": "",
@@ -90,9 +91,11 @@ class Run:
         policy |= scopes.draw(seed, chance) | reclaim.draw(seed, chance)
         policy["capacity"] |= returns.draw(seed, chance)
         policy["disk"] |= growth.draw(seed)
+        policy["health"] |= fleet.draw(seed)
         policy["rules"] = [rules.draw_rule(chance)]
         pools = cluster.draw_pools(chance) if seed % WITH_POOLS_EVERY == 0 else {}
-        cluster.build(rig, policy, workloads, pools, chance)
+        zones = fleet.ZONES if fleet.is_in(seed) else {}
+        cluster.build(rig, policy, workloads, pools, zones, chance)
         self.truth = truth = Truth(rig, policy)
         self.observer = observer = Observer(rig, truth)
         observer.say("policy", policy)
@@ -111,6 +114,8 @@ class Run:
         }
         if reclaim.is_in(seed):
             self.cast["notebook"] = reclaim.Notebooks(*shared)
+        if fleet.is_in(seed):
+            self.cast["fleet"] = fleet.Fleet(*shared)
         if returns.REMEDY in policy["capacity"]:
             self.cast["market"] = returns.Shortages(*shared)
         self._next_sweep, self._has_skipped_sweeps = None, False
@@ -150,6 +155,7 @@ class Run:
         chance, observer, theme = self.chance, self.observer, theme_of(number)
         observer.say("episode", f"{count} steps, with the theme {theme}")
         favoured = THEMES[theme].split() + (["repair", "hold"] if self.truth.pools else [])
+        favoured += fleet.FAVOURED.split()
         weights = {
             (who, step): weight + 15 * favoured.count(step.__name__)
             for who, one in self.cast.items()
@@ -198,7 +204,7 @@ class Run:
             is_quiet = not observer.open and len(observer.steps) == seen and self._is_idle()
             if is_quiet and not self._tidy_up() and not self._faults():
                 return
-        self._check(at_rest.CHECKS)
+        self._check(AT_REST)
 
     def _answer_holds(self):
         for incident in self.people.waiting():
@@ -226,7 +232,7 @@ class Run:
 
     def _faults(self):
         subject = self.rig, self.truth, self.observer
-        return [fault for check in at_rest.CHECKS for fault in check(*subject)]
+        return [fault for check in AT_REST for fault in check(*subject)]
 
     def _check(self, checks):
         self.observer.check(checks, self.rig)

@@ -100,6 +100,8 @@ class Truth:
         self.min_set_at, self.suspended_by_hand = {}, set()
         # The policy's versions, and the number and content of each that its author was told of.
         self._versions, self.applied = [Version(policy, 0)], []
+        # Each zonal shift, as its zone and its period.
+        self.shifts = []
         # By remedy or action, and by policy key.
         self.pauses, self.overrides = {}, {}
         # By node, when a person last asked for a drain, a reboot or a replacement.

@@ -63,6 +63,8 @@ MEANINGS = {
     31: [{"kind": "alert", "name": "NodeFilesystemAlmostOutOfSpace", "is_firing": True}],
     32: [{"kind": "alert", "is_firing": False, "at": at("10T14:00")}],
     33: [{"kind": "alert", "is_measured_by_the_sweep": True, "at": at("10T14:00")}],
+    34: [{"kind": "zone_news", "zone_id": "use1-az6"}],
+    35: [{"kind": "zone_issue", "zone": "use1-az6", "closed": False}],
 }
 
 

@@ -143,6 +143,9 @@ class Targets:
     share: Share | None = None
     # Only `share` caps the action. It claims no node, and does not count toward `max_per_hour`.
     is_capped_apart: bool = False
+    # The names of nodes that have been replaced and terminated. They stay cordoned for minutes,
+    # but no longer count toward `max_nodes`.
+    replaced: Collection[str] = ()
     # Reads the pool that is about to get more nodes. It is called only while a zone is in trouble.
     launches_in: "Callable[[], Pool | None] | None" = None
 

@@ -260,7 +260,7 @@ class Guards:
             counting = in_background(world.nodes.count)
             cordons = world.nodes.cordoned().items()
             out = {name for name, one in cordons if not (one and one.is_capped_apart)}
-            out.update(claimed)
+            out = out.difference(targets.replaced).union(claimed)
             if ledger.has_node_pools or any(node.node_pool for node in targets.nodes):
                 out.update(node.name for node in world.nodes.of_node_pools() if node.disrupted_by)
             most = self._services.live_policy.guards.node_cap(counting.result())

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import Any, NamedTuple
 
-from nodemedic.cli.demo import rule, savings, slack, training
+from nodemedic.cli.demo import roll, rule, savings, slack, training
 from nodemedic.cli.demo.stage import Stage
 from nodemedic.model.clock import now
 from nodemedic.model.cluster import GPU
@@ -209,6 +209,7 @@ SCENES = {
     "health": Scene(health, "health: {reboot: auto, gpu_fault_for: 1s, verify_for: 3s}"),
     "karpenter": Scene(karpenter),
     "training": Scene(training.play, check=training.python_with_torch),
+    "roll": Scene(roll.play, roll.POLICY),
     "slack": Scene(slack.play, slack.POLICY, parameters={"SlackInteractive": "true"}),
     "memory": Scene(
         memory,

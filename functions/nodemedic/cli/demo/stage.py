@@ -72,12 +72,12 @@ class Stage:
         self, remedy: str, *, sweeping: bool = False, until: str | None = None
     ) -> dict[str, Any]:
         """Print the incident's timeline as it grows, until it ends or is in the state `until`."""
-        shown = self._shown.setdefault(remedy, set())
 
         def look() -> dict[str, Any] | None:
             incident = next((i for i in self.ask("incidents") if i["remedy"] == remedy), None)
             if incident is None and sweeping:
                 self.sandbox.sweep()
+            shown = self._shown.setdefault(incident["id"], set()) if incident else set()
             for entry in incident["timeline"] if incident else ():
                 if entry["text"] not in shown:
                     shown.add(entry["text"])

@@ -113,7 +113,7 @@ def _node_of(step: Step) -> Node | Again | Conclusion:
         return node
     if instance.going_or_off or since(incident.opened_at) > _JOINS_WITHIN:
         return NeedsNoTest()
-    return Again(_LOOK_EVERY, AwaitingRegistration(), is_routine=True)
+    return Again(_LOOK_EVERY, step.record(AwaitingRegistration()), is_routine=True)
 
 
 class LiftTaint(Action):

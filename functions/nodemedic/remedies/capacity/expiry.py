@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from nodemedic import pools
-from nodemedic.actions.hold import hold
+from nodemedic.actions.hold import hold, surplus
 from nodemedic.actions.hold.record import Holds
 from nodemedic.kit.findings import Finding
 from nodemedic.model.base import Sample, Text
@@ -113,17 +113,7 @@ def _surplus(record: Holds, pool: Pool, snapshot: Snapshot) -> Iterator[Finding]
     Ending a hold never lowers desired, so its nodes stay until an autoscaler or a person acts.
     """
     world, policy = snapshot.world, snapshot.policy.within(pool.name).section(Capacity)
-    own_min = pool.min if record.original_min is None else record.original_min
-    extra = pool.desired - max(record.desired_before or 0, own_min)
-    empty = [
-        member
-        for member in (pool.in_service if extra > 0 else ())
-        if not (
-            (node := snapshot.node_of(member))
-            and any(p.is_work for p in world.pods.on_node(node.name))
-        )
-    ]
-    empty = [one for n, one in enumerate(empty, 1) if pool.size_of(empty[:n]) <= extra]
+    extra, empty = surplus.size_of(record, pool), surplus.instances_of(record, pool, snapshot)
     empty_since = (record.empty_since or snapshot.at) if empty else None
 
     def note(stored: Holds | None) -> Holds | None:

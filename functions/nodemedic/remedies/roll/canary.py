@@ -126,6 +126,8 @@ class GetCanary(GettingNewNodes):
     def _ask_by_min_size(
         self, newcomers: list[str], rolling: Rolling
     ) -> tuple[str | None, Fact | None]:
+        if unused := rolling.unused_new_node:
+            return unused, None
         self.hold_more(1, rolling)
         if newcomers:
             return self.instance_id if self.instance_id in newcomers else newcomers[0], None
@@ -135,29 +137,34 @@ class GetCanary(GettingNewNodes):
         self, newcomers: list[str], rolling: Rolling
     ) -> tuple[str | None, Fact | None]:
         step, snapshot = rolling.step, rolling.snapshot
-        if self.instance_id and rolling.is_in_service(self.instance_id):
-            node = snapshot.node_of(self.instance_id)
-            if node and node.cordon and node.cordon.incident == step.incident.id:
-                return self.instance_id, None
+        # A worker may have died after the cordon, and then only that tells which node it chose.
+        for node in rolling.pool.nodes(snapshot):
+            is_ours = node.cordon and node.cordon.incident == step.incident.id
+            if is_ours and _may_be_canary(node, rolling):
+                return node.instance_id, None
         _, placeholder = by_placeholder.arrived(self.purpose(0, step), snapshot)
         if placeholder is None and (old := rolling.old_nodes):
             largest = max(old, key=lambda one: one.offered_accelerators)
             wanted = by_placeholder.whole_node_like(largest, rolling.pool, snapshot)
             until = new_nodes.placeholder_expiry(step)
             step.world.placeholders.ask_for_node(self.purpose(0, step), wanted, until)
-        node = snapshot.nodes.get(placeholder.node or "") if placeholder else None
-        if node and node.instance_id not in rolling.plan.instance_ids:
-            return node.instance_id, None
-        if node:
+        landed_on = snapshot.nodes.get(placeholder.node or "") if placeholder else None
+        if landed_on and _may_be_canary(landed_on, rolling):
+            return landed_on.instance_id, None
+        if landed_on and landed_on.instance_id in rolling.plan.instance_ids:
             # It has found room on an empty old node. With that one cordoned, it is made anew.
-            cordon_old_nodes([node], step)
+            cordon_old_nodes([landed_on], step)
         # A node that is still starting has no placeholder yet, and one that is broken never will.
         starting = [one for one in map(snapshot.node_of, newcomers) if one and _is_unopened(one)]
         failed = next((one for one in starting if new_nodes.fault_of(one)), None)
-        if node := failed or (starting[0] if starting and self.is_late(step) else None):
-            return node.instance_id, None
+        if broken := failed or (starting[0] if starting and self.is_late(step) else None):
+            return broken.instance_id, None
         is_stuck = placeholder and placeholder.unschedulable_since and not starting
         return None, self.launch_failure(rolling, placeholder) if is_stuck else None
+
+
+def _may_be_canary(node: Node, rolling: Rolling) -> bool:
+    return node.instance_id not in rolling.plan.instance_ids and not is_leaving(node)
 
 
 def _is_unopened(node: Node) -> bool:

@@ -17,6 +17,9 @@ class RollPlanned(Fact):
     outdated: int
     # Nodes with `nodemedic/ignore`, and those that a person has quarantined.
     spared: Sample = Sample()
+    # Empty instances that an ended hold has left behind, such as that of a roll that has stopped.
+    # This roll uses them up, so the pool ends at its earlier size.
+    surplus: list[str] = []
 
 
 class CanaryLaunched(Fact):

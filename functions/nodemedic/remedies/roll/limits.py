@@ -2,19 +2,17 @@
 
 from nodemedic.kit.selection import MOST_NODES
 from nodemedic.remedies.roll.batches import Unit
-from nodemedic.remedies.roll.facts import JobTooLarge, NoRoomForBatch, RollStopped
+from nodemedic.remedies.roll.facts import CanaryLaunched, JobTooLarge, NoRoomForBatch, RollStopped
 from nodemedic.remedies.roll.survey import Rolling
 
 
 def batch_size(rolling: Rolling) -> int:
     """At least one. If `guards.max_nodes` has no room even for that, the guard makes it wait."""
     nodes, old = rolling.snapshot.nodes.values(), {node.name for node in rolling.old_nodes}
-    # An old node that the last batch has terminated may stay cordoned for a moment.
-    gone = set(rolling.plan.instance_ids).difference(rolling.left)
     out_of_service = sum(
         node.unschedulable and not (node.cordon and node.cordon.is_capped_apart)
         for node in nodes
-        if node.name not in old and node.instance_id not in gone
+        if node.name not in old and node.name not in rolling.replaced
     )
     by_guard = rolling.step.world.policy.guards.node_cap(len(nodes)) - out_of_service
     return max(min(by_guard, rolling.headroom + rolling.spare, MOST_NODES), 1)
@@ -28,9 +26,11 @@ def obstacle_to(unit: Unit | None, rolling: Rolling) -> RollStopped | None:
         return RollStopped(cause=JobTooLarge(job=job, nodes=nodes, most=MOST_NODES))
     # A pool that grows for pods needs no new node for an empty one, once it has had its canary.
     needs_none = pool.grows_for_pods and unit and not unit.pods and rolling.has_canary
-    if needs_none or nodes <= rolling.headroom + rolling.spare:
+    needs_canary = not (rolling.step.incident.has(CanaryLaunched) or rolling.unused_new_node)
+    more = max(nodes - rolling.spare, needs_canary)
+    if needs_none or more <= rolling.headroom:
         return None
-    ceiling = pool.ceiling(pool.desired + (nodes - rolling.spare) * (pool.node_weight or 1))
+    ceiling = pool.ceiling(pool.desired + more * (pool.node_weight or 1))
     why = ceiling.why or f"its max size is {pool.max}"
     return RollStopped(
         cause=NoRoomForBatch(needed=nodes, job=job, why=why), command=ceiling.command

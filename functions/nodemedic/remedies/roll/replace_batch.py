@@ -75,6 +75,7 @@ class ReplaceBatch(GettingNewNodes, WithParts):
             self._read_nodes(step),
             out_of_service=True,
             marks=pool.marks,
+            replaced=rolling.replaced,
             launches_in=(lambda: pool) if will_launch else None,
         )
 

@@ -6,11 +6,13 @@ from functools import cached_property
 from nodemedic import pools
 from nodemedic.actions import protection
 from nodemedic.actions.base import Step
+from nodemedic.actions.hold import hold, surplus
+from nodemedic.actions.replace import terminations
 from nodemedic.model.base import Sample
-from nodemedic.model.clock import since
+from nodemedic.model.clock import now, since
 from nodemedic.model.endings import Conclusion, SubjectGone
 from nodemedic.model.gate import is_ignored
-from nodemedic.model.nodes import Node
+from nodemedic.model.nodes import Node, subject_of
 from nodemedic.model.pods import Pod
 from nodemedic.model.text import count, shell
 from nodemedic.pools import Pool
@@ -26,7 +28,7 @@ from nodemedic.remedies.roll.facts import (
     RollTookTooLong,
 )
 from nodemedic.remedies.roll.request import LONGEST_ROLL, request_of
-from nodemedic.world import Snapshot
+from nodemedic.world import Snapshot, World
 
 # The incident's record lists them.
 MOST_NODES = 1000
@@ -85,6 +87,17 @@ class Rolling:
         nodes = filter(None, map(self.snapshot.node_of, self.left))
         return [node for node in nodes if not (_is_spared(node) or was_let_back(node))]
 
+    @cached_property
+    def replaced(self) -> set[str]:
+        """The names of the cordoned nodes that a roll or a replacement has terminated."""
+        return {
+            node.name
+            for node in self.snapshot.nodes.values()
+            if node.unschedulable
+            and not self.is_in_service(subject_of(node))
+            and terminations.terminated_by(subject_of(node), now(), self.step.world)
+        }
+
     @property
     def has_canary(self) -> bool:
         return self.step.incident.has(CanaryPassed)
@@ -96,7 +109,14 @@ class Rolling:
         if batch := facts.last(BatchReplaced):
             return batch.spare
         canary = facts.last(CanaryLaunched)
-        return int(canary is not None and self.is_in_service(canary.instance_id))
+        extra = {*self.plan.surplus, *([canary.instance_id] if canary else [])}
+        return sum(map(self.is_in_service, extra))
+
+    @property
+    def unused_new_node(self) -> str | None:
+        """The id of a surplus instance that is not outdated, and so can be the canary."""
+        new_ones = (one for one in self.plan.surplus if one not in self.plan.instance_ids)
+        return next((one for one in new_ones if self.is_staying(one)), None)
 
     @property
     def headroom(self) -> int:
@@ -137,6 +157,15 @@ def _is_spared(node: Node) -> bool:
     return bool(protection.of_node(node) or (node.quarantine and node.quarantine.by_hand))
 
 
+def _surplus_of(pool: Pool, world: World) -> list[str]:
+    record = hold.records(world).get(pool.key)
+    if pool.grows_for_pods or not record or record.holds or record.desired_before is None:
+        return []
+    snapshot = Snapshot(world, [])
+    found = map(snapshot.node_of, surplus.instances_of(record, pool, snapshot))
+    return [subject_of(node) for node in found if node and node.ready and not node.unschedulable]
+
+
 def _plan(pool: Pool, step: Step) -> RollPlanned | Conclusion:
     world, only_outdated = step.world, request_of(step).outdated
     if why := pool.why_not_rolled():
@@ -158,6 +187,7 @@ def _plan(pool: Pool, step: Step) -> RollPlanned | Conclusion:
             group=pool.name,
             instance_ids=old,
             outdated=len(outdated.intersection(old)),
+            surplus=[one for one in _surplus_of(pool, world) if one not in spared],
             spared=Sample.of(nodes[one].name if one in nodes else one for one in sorted(spared)),
         )
     )
