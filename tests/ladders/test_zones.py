@@ -4,7 +4,7 @@ import pytest
 
 from tests import node_pools, samples
 from tests.load_tests import cordoned_nodes
-from tests.manifests import deployment
+from tests.manifests import deployment, requiring
 from tests.rig import until
 from tests.sick_nodes import AUTO, policy, quarantined, reboots
 
@@ -57,12 +57,15 @@ def test_end_of_a_shift_lifts_no_quarantine_or_drain_of_ours(rig):
     rig.do("quarantine", node=kept.name)
     rig.do("drain", node=drained.name)
     begin_trouble(rig, "shift", 30)
+    rig.apply(deployment("waiting", **requiring("topology.kubernetes.io/zone", A)))
     rig.ended("zone", timeout=200)
+    assert "nodeName" not in rig.pods()[0]["spec"]
     rig.sweep()
     rig.settle()
     assert (cordoned_nodes(rig), quarantined(rig)) == ({kept.name, drained.name}, {kept.name})
     rig.uncordon(kept)
     rig.sweep_until(lambda: not quarantined(rig))
+    until(rig.ready)
 
 
 @pytest.mark.parametrize("command", ["hold", "replace", "roll"])

@@ -11,6 +11,7 @@ from tests.manifests import (
     deployment,
     job,
     mounting,
+    sandboxed,
     service,
     statefulset,
 )
@@ -274,3 +275,13 @@ def test_node_that_is_marked_do_not_disrupt_holds_chosen_work_until_the_mark_goe
     assert (rig.told_at(), reboots(rig), rig.sizes()[1]) == ({}, 0, 1)
     rig.patch_node(node, {"metadata": {"annotations": {DO_NOT_DISRUPT: None}}})
     assert (rig.ended("health")["state"], reboots(rig)) == ("done", 1)
+
+
+def test_drained_node_is_kept_for_a_local_volume_that_was_bound_during_the_drain(rig):
+    [node] = rig.group()
+    rig.run(deployment("slow", annotations=sandboxed(exit_after=10)))
+    rig.ask("drain", node=node.name)
+    until(rig.told_at)
+    rig.bind(*bound_claim("late", host=node.name))
+    assert rig.ended("drain")["ending"] == "drained"
+    assert [one["kept"] for one in rig.ask("status")["cordons"]] == [True]

@@ -45,6 +45,7 @@ def nodes_are_given_back(rig, truth, observer):
                 yield f"{name} has the cordon {cordon}"
             continue
         marks = [*annotations_of(node), *node["metadata"]["labels"]]
+        marks += [taint["key"] for taint in node["spec"].get("taints", ())]
         is_a_persons = "cordon" in truth.marks[name] or name in truth.cordons_lost_to_the_operator
         if node["spec"].get("unschedulable") and not is_a_persons:
             yield f"{name} is cordoned, and nothing says why"

@@ -66,7 +66,14 @@ class Fleet(Cast):
         zone, seconds = ZONES[self.chance.choice(_GROUPS)], self.chance.choice([40, 150])
         self.rig.zonal_shift(zone, seconds)
         self.truth.shifts.append((zone, self.truth.brake(seconds)))
+        self.later(seconds + 3, self._lose_cordons, zone)
         return f"away from {zone} for {seconds}s"
+
+    def _lose_cordons(self, zone):
+        """EKS uncordons the whole zone, so a person's cordon there is gone."""
+        for name in self.truth.nodes():
+            if self.truth.instance(name).zone == zone:
+                self.truth.marks[name].pop("cordon", None)
 
     def end(self):
         for group in _GROUPS:
@@ -83,10 +90,7 @@ class Fleet(Cast):
 
 
 def _whole_of(incident, observer):
-    """The roll or the command on many nodes that the incident is a part of, or else itself."""
-    signals = (fact.get("signal", {}) for fact in incident.kept)
-    whole = next((one["part_of"] for one in signals if one.get("part_of")), None)
-    return observer.incidents[whole["id"]] if whole else incident
+    return observer.incidents[incident.whole_id]
 
 
 def _roll_of(write, observer):
@@ -137,7 +141,7 @@ def shifted_zones_are_left_alone(write, truth, observer):
     for zone, shift in truth.shifts:
         # If the event was lost, only the next sweep finds the shift.
         is_known = truth.is_on(shift) and truth.clear_time_since(shift.since) > 70
-        is_approved = any(_whole_of(one, observer).id in truth.approved for one in write.incidents)
+        is_approved = principles._is_approved(write, truth)
         if is_known and truth.instance(write.node).zone == zone and not is_approved:
             yield f"{write}: the cluster is shifted away from {zone}"
 

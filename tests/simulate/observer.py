@@ -16,7 +16,15 @@ from datetime import UTC, datetime
 from nodemedic_sandbox.memory.kube.objects import condition_of, is_terminating
 from tests import tasks
 from tests.simulate import fleet, growth, principles, reclaim, returns, rules, scopes
-from tests.simulate.truth import app_of, cordon_of, owner_of, quarantine_of, seconds_of
+from tests.simulate.truth import (
+    CORDON,
+    annotations_of,
+    app_of,
+    cordon_of,
+    owner_of,
+    quarantine_of,
+    seconds_of,
+)
 
 _PATH = re.compile(r"/v1(?:/namespaces/[^/]+)?/(\w+)/?([^/?]*)/?(\w*)")
 _OF_AN_INSTANCE = {
@@ -62,6 +70,12 @@ class Incident:
             elif fact.get("state") == "needs_person":
                 calls.add(fact["runbook"])
         return calls
+
+    @property
+    def whole_id(self):
+        """The id of the roll, or the command on many nodes, that it is a part of. Else its own."""
+        signals = (fact["signal"] for fact in self.kept if fact["kind"] == "heard")
+        return next((one["part_of"]["id"] for one in signals if one.get("part_of")), self.id)
 
     @property
     def is_command(self):
@@ -349,6 +363,12 @@ def _change_of_cordon(old, new):
     before, after = cordon_of(old), cordon_of(new)
     if not after:
         return "uncordon" if before or old["spec"].get("unschedulable") else "annotate"
+    lifted = json.loads(annotations_of(old).get(CORDON, "{}"))
+    if not before and lifted.get("shifted_until") and lifted["since"] == after["since"]:
+        # The end of a zonal shift had lifted it.
+        return "restore"
+    if after["keeps_serving"]:
+        return "annotate" if before else "keep_pods_off"
     if after["quarantine"] or after["forced"]:
         if before and (after["quarantine"] or before["forced"]):
             return "annotate"

@@ -22,7 +22,7 @@ from tests.simulate.truth import (
 # The kinds of write that disturb something. The others undo, or only take notes.
 DISTURBING = {"cordon", "quarantine", "evict", "delete", "surge", "reboot", "terminate"}
 DISTURBING |= {"task", "restart", "clean", "raise_memory", "raise_min", "detach", "suspend"}
-DISTURBING |= {"grow", "stop"}
+DISTURBING |= {"grow", "stop", "keep_pods_off"}
 LEAVE_A_CORDON = ("drained", "cordon_placed")
 QUIET = {"annotate"}
 # By kind of write, the actions whose pause holds it.
@@ -67,7 +67,8 @@ def _is_restart_of_peers(write):
 
 
 def _is_approved(write, truth, naming=""):
-    shown = (truth.approved[one.id] for one in write.incidents if one.id in truth.approved)
+    ids = {name for one in write.incidents for name in (one.id, one.whole_id)}
+    shown = (truth.approved[name] for name in ids & truth.approved.keys())
     return any(naming in text for text in shown)
 
 
@@ -242,18 +243,22 @@ def caps_hold(write, truth, observer):
         and (cordon := cordon_of(nodes[one.node]))
         and (cordon["incident"], cordon["quarantine"]) == (incident, None)
         # A node that was out of service already takes no further slot.
-        and (_is_only_in_quarantine(one.old) or not one.old["spec"].get("unschedulable"))
+        and (_takes_no_slot(one.old) or not one.old["spec"].get("unschedulable"))
     }
+    out = {name for name in out if not truth.was_shifted(name)}
     takes_a_slot = write.node in out
     if len(write.incidents) == 1:
-        opened_at = seconds_of(write.incidents[0].opened_at)
+        opened_at = seconds_of(observer.incidents[write.incidents[0].whole_id].opened_at)
         out |= set(_cordoned_before(opened_at, truth))
         # A cap is checked when work starts. A node that was cordoned then keeps its slot.
         takes_a_slot &= truth.cordon_lifted_at.get(write.node, 0) < opened_at
     if takes_a_slot and len(out) > guards["max_nodes"]:
         yield f"{write}: {sorted(out)} are out of service"
     # An incident counts from its start, which may be well before its cordon.
-    started = {incident for at, _, incident in unapproved if now - at < 20 * 60}
+    recent = (incident for at, _, incident in unapproved if now - at < 20 * 60)
+    started = {
+        observer.incidents[one].whole_id if one in observer.incidents else one for one in recent
+    }
     # Returns to spot have a count of their own.
     seen = (incident for _, one, _ in unapproved for incident in one.incidents)
     returns = {one.id for one in seen if one.remedy == "return_to_spot"}
@@ -263,9 +268,10 @@ def caps_hold(write, truth, observer):
         yield f"{write}: {sorted(started)} have begun within the hour"
 
 
-def _is_only_in_quarantine(node):
-    """A quarantine beneath a drain's cordon leaves the node in the drain's slot."""
-    return (cordon_of(node) or {}).get("quarantine")
+def _takes_no_slot(node):
+    """A drain's cordon on top of a quarantine, or of a roll's cordon, does take one."""
+    cordon = cordon_of(node) or {}
+    return cordon.get("quarantine") or cordon.get("keeps_serving")
 
 
 def _cordoned_before(moment, truth):
@@ -273,7 +279,8 @@ def _cordoned_before(moment, truth):
     for node in truth.store.all("Node"):
         name, cordon = node["metadata"]["name"], cordon_of(node)
         since = seconds_of(cordon["since"]) if cordon else truth.marks[name].get("cordon", moment)
-        if since < moment - 1 and truth.is_known(since) and not quarantine_of(node):
+        is_free = quarantine_of(node) or _takes_no_slot(node) or truth.was_shifted(name)
+        if since < moment - 1 and truth.is_known(since) and not is_free:
             yield name
 
 

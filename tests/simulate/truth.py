@@ -153,6 +153,10 @@ class Truth:
             if one.since <= end and not (successor and is_outdated(successor))
         }
 
+    def was_shifted(self, node):
+        """Whether the cluster is, or has been, shifted away from the node's zone."""
+        return any(zone == self.instance(node).zone for zone, _ in self.shifts)
+
     def has_mark(self, subject, mark):
         return self.is_known(self.marks[subject].get(mark))
 

@@ -10,6 +10,7 @@ from nodemedic.cluster.reading import CORDON
 from nodemedic.model.clock import now
 from nodemedic.model.endings import Displaced
 from nodemedic.model.nodes import KEEP_ANNOTATIONS, Cordon, Node
+from nodemedic.model.zones import STILL_CORDONED
 
 EXCLUSION = "node.kubernetes.io/exclude-from-external-load-balancers"
 OUT_OF_SERVICE = "node.kubernetes.io/out-of-service"
@@ -69,7 +70,9 @@ def with_quarantine(node: Node, **changes: object) -> Json | None:
 
 def taken_off(node: Node, taints: list[Json], *, whoever_made_it: bool = False) -> Json:
     cordon = node.cordon
-    patch = annotated(node, None) | {"spec": untainted(node, taints)}
+    taints = [taint for taint in taints if taint["key"] != STILL_CORDONED]
+    spec = {"taints": taints} if node.has_taint(STILL_CORDONED) else {}
+    patch = annotated(node, None) | {"spec": spec | untainted(node, taints)}
     if whoever_made_it or (cordon and cordon.set_unschedulable):
         patch["spec"]["unschedulable"] = None
     if node.labels.get(EXCLUSION) == _OURS:

@@ -13,6 +13,7 @@ from nodemedic.model.gate import Gate, Write
 from nodemedic.model.load_tests import LAST_TEST, STARTUP_TAINT, LastLoadTest
 from nodemedic.model.nodes import NODE_POOL, Cordon, Node
 from nodemedic.model.text import clip, suggestion
+from nodemedic.model.zones import STILL_CORDONED
 
 # Every sweep lists the nodes. With this size, as in kubectl, 500 cost no more calls than 5.
 _PAGE = "500"
@@ -163,11 +164,20 @@ class Nodes:
         return self._undo(node, patch)
 
     def note_shift(self, node: Node, until: datetime) -> bool:
-        """Note in our cordon that EKS may lift it before `until`, when a zonal shift ends."""
+        """Note in our cordon that EKS may lift it before `until`, when a zonal shift ends.
 
-        def patch(current: Node, _: list[Json]) -> Json | None:
-            cordon = current.cordon if current.unschedulable else None
-            return cordons.annotated(current, cordon, shifted_until=until) if cordon else None
+        A pending pod would land before the cordon is restored, so a taint stands in for it.
+        """
+
+        def patch(current: Node, taints: list[Json]) -> Json | None:
+            if not (current.cordon and current.unschedulable):
+                return None
+            tainted = [
+                *_without(STILL_CORDONED, taints),
+                {"key": STILL_CORDONED, "effect": "NoSchedule"},
+            ]
+            noted = cordons.annotated(current, current.cordon, shifted_until=until)
+            return noted | {"spec": {"taints": tainted}}
 
         return self._undo(node, patch)
 
@@ -188,16 +198,25 @@ class Nodes:
     def note_load_test(self, node: Node, test: LastLoadTest) -> bool:
         """Annotate the node with the result. The same patch lifts the start-up taint for a pass."""
 
-        def patch(current: Node, taints: list[Json]) -> Json:
-            spec = _without_startup_taint(current, taints) if test.result == "passed" else {}
-            return {"metadata": {"annotations": {LAST_TEST: test.model_dump_json()}}, **spec}
+        def patch(_: Node, taints: list[Json]) -> Json:
+            spec = {"taints": _without(STARTUP_TAINT, taints)} if test.result == "passed" else {}
+            return {"metadata": {"annotations": {LAST_TEST: test.model_dump_json()}}, "spec": spec}
 
         return self._undo(node, patch)
 
-    def lift_startup_taint(self, node: Node) -> bool:
+    def lift_taint(self, node: Node, key: str) -> bool:
         def patch(current: Node, taints: list[Json]) -> Json | None:
-            spec = _without_startup_taint(current, taints)
-            return {"metadata": {}, **spec} if spec else None
+            spec = {"taints": _without(key, taints)}
+            return {"metadata": {}, "spec": spec} if current.has_taint(key) else None
+
+        return self._undo(node, patch)
+
+    def keep(self, node: Node, incident: str) -> bool:
+        """Make autoscalers spare the node for as long as this incident's cordon is on it."""
+
+        def patch(current: Node, _: list[Json]) -> Json | None:
+            is_its = current.cordon and current.cordon.incident == incident
+            return cordons.annotated(current, current.cordon, keeps_node=True) if is_its else None
 
         return self._undo(node, patch)
 
@@ -237,9 +256,8 @@ class Nodes:
         return not conflicted and answer.checked().ok
 
 
-def _without_startup_taint(node: Node, taints: list[Json]) -> Json:
-    others = [taint for taint in taints if taint["key"] != STARTUP_TAINT]
-    return {"spec": {"taints": others}} if node.awaits_load_test else {}
+def _without(key: str, taints: list[Json]) -> list[Json]:
+    return [taint for taint in taints if taint["key"] != key]
 
 
 def _quarantine_of(node: Node) -> Quarantine | None:

@@ -189,7 +189,10 @@ class Node:
     @property
     def awaits_load_test(self) -> bool:
         """Whether it has the start-up taint, which keeps jobs away until it has been tested."""
-        return any(taint.key == STARTUP_TAINT for taint in self.taints)
+        return self.has_taint(STARTUP_TAINT)
+
+    def has_taint(self, key: str) -> bool:
+        return any(taint.key == key for taint in self.taints)
 
     @property
     def load_test(self) -> LastLoadTest | None:

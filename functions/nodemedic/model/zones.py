@@ -12,6 +12,8 @@ from nodemedic.model.base import Stored
 
 # EKS sets this taint together with its cordon, and lifts both some minutes after the shift.
 SHIFT_TAINT = "eks-arc-zonal-shift/impaired-zone"
+# During a shift, nodemedic puts this on the nodes of the zone that it has cordoned itself.
+STILL_CORDONED = "nodemedic/cordoned"
 
 
 class Shift(NamedTuple):

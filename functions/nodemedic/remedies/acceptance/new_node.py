@@ -24,6 +24,7 @@ from nodemedic.model.clock import minutes, seconds, since
 from nodemedic.model.endings import Closed, Conclusion
 from nodemedic.model.facts import AnyFact
 from nodemedic.model.incident import About, Incident
+from nodemedic.model.load_tests import STARTUP_TAINT
 from nodemedic.model.nodes import Node, subject_of
 from nodemedic.model.signals import Detected, StateChange
 from nodemedic.policy.health import Health
@@ -129,7 +130,7 @@ class LiftTaint(Action):
         node = step.world.nodes.get(self.node)
         if node is None:
             return NODE_GONE
-        step.world.nodes.lift_startup_taint(node)
+        step.world.nodes.lift_taint(node, STARTUP_TAINT)
         assert isinstance(self.ending, Conclusion)
         return self.ending
 

@@ -73,9 +73,14 @@ class DrainNode(Drain):
             volumes = calls.result(*_volumes_call(node, step.world), timeout=UNTIL_ANSWERED)
             self.keeps_node = bool(volumes)
         terms = self.terms(step)
-        return self.drain(node, terms, step) or Drained(
-            cordoned_until=terms.cordon_until, command=shell("nodemedic", "uncordon", node.name)
-        )
+        if outcome := self.drain(node, terms, step):
+            return outcome
+        # The volume of a pod that landed just before the cordon may have been bound since.
+        if not self.keeps_node and losses.of_terminating(node, step.world):
+            self.keeps_node = True
+            step.world.nodes.keep(node, step.incident.id)
+        uncordon = shell("nodemedic", "uncordon", node.name)
+        return Drained(cordoned_until=terms.cordon_until, command=uncordon)
 
     def by_hand(self, step: Step) -> str | None:
         lasts = [] if _lasts(step) == CORDON_LASTS else ["--for", span(_lasts(step))]

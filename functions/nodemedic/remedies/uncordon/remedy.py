@@ -16,6 +16,7 @@ from nodemedic.model.clock import now
 from nodemedic.model.cloud import NTH_TAG, Instance
 from nodemedic.model.endings import Conclusion, NothingToDo
 from nodemedic.model.incident import About
+from nodemedic.model.load_tests import STARTUP_TAINT
 from nodemedic.model.nodes import Node
 from nodemedic.model.requests import Selecting
 from nodemedic.model.signals import Asked, Detected, Launched, StateChange
@@ -98,7 +99,7 @@ class UncordonNode(Action):
             if quarantine or cordon is None:
                 manual_uncordons.record(node, world)
             if quarantine or _is_kept_out_by_its_test(node):
-                world.nodes.lift_startup_taint(node)
+                world.nodes.lift_taint(node, STARTUP_TAINT)
             world.nodes.uncordon(node, None)
         elif quarantine:
             manual_uncordons.accept(node, world)

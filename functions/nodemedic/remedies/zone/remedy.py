@@ -20,7 +20,7 @@ from nodemedic.model.gate import Write
 from nodemedic.model.incident import About
 from nodemedic.model.nodes import Node
 from nodemedic.model.signals import Detected, ZoneIssue, ZoneNews
-from nodemedic.model.zones import SHIFT_TAINT, ImpairedZone
+from nodemedic.model.zones import SHIFT_TAINT, STILL_CORDONED, ImpairedZone
 from nodemedic.remedies.zone.facts import (
     AwaitingUncordons,
     ShiftSeen,
@@ -77,7 +77,8 @@ def zone_is_in_trouble(step: Step) -> str | Conclusion:
     unclosed = [one for one in latest.values() if not one.closed]
     if _is_shifted(step) or any(since(one.at) < _ISSUE_LAPSES_AFTER for one in unclosed):
         return zone
-    if incident.has(ShiftSeen) and any(map(_has_shift_taint, _nodes_in(zone, step.world))):
+    shifted = _nodes_in(zone, step.world) if incident.has(ShiftSeen) else []
+    if any(node.has_taint(SHIFT_TAINT) for node in shifted):
         over = step.record(AwaitingUncordons())
         if since(over.at) < _UNCORDONS_WITHIN:
             return zone
@@ -106,10 +107,6 @@ def _is_shifted(step: Step) -> bool:
 
 def _nodes_in(zone: str, world: World) -> list[Node]:
     return list(world.nodes.matching(f"{cluster.ZONE}={zone}"))
-
-
-def _has_shift_taint(node: Node) -> bool:
-    return any(taint.key == SHIFT_TAINT for taint in node.taints)
 
 
 class AvoidZone(Action):
@@ -144,6 +141,8 @@ class AvoidZone(Action):
             for node in _nodes_in(self.zone, step.world):
                 if node.was_uncordoned_by_shift:
                     step.world.nodes.restore_after_shift(node)
+                if node.has_taint(STILL_CORDONED):
+                    step.world.nodes.lift_taint(node, STILL_CORDONED)
 
 
 def _protect_our_cordons(nodes: list[Node], world: World) -> None:
