@@ -339,6 +339,7 @@ def test_bad_canary_of_a_pool_is_taken_back(rig, options):
     [
         ({"max": 2}, "--max-size 3"),
         ({"warm_pool": True}, "delete-warm-pool"),
+        ({"managed": True}, "drain --selector eks.amazonaws.com/nodegroup=gpu"),
         ({"suspended": True}, "resume-processes"),
         ({"drifting": True}, "spec.disruption.budgets"),
     ],
@@ -353,7 +354,7 @@ def test_group_that_cannot_be_rolled_safely_is_refused_with_the_way_that_works(r
         rig.aws("autoscaling").suspend_processes(**launches)
     else:
         rig.group(**{"size": 2, "max": 4} | options)
-    refused = roll(rig)
+    refused = roll(rig, outdated="managed" in options)
     assert refused["ending"] == "roll_refused"
     assert way in f"{refused['reason']} {refused['command']}"
     assert (rig.writes(), rig.called("UpdateAutoScalingGroup"), rig.published()) == ([], [], [])

@@ -25,12 +25,14 @@ from nodemedic.handlers.standby import StandbyLease
 from nodemedic.model.action import ACTIONS
 from nodemedic.model.facts import FACTS
 from nodemedic.model.incident import Incident
+from nodemedic.model.load_tests import LastLoadTest
 from nodemedic.model.loading import load_everything
 from nodemedic.model.messages import FollowUp, Notice
 from nodemedic.model.nodes import Cordon
 from nodemedic.model.published import IncidentEvent
 from nodemedic.model.signals import SIGNALS, Signal
 from nodemedic.model.surges import SurgeMark
+from nodemedic.model.zones import ImpairedZone
 from nodemedic.present.phrasebook import SENTENCES
 from nodemedic.remedies.capacity.spot.memory import SpotHistory
 from nodemedic.remedies.capacity.unhelped import Unhelped
@@ -109,9 +111,11 @@ IN_THE_TABLE = {
     "undone": Undone,
     "unhelped": Unhelped,
     "unsent-event": IncidentEvent,
+    "zone": ImpairedZone,
 }
 ON_QUEUES = {"follow-up": FollowUp, "notice": Notice, "slack-request": SlackRequest}
-MODELS = IN_THE_TABLE | ON_QUEUES | {"cordon": Cordon, "surge-mark": SurgeMark}
+ANNOTATIONS = {"cordon": Cordon, "surge-mark": SurgeMark, "load-test": LastLoadTest}
+MODELS = IN_THE_TABLE | ON_QUEUES | ANNOTATIONS
 # These were stored in another shape in format 1. Tests of their own follow.
 MIGRATED = ("incident", "follow-up", "guards")
 OLD_INCIDENTS = stored("incident", "v1")
@@ -225,7 +229,7 @@ def test_every_remedy_has_samples_of_each_format():
     since_v1 = {"surge", "health", "quarantine", "reboot", "suspension", "training"}
     since_v1 |= {"report", "schedule", "keeping", "placeholder", "checkpoint"}
     since_v1 |= {"rules", "unclaimed", "reclaim", "keep", "stop", "start"}
-    since_v1 |= {"return_to_spot"}
+    since_v1 |= {"return_to_spot", "roll", "acceptance", "test-node", "zone"}
     for version, added_since in {"v1": since_v1, "v2": set()}.items():
         # A rule's incident has the rule's name, and a key that begins with `rules`.
         names = ((one["remedy"], one["key"].split("/")[0]) for one in stored("incident", version))

@@ -55,7 +55,7 @@ class AutoScalingPool(Pool):
         source = self._world.launches.of(self.group).source
         return {one for one, origin in self.group.origins.items() if origin.source != source}
 
-    def why_not_rolled(self) -> str | None:
+    def why_not_rolled(self, *, only_outdated: bool) -> str | None:
         group, named = self.group, ("--auto-scaling-group-name", self.key)
         refresh = shell("aws", "autoscaling", "start-instance-refresh", *named)
         if group.control_plane:
@@ -70,6 +70,13 @@ class AutoScalingPool(Pool):
             return f"its launches are suspended. First run: {group.launch_command}"
         if group.updating:
             return "EKS is updating it, and may replace its nodes itself. Try again afterwards"
+        if group.managed and only_outdated and not self.outdated():
+            selector = f"eks.amazonaws.com/nodegroup={self.name}"
+            return (
+                "none of its nodes is outdated, since EKS changes a managed group's image only by"
+                " replacing the nodes itself. Make a second group with the new image, and run: "
+                + shell("nodemedic", "drain", "--selector", selector)
+            )
         if self._world.groups.is_being_refreshed(group):
             cancel = shell("aws", "autoscaling", "cancel-instance-refresh", *named)
             return f"an instance refresh is replacing its nodes. First run: {cancel}"

@@ -89,7 +89,7 @@ class KarpenterPool(Pool):
         """Karpenter marks such a claim as drifted."""
         return {one.instance_id for one in self.claims if one.instance_id and one.has("Drifted")}
 
-    def why_not_rolled(self) -> str | None:
+    def why_not_rolled(self, *, only_outdated: bool) -> str | None:
         if node_pool_sizes.is_set_by_gitops(self.spec):
             ceiling = self.ceiling(self.desired + 1)
             return f"{ceiling.why}. To allow it: {ceiling.command}"

@@ -92,7 +92,7 @@ class Pool(ABC):
         """The instances that differ from what the pool would launch now."""
 
     @abstractmethod
-    def why_not_rolled(self) -> str | None:
+    def why_not_rolled(self, *, only_outdated: bool) -> str | None:
         """Why its nodes cannot safely be replaced batch by batch, and what works instead."""
 
     @property

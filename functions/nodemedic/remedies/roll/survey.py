@@ -168,7 +168,7 @@ def _surplus_of(pool: Pool, world: World) -> list[str]:
 
 def _plan(pool: Pool, step: Step) -> RollPlanned | Conclusion:
     world, only_outdated = step.world, request_of(step).outdated
-    if why := pool.why_not_rolled():
+    if why := pool.why_not_rolled(only_outdated=only_outdated):
         return RollRefused(group=pool.name, why=why)
     members, outdated = pool.in_service, pool.outdated()
     chosen = [one for one in members if one in outdated or not only_outdated]

@@ -1,5 +1,6 @@
 """The words for a roll, and its progress bar."""
 
+from nodemedic.actions.load_test.facts import LoadTested
 from nodemedic.model.clock import clock_time, span
 from nodemedic.model.incident import Incident
 from nodemedic.model.text import count, some
@@ -66,7 +67,9 @@ def _canary_passed(fact: facts.CanaryPassed, _: Incident) -> str:
 def _canary_failed(fact: facts.CanaryFailed, incident: Incident) -> str:
     ended = f", and the canary {fact.terminated} is terminated" if fact.terminated else ""
     why = say(fact.cause, incident)
-    return f"The canary has failed. {why}. No old node was drained{ended}"
+    is_unproved = isinstance(fact.cause, LoadTested) and fact.cause.result == "no_verdict"
+    lead = "The canary could not be tested" if is_unproved else "The canary has failed"
+    return f"{lead}. {why}. No old node was drained{ended}"
 
 
 @sentence_of(facts.RollStopped)
