@@ -124,3 +124,11 @@ def test_ignored_node_is_left_out_and_named(rig):
     incident = rig.do("drain", zone=A)
     assert rig.facts(incident, "nodes_selected")[0]["left_out"]["names"] == [first]
     assert (incident["state"], cordoned_nodes(rig)) == ("done", {second})
+
+
+def test_second_command_for_a_selection_is_refused_since_more_nodes_may_match_by_now(rig):
+    two_zones(rig)
+    rig.run(budget("worker"))
+    first = rig.ask("drain", zone=A)
+    second = rig.request("drain", zone=A)
+    assert (second["kind"], first["id"] in second["error"]) == ("bad_request", True)

@@ -1,9 +1,11 @@
 """An Availability Zone in trouble."""
 
+import time
+
 import pytest
 
 from tests import node_pools, samples
-from tests.load_tests import cordoned_nodes
+from tests.load_tests import ON_A_GPU, cordoned_nodes
 from tests.manifests import deployment, requiring
 from tests.rig import until
 from tests.sick_nodes import AUTO, policy, quarantined, reboots
@@ -128,3 +130,55 @@ def test_close_lets_repairs_go_on(rig):
     rig.incident("health", held_by="zone")
     rig.ask("close", id=trouble["id"])
     assert rig.ended("health")["ending"] == "back_in_service"
+
+
+@pytest.mark.thorough
+def test_approval_lets_a_roll_go_on_in_a_zone_in_trouble(rig):
+    rig.deploy(policy())
+    rig.group(size=1, max=3, zones=[A], boot_time=5)
+    rig.run(deployment("server", **ON_A_GPU))
+    begin_trouble(rig, "issue")
+    begun, answers = rig.ask("roll", group="gpu"), []
+    for _ in range(4):
+        time.sleep(30)
+        if rig.incidents("roll", held_by="zone"):
+            answers.append(rig.request("approve", id=begun["id"]))
+    assert rig.incident("roll")["ending"] == "rolled", answers[-1]
+
+
+@pytest.mark.thorough
+def test_close_of_a_shift_does_not_block_the_repairs_in_other_zones(rig):
+    shifted, [other] = two_zones(rig)
+    trouble = begin_trouble(rig, "shift")
+    until(lambda: all(map(rig.cordoned, shifted)))
+    rig.sweep()
+    rig.ask("close", id=trouble["id"])
+    rig.ended("zone")
+    assert rig.do("drain", node=other.name)["held_by"] is None
+
+
+@pytest.mark.thorough
+def test_quarantine_outlasts_a_shift_whose_incident_was_closed(rig):
+    (kept, _), _ = two_zones(rig)
+    rig.do("quarantine", node=kept.name)
+    trouble = begin_trouble(rig, "shift", 300)
+    rig.sweep()
+    rig.ask("close", id=trouble["id"])
+    for _ in range(4):
+        time.sleep(100)
+        rig.sweep()
+    rig.settle()
+    assert quarantined(rig) == {kept.name}
+    assert "nodemedic/cordoned" not in str(rig.node(kept)["spec"])
+
+
+@pytest.mark.thorough
+def test_closed_shift_is_not_opened_again_by_the_next_sweep(rig):
+    two_zones(rig)
+    trouble = begin_trouble(rig, "shift")
+    rig.ask("close", id=trouble["id"])
+    rig.ended("zone")
+    time.sleep(5)
+    rig.sweep()
+    time.sleep(10)
+    assert rig.incidents("zone", closed_at=None) == []

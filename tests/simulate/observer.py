@@ -369,6 +369,8 @@ def _change_of_cordon(old, new):
         return "restore"
     if after["keeps_serving"]:
         return "annotate" if before else "keep_pods_off"
+    if before and after["beneath"] and after["since"] == before["since"]:
+        return "annotate"
     if after["quarantine"] or after["forced"]:
         if before and (after["quarantine"] or before["forced"]):
             return "annotate"

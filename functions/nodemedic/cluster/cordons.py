@@ -10,7 +10,7 @@ from nodemedic.cluster.reading import CORDON
 from nodemedic.model.clock import now
 from nodemedic.model.endings import Displaced
 from nodemedic.model.nodes import KEEP_ANNOTATIONS, Cordon, Node
-from nodemedic.model.zones import STILL_CORDONED
+from nodemedic.model.zones import LONGEST_SHIFT, SHIFT_TAINT, STILL_CORDONED
 
 EXCLUSION = "node.kubernetes.io/exclude-from-external-load-balancers"
 OUT_OF_SERVICE = "node.kubernetes.io/out-of-service"
@@ -20,6 +20,8 @@ _OURS = "nodemedic"
 def put_on(node: Node, cordon: Cordon, taints: list[Json] | None) -> Json:
     """The patch for a cordon. If the node's `taints` are given, it adds out-of-service to them."""
     before = node.cordon
+    if cordon.keeps_serving and before and node.unschedulable:
+        return annotated(node, before, beneath=before.beneath or cordon)
     if cordon.quarantine and (above := _above_a_quarantine(node)):
         # The other cordon stays in charge, and restores the quarantine when it ends.
         fields = above.model_dump(include={"set_unschedulable", "set_exclusion"})
@@ -35,7 +37,8 @@ def put_on(node: Node, cordon: Cordon, taints: list[Json] | None) -> Json:
     # When we replace an earlier cordon of ours, we also inherit what it had to undo.
     undo = {key: ours or getattr(before, key, False) for key, ours in undo.items()}
     covers = _covered(before, cordon) if node.unschedulable else None
-    patch = annotated(node, cordon, **undo, covers=covers)
+    carried = _carried_over(node) if node.unschedulable else {}
+    patch = annotated(node, cordon, **undo, **carried, covers=covers)
     patch["spec"] = {"unschedulable": True}
     if not cordon.keeps_serving:
         patch["metadata"]["labels"] = {EXCLUSION: node.labels.get(EXCLUSION, _OURS)}
@@ -81,8 +84,13 @@ def taken_off(node: Node, taints: list[Json], *, whoever_made_it: bool = False) 
 
 
 def uncovered(node: Node, earlier: Cordon, taints: list[Json]) -> Json:
-    """The patch that ends the present cordon, and restores the one that it has covered."""
-    patch = annotated(node, earlier) | {"spec": untainted(node, taints)}
+    """The patch that ends the present cordon, and restores one that lies below it."""
+    ending = node.cordon
+    assert ending
+    carried: Json = {"shifted_until": ending.shifted_until, "beneath": ending.beneath}
+    if earlier.keeps_serving:
+        carried |= {"beneath": None, "set_unschedulable": ending.set_unschedulable}
+    patch = annotated(node, earlier, **carried) | {"spec": untainted(node, taints)}
     if earlier.keeps_serving and node.labels.get(EXCLUSION) == _OURS:
         patch["metadata"]["labels"] = {EXCLUSION: None}
     return patch
@@ -97,15 +105,24 @@ def _above_a_quarantine(node: Node) -> Cordon | None:
     """The node's cordon, if it is in force and is no quarantine itself."""
     cordon = node.cordon if node.unschedulable else None
     is_in_force = cordon and (cordon.until > now() or cordon.set_taint)
-    return cordon if cordon and is_in_force and not cordon.quarantine else None
+    return cordon if cordon and is_in_force and not cordon.is_capped_apart else None
+
+
+def _carried_over(node: Node) -> Json:
+    """What a new cordon takes over from the one that the node has, or from a zonal shift."""
+    before = node.cordon
+    beneath = before if before and before.keeps_serving else before and before.beneath
+    shifted_until = now() + LONGEST_SHIFT if node.has_taint(SHIFT_TAINT) else None
+    return {"beneath": beneath, "shifted_until": (before and before.shifted_until) or shifted_until}
 
 
 def _covered(before: Cordon | None, new: Cordon) -> Cordon | None:
     """The cordon to restore later: the quarantine, or else the longest other chosen cordon."""
-    if before is None or new.quarantine:
+    if before is None or new.quarantine or before.keeps_serving:
         return None
     if before.quarantine_layer or before.forced or new.forced:
-        return before.quarantine_layer
+        layer = before.quarantine_layer
+        return layer and layer.model_copy(update={"beneath": None})
     others = [one for one in (before, before.covers) if one and one.incident != new.incident]
     longest = max(others, key=lambda one: one.until, default=None)
-    return longest and longest.model_copy(update={"covers": None})
+    return longest and longest.model_copy(update={"covers": None, "beneath": None})

@@ -40,6 +40,9 @@ class Nodes:
         found = self._api.items(_NODES, per_page=_PAGE, labelSelector=selector)
         return (reading.node(raw, Slices(self._api)) for raw in found)
 
+    def unschedulable(self) -> Iterator[Node]:
+        return map(reading.node, self._api.items(_NODES, fieldSelector="spec.unschedulable=true"))
+
     def of_node_pools(self) -> Iterator[Node]:
         return map(reading.node, self._api.items(_NODES, labelSelector=NODE_POOL))
 
@@ -116,11 +119,12 @@ class Nodes:
             cordon = current.cordon
             if incident is None:
                 return cordons.taken_off(current, taints, whoever_made_it=True)
-            covered = cordon.covers if cordon and cordon.incident != incident else None
-            if covered and covered.incident == incident and not covered.quarantine:
+            below = {"covers": cordon.covers, "beneath": cordon.beneath} if cordon else {}
+            its = [key for key, one in below.items() if one and _ends_with(one, incident)]
+            if its and cordon and not _ends_with(cordon, incident):
                 # It must not come back when the cordon above it ends.
-                return cordons.annotated(current, cordon, covers=None)
-            if cordon is None or cordon.incident != incident or cordon.quarantine:
+                return cordons.annotated(current, cordon, **dict.fromkeys(its))
+            if cordon is None or not _ends_with(cordon, incident):
                 return None
             earlier = cordon.outlived_by(now())
             if earlier and (current.unschedulable or earlier.quarantine):
@@ -136,6 +140,8 @@ class Nodes:
             cordon = current.cordon
             if not (cordon and _quarantine_of(node) and _is_unchanged(current, node)):
                 return None
+            if cordon.quarantine and current.unschedulable and (below := cordon.outlived_by(now())):
+                return cordons.uncovered(current, below, taints)
             if cordon.quarantine or not current.unschedulable:
                 return cordons.taken_off(current, taints)
             return cordons.annotated(current, cordon, covers=None)
@@ -184,14 +190,24 @@ class Nodes:
     def restore_after_shift(self, node: Node) -> bool:
         """Cordon the node again, if the end of a zonal shift has lifted our cordon."""
 
-        def patch(current: Node, _: list[Json]) -> Json | None:
+        def patch(current: Node, taints: list[Json]) -> Json | None:
             if not (current.cordon and current.was_uncordoned_by_shift):
                 return None
             # The cordon may have been placed on top of that of EKS. From now on it is ours alone.
             ours = {"set_unschedulable": True, "shifted_until": None}
             covers = current.cordon.covers and current.cordon.covers.model_copy(update=ours)
             noted = cordons.annotated(current, current.cordon, covers=covers, **ours)
-            return noted | {"spec": {"unschedulable": True}}
+            spec = {"unschedulable": True, "taints": _without(STILL_CORDONED, taints)}
+            return noted | {"spec": spec}
+
+        return self._undo(node, patch)
+
+    def forget_shift(self, node: Node) -> bool:
+        """Undo `note_shift` on a node that EKS has left cordoned."""
+
+        def patch(current: Node, taints: list[Json]) -> Json:
+            noted = cordons.annotated(current, current.cordon, shifted_until=None)
+            return noted | {"spec": {"taints": _without(STILL_CORDONED, taints)}}
 
         return self._undo(node, patch)
 
@@ -254,6 +270,10 @@ class Nodes:
         answer = self._api.send("PATCH", url, patch, content_type=MERGE_PATCH, dryRun=dry_run)
         conflicted = answer.status in (404, 409) and answer.stopped_by is None
         return not conflicted and answer.checked().ok
+
+
+def _ends_with(cordon: Cordon, incident: str) -> bool:
+    return cordon.incident == incident and not cordon.quarantine
 
 
 def _without(key: str, taints: list[Json]) -> list[Json]:

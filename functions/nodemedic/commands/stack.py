@@ -187,6 +187,6 @@ def _uncordon(world: World) -> Iterator[Undone]:
         quarantine = cordon.quarantine_layer
         if quarantine:
             world.nodes.end_quarantine(node)
-        for layer in filter(None, (cordon, cordon.covers)):
+        for layer in cordon.layers:
             world.nodes.uncordon(node, layer.incident)
         yield Undone(what="cordon", name=node.name, detail=quarantine.reason if quarantine else "")

@@ -92,7 +92,7 @@ class Ledger(Stored):
 
     def pause_of(self, remedy: Remedy, action: Action | None) -> HeldBy | None:
         of_action = action.paused_with if action and not action.forced else ()
-        names = (EVERYTHING, remedy.name, remedy.paused_with, *of_action)
+        names = (EVERYTHING, remedy.name, *remedy.paused_with, *of_action)
         in_force = self.in_force()
         if (name := next((one for one in names if one in in_force), None)) is None:
             return None

@@ -87,7 +87,7 @@ def merged(latest: Incident | None, new: Incident, remedy: Remedy) -> Incident |
         return new
     signals = new.signals_of(Signal)
     news = any(is_news(signal, latest, remedy, new.policy_hash) for signal in signals)
-    if news and latest.is_open and remedy.is_one_at_a_time:
+    if news and latest.is_open and remedy.refuses_more(latest):
         under_way = f"a {remedy.name} of {latest.about.group or latest.subject} is under way"
         stop = f"to stop it: nodemedic close {latest.id}"
         raise BadInput(f"{under_way} as incident {latest.id}; {stop}")

@@ -8,6 +8,7 @@ from nodemedic.actions.base import Targets
 from nodemedic.model.blocking import IMPAIRED_ZONE, HeldBy
 from nodemedic.model.cluster import ZONE
 from nodemedic.model.incident import Incident
+from nodemedic.model.zones import SHIFT_TAINT
 from nodemedic.world import World
 
 
@@ -28,4 +29,9 @@ def block_of(incident: Incident, targets: Targets, world: World) -> HeldBy | Non
 def shifted_nodes(world: World) -> set[str]:
     """The names of the nodes in the zones that a zonal shift has cordoned."""
     shifted = [name for name, zone in world.impaired_zones().items() if zone.is_shifted]
-    return {node.name for name in shifted for node in world.nodes.matching(f"{ZONE}={name}")}
+    # The taint still tells once the zone's incident has been closed.
+    return {
+        node.name
+        for node in world.nodes.unschedulable()
+        if node.labels.get(ZONE) in shifted or node.has_taint(SHIFT_TAINT)
+    }

@@ -119,10 +119,10 @@ class Remedy:
     reopens_for: timedelta = timedelta(0)
     # True for a signal that must be answered even when the mode is off.
     always: Callable[[Signal], bool] = lambda _: False
-    # The name of another remedy. Pausing that remedy pauses this one too.
-    paused_with: str = ""
-    # A request is refused while its subject has an open incident. Otherwise it would join that one.
-    is_one_at_a_time: bool = False
+    # The names of other remedies. Pausing one of those pauses this one too.
+    paused_with: tuple[str, ...] = ()
+    # Whether another request is refused while this incident is open. Otherwise it would join it.
+    refuses_more: Callable[[Incident], bool] = lambda _: False
     # An incident gives up once a guard has blocked it for this long. By default that is a day.
     waits_for_guards: timedelta | None = None
     # Forced work may join this remedy's incidents, and starts before the table has said which
@@ -176,7 +176,9 @@ def remedy_of(incident: Incident, remedies: Mapping[str, Remedy]) -> Remedy:
     if (whole := incident.part_of) and whole.remedy in remedies:
         # A part is paused with the larger incident, and waits for as long as that one does.
         waits = remedies[whole.remedy].waits_for_guards
-        return replace(remedy, paused_with=whole.remedy, waits_for_guards=waits)
+        return replace(
+            remedy, paused_with=(whole.remedy, *whole.paused_with), waits_for_guards=waits
+        )
     return remedy
 
 

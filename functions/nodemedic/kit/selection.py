@@ -116,6 +116,7 @@ def with_selection(one_node: Remedy, action: type[OnEachNode]) -> Remedy:
         admit=admit,
         ladder=Ladder(symptom=symptom, rungs=rungs),
         finish=finish,
+        refuses_more=lambda incident: _selection_of(incident) is not None,
         cause_is_gone=cause_is_gone,
     )
 

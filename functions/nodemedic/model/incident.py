@@ -219,7 +219,8 @@ class Incident(Stored):
         """The guards that the action's approvers were shown. Their approval covers no others."""
         named = (one.plan.hold for one in self.approved_proposals(action_key))
         approvals = self.facts.of(Approved, action_key)
-        return {one.guard for one in approvals} | {hold.guard for hold in named if hold}
+        inherited = self.part_of.approved_guards if self.part_of else []
+        return {*inherited, *(one.guard for one in (*approvals, *named) if one)}
 
     def time_held(self, after: datetime) -> timedelta:
         changes = [f for f in self.facts.kept if isinstance(f, HeldBy | Resumed) and f.at >= after]

@@ -67,15 +67,23 @@ class Cordon(Stored):
     restored_in: str | None = None
     # A quarantine, or another incident's chosen cordon. It is restored when this cordon ends.
     covers: "Cordon | None" = None
+    # A cordon that `keeps_serving`. Every later cordon carries it along, a quarantine too, and it
+    # is restored when the last of those ends.
+    beneath: "Cordon | None" = None
     # Set where this cordon is a quarantine, which never expires.
     quarantine: Quarantine | None = None
 
     def outlived_by(self, now: datetime) -> "Cordon | None":
-        return self.covers if self.covers and self.covers.until > now else None
+        """The cordon that is restored if this one ends now."""
+        return next((one for one in (self.covers, self.beneath) if one and one.until > now), None)
+
+    @property
+    def layers(self) -> list["Cordon"]:
+        return [one for one in (self, self.covers, self.beneath) if one]
 
     @property
     def is_keeping(self) -> bool:
-        return self.keeps_node or bool(self.covers and self.covers.keeps_node)
+        return any(one.keeps_node for one in self.layers)
 
     @property
     def quarantine_layer(self) -> "Cordon | None":

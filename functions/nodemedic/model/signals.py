@@ -193,6 +193,9 @@ class Whole(Stored, frozen=True):
     part: str
     # The keys of the losses that a person has approved in it.
     accepted_losses: list[str] = []
+    # The guards that a person has let it pass, and the actions whose pause stops it.
+    approved_guards: list[str] = []
+    paused_with: list[str] = []
     # As `Change.is_unattended`.
     is_unattended: bool = False
 

@@ -5,13 +5,15 @@ the nodes in it. AWS names a zone by its id, such as use1-az2, which is the same
 Nodes and groups use its name, such as us-east-1a, which is not.
 """
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from nodemedic.model.base import Stored
 
 # EKS sets this taint together with its cordon, and lifts both some minutes after the shift.
 SHIFT_TAINT = "eks-arc-zonal-shift/impaired-zone"
+# A manual shift lasts up to three days, and EKS needs up to an hour to notice its end.
+LONGEST_SHIFT = timedelta(hours=73)
 # During a shift, nodemedic puts this on the nodes of the zone that it has cordoned itself.
 STILL_CORDONED = "nodemedic/cordoned"
 

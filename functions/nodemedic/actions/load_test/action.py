@@ -19,6 +19,7 @@ from nodemedic.model.cluster import is_accelerator, is_gpu
 from nodemedic.model.load_tests import LastLoadTest, result_of
 from nodemedic.model.nodes import Node, subject_of
 from nodemedic.model.pods import Pod
+from nodemedic.model.tasks import TASKS_NAMESPACE
 from nodemedic.model.text import shell, some
 from nodemedic.policy.health import Health, LoadTestPod
 from nodemedic.world import World
@@ -99,7 +100,8 @@ class LoadTest(RunPod):
         if self.reached("awaiting_start") or since(began) > self.timeout:
             return None
         users = _using_the_gpus(self.node, step.world)
-        are_stopping = users and all(pod.stops_at for pod in users)
+        # Another load test ends soon too.
+        are_stopping = users and all(p.stops_at or p.namespace == TASKS_NAMESPACE for p in users)
         return Again.polling(began, most=seconds(10)) if are_stopping else None
 
     def _result(self, outcome: Outcome, step: Step) -> LoadTested:

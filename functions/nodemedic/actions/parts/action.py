@@ -92,6 +92,8 @@ class WithParts(Action):
             remedy=incident.remedy,
             part=part.id,
             accepted_losses=sorted({key for keys in approved for key in keys}),
+            approved_guards=sorted(incident.approved_guards(self.key)),
+            paused_with=list(self.paused_with),
             is_unattended=incident.is_unattended,
         )
         step.send(Asked(at=part.asked_at, request=self._request(part, step), part_of=whole))

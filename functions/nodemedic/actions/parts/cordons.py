@@ -22,7 +22,7 @@ _AT_ONCE = 10
 def place(
     nodes: Sequence[Node], reason: str, until: datetime, step: Step, *, keeps_node: bool = False
 ) -> None:
-    """A node that is cordoned already is left as it is, since another drain may be using it."""
+    """It goes beneath any other cordon of ours. A node with somebody else's is left as it is."""
     terms = Terms(reason, until, ends_with_restart=False, keeps_serving=True, keeps_node=keeps_node)
 
     def place_on(node: Node) -> None:
@@ -30,15 +30,21 @@ def place(
         with suppress(Displaced):
             step.world.nodes.cordon(node, cordon.describe(node, terms, step))
 
-    _in_parallel(place_on, [node for node in nodes if not node.unschedulable])
+    _in_parallel(place_on, [node for node in nodes if is_lacking(node)])
+
+
+def is_lacking(node: Node) -> bool:
+    """Whether `place` would cordon it."""
+    if not node.unschedulable:
+        return True
+    return node.cordon is not None and not any(one.keeps_serving for one in node.cordon.layers)
 
 
 def lift(nodes: Sequence[Node], step: Step, of_parts: Collection[str] = ()) -> None:
     """Lift this incident's cordons, and those of the parts with these ids."""
 
     def lift_from(node: Node) -> None:
-        layers = filter(None, (node.cordon, node.cordon and node.cordon.covers))
-        for layer in layers:
+        for layer in node.cordon.layers if node.cordon else ():
             if not layer.quarantine and layer.incident in (step.incident.id, *of_parts):
                 step.world.nodes.uncordon(node, layer.incident)
 

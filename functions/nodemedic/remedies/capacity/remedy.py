@@ -39,7 +39,7 @@ RETURN_TO_SPOT = Remedy(
     detect=on_fallback.detect,
     finish=returning.remember_the_outcome,
     is_quiet=returning.is_routine,
-    paused_with=CAPACITY.name,
+    paused_with=(CAPACITY.name,),
 )
 HOLD = Remedy(
     name="hold",
@@ -59,5 +59,5 @@ SCHEDULE = Remedy(
     detect=due_windows.detect,
     cause_is_gone=schedules.cause_is_gone,
     is_quiet=schedules.is_routine,
-    paused_with=CAPACITY.name,
+    paused_with=(CAPACITY.name,),
 )

@@ -47,7 +47,7 @@ RECLAIM = Remedy(
     checks=CHECKS,
     leftovers=_still_stopped,
     is_quiet=_has_no_news_yet,
-    paused_with="gpus",
+    paused_with=("gpus",),
 )
 KEEP = Remedy(
     name="keep", takes=(KeepRequest,), admit=by_hand.admit_keep, ladder=by_hand.KEEP_LADDER

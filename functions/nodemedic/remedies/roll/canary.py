@@ -1,5 +1,7 @@
 """The canary is the roll's first new node. No old node is touched before it has proved well."""
 
+import itertools
+
 from nodemedic.actions.base import AT_ONCE, Action, Outcome, Result, Step, Targets
 from nodemedic.actions.drain import losses, many
 from nodemedic.actions.drain.action import options_of
@@ -23,7 +25,6 @@ from nodemedic.remedies.roll.facts import (
     RollRefused,
 )
 from nodemedic.remedies.roll.new_nodes import GettingNewNodes
-from nodemedic.remedies.roll.old_nodes import cordon_old_nodes
 from nodemedic.remedies.roll.request import expiry_of, reason_of, request_of
 from nodemedic.remedies.roll.survey import GROUP_GONE, Rolling, is_leaving
 
@@ -42,6 +43,8 @@ class GetCanary(GettingNewNodes):
     def refusal(self, step: Step) -> Conclusion | None:
         if (rolling := Rolling.of(step)) is None:
             return GROUP_GONE
+        if step.incident.has(CanaryLaunched):
+            return None
         pods, waits = rolling.pods_on(rolling.old_nodes), request_of(step).wait_for_jobs
         # A job that is waited for may finish, and then needs neither an eviction nor room.
         staying = [pod for pod in pods if not (waits and batches.may_finish(pod))]
@@ -91,7 +94,9 @@ class GetCanary(GettingNewNodes):
         if not self.reached("adding_nodes"):
             self.count_members(rolling)
             return AT_ONCE
-        newcomers = [one for one in self.newcomers(rolling) if rolling.is_staying(one)]
+        # A launch that was under way may still have had the old image.
+        unfit = rolling.pool.outdated() - {self.instance_id}
+        newcomers = [n for n in self.newcomers(rolling) if n not in unfit and rolling.is_staying(n)]
         ask = self._ask_by_placeholder if rolling.pool.grows_for_pods else self._ask_by_min_size
         self.instance_id, failure = ask(newcomers, rolling)
         node = rolling.snapshot.node_of(self.instance_id) if self.instance_id else None
@@ -137,34 +142,31 @@ class GetCanary(GettingNewNodes):
         self, newcomers: list[str], rolling: Rolling
     ) -> tuple[str | None, Fact | None]:
         step, snapshot = rolling.step, rolling.snapshot
+        joined = [node for node in map(snapshot.node_of, newcomers) if node]
         # A worker may have died after the cordon, and then only that tells which node it chose.
-        for node in rolling.pool.nodes(snapshot):
-            is_ours = node.cordon and node.cordon.incident == step.incident.id
-            if is_ours and _may_be_canary(node, rolling):
+        for node in joined:
+            if node.cordon and node.cordon.incident == step.incident.id:
                 return node.instance_id, None
-        _, placeholder = by_placeholder.arrived(self.purpose(0, step), snapshot)
+        # A placeholder that finds room on a node that was there stays, and the next one asks again.
+        for number in itertools.count():
+            _, placeholder = by_placeholder.arrived(self.purpose(number, step), snapshot)
+            landed_on = snapshot.nodes.get(placeholder.node or "") if placeholder else None
+            if landed_on is None:
+                break
+            if landed_on.instance_id in newcomers:
+                return landed_on.instance_id, None
         if placeholder is None and (old := rolling.old_nodes):
             largest = max(old, key=lambda one: one.offered_accelerators)
             wanted = by_placeholder.whole_node_like(largest, rolling.pool, snapshot)
             until = new_nodes.placeholder_expiry(step)
-            step.world.placeholders.ask_for_node(self.purpose(0, step), wanted, until)
-        landed_on = snapshot.nodes.get(placeholder.node or "") if placeholder else None
-        if landed_on and _may_be_canary(landed_on, rolling):
-            return landed_on.instance_id, None
-        if landed_on and landed_on.instance_id in rolling.plan.instance_ids:
-            # It has found room on an empty old node. With that one cordoned, it is made anew.
-            cordon_old_nodes([landed_on], step)
+            step.world.placeholders.ask_for_node(self.purpose(number, step), wanted, until)
         # A node that is still starting has no placeholder yet, and one that is broken never will.
-        starting = [one for one in map(snapshot.node_of, newcomers) if one and _is_unopened(one)]
+        starting = [node for node in joined if _is_unopened(node)]
         failed = next((one for one in starting if new_nodes.fault_of(one)), None)
         if broken := failed or (starting[0] if starting and self.is_late(step) else None):
             return broken.instance_id, None
         is_stuck = placeholder and placeholder.unschedulable_since and not starting
         return None, self.launch_failure(rolling, placeholder) if is_stuck else None
-
-
-def _may_be_canary(node: Node, rolling: Rolling) -> bool:
-    return node.instance_id not in rolling.plan.instance_ids and not is_leaving(node)
 
 
 def _is_unopened(node: Node) -> bool:

@@ -15,16 +15,24 @@ class RollPlanned(Fact):
     instance_ids: list[str]
     # How many of them differ from what the pool launches now.
     outdated: int
-    # Nodes with `nodemedic/ignore`, and those that a person has quarantined.
+    # Nodes with `nodemedic/ignore`, those in a person's quarantine, and instances with no Node.
     spared: Sample = Sample()
     # Empty instances that an ended hold has left behind, such as that of a roll that has stopped.
     # This roll uses them up, so the pool ends at its earlier size.
     surplus: list[str] = []
 
 
+class AwaitingLaunches(Fact):
+    count: int
+
+
+class ImageChanged(Fact):
+    """The canary has become outdated itself, so it proves nothing about the next new nodes."""
+
+
 class CanaryLaunched(Fact):
     instance_id: str
-    # False if a placeholder has found room on a node that was there already.
+    # False if it is a surplus node, which was there before the roll.
     is_new: bool = True
 
 

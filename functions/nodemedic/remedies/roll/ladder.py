@@ -22,8 +22,10 @@ from nodemedic.remedies.roll.facts import (
     CanaryFailed,
     CanaryLaunched,
     CanaryPassed,
+    ImageChanged,
     Rolled,
     RolledInPart,
+    RollStopped,
 )
 from nodemedic.remedies.roll.old_nodes import CordonOldNodes
 from nodemedic.remedies.roll.replace_batch import ReplaceBatch
@@ -104,6 +106,9 @@ def replace_a_batch(rolling: Rolling) -> Iterator[Offer]:
         if leaving := Sample.of(node.name for node in rolling.old_nodes):
             yield _wait(AwaitingDepartures(nodes=leaving), rolling)
         return
+    canary = step.incident.facts.last(CanaryLaunched)
+    if canary and canary.instance_id in rolling.pool.outdated():
+        yield RollStopped(cause=ImageChanged(), command=command_to_go_on(step))
     jobs_may_run_until = step.incident.opened_at + waits if waits else now()
     if now() < jobs_may_run_until:
         running = [pod for unit in units for pod in unit.pods if batches.may_finish(pod)]

@@ -1,6 +1,7 @@
 """How many nodes a batch may have, by the guards and by the pool's max size."""
 
 from nodemedic.kit.selection import MOST_NODES
+from nodemedic.model.zones import SHIFT_TAINT
 from nodemedic.remedies.roll.batches import Unit
 from nodemedic.remedies.roll.facts import CanaryLaunched, JobTooLarge, NoRoomForBatch, RollStopped
 from nodemedic.remedies.roll.survey import Rolling
@@ -12,10 +13,11 @@ def batch_size(rolling: Rolling) -> int:
     out_of_service = sum(
         node.unschedulable and not (node.cordon and node.cordon.is_capped_apart)
         for node in nodes
-        if node.name not in old and node.name not in rolling.replaced
+        if not (node.name in old or node.name in rolling.replaced or node.has_taint(SHIFT_TAINT))
     )
     by_guard = rolling.step.world.policy.guards.node_cap(len(nodes)) - out_of_service
-    return max(min(by_guard, rolling.headroom + rolling.spare, MOST_NODES), 1)
+    by_size = rolling.headroom + rolling.spare_for(rolling.old_nodes)
+    return max(min(by_guard, by_size, MOST_NODES), 1)
 
 
 def obstacle_to(unit: Unit | None, rolling: Rolling) -> RollStopped | None:
@@ -27,7 +29,7 @@ def obstacle_to(unit: Unit | None, rolling: Rolling) -> RollStopped | None:
     # A pool that grows for pods needs no new node for an empty one, once it has had its canary.
     needs_none = pool.grows_for_pods and unit and not unit.pods and rolling.has_canary
     needs_canary = not (rolling.step.incident.has(CanaryLaunched) or rolling.unused_new_node)
-    more = max(nodes - rolling.spare, needs_canary)
+    more = max(nodes - rolling.spare_for(unit.nodes if unit else ()), needs_canary)
     if needs_none or more <= rolling.headroom:
         return None
     ceiling = pool.ceiling(pool.desired + more * (pool.node_weight or 1))

@@ -32,7 +32,7 @@ class GettingNewNodes(Action):
 
     def count_members(self, rolling: Rolling) -> None:
         """A new node is recognised as one that is not among these. Store the action afterwards."""
-        members = by_min_size.Members(instance_ids=rolling.pool.in_service)
+        members = by_min_size.Members(instance_ids=rolling.pool.instance_ids)
         by_min_size.records(rolling.step.world).put(self.name(rolling.step), members)
         self.size_before = rolling.pool.desired
         self.enter("adding_nodes")

@@ -34,8 +34,11 @@ def finish(step: Step) -> None:
         return
     pool = rolling.pool
     # A node that is being terminated may look Ready for a while, and must stay cordoned.
+    ending = {one for one in pool.instance_ids if not rolling.is_in_service(one)}
     staying = [
-        n for n in pool.nodes(rolling.snapshot) if rolling.is_in_service(n.instance_id or "")
+        node
+        for node in rolling.snapshot.nodes.values()
+        if node.instance_id not in ending and node.name not in rolling.replaced
     ]
     parts = {part.id for batch in incident.actions_of(ReplaceBatch) for part in batch.parts}
     cordons.lift(staying, step, of_parts=parts)
@@ -49,7 +52,7 @@ def finish(step: Step) -> None:
 def _note_surplus(last: GettingNewNodes, rolling: Rolling) -> None:
     pool = rolling.pool
     was_cut_short = last.status != "done" and last.reached("adding_nodes")
-    if rolling.spare or (was_cut_short and pool.desired > last.size_before):
+    if rolling.extra or (was_cut_short and pool.desired > last.size_before):
         rolling.step.record(SurplusStays(group=pool.name, desired=pool.desired, new_node=None))
 
 
@@ -65,6 +68,6 @@ ROLL = Remedy(
     ladder=LADDER,
     finish=finish,
     cause_is_gone=no_old_node_is_left,
-    is_one_at_a_time=True,
+    refuses_more=lambda _: True,
     waits_for_guards=LONGEST_ROLL,
 )

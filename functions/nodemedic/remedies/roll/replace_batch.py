@@ -4,12 +4,13 @@ Each drain is a part of the roll's incident (actions/parts/). They begin togethe
 of a job get their notice together, and the job saves one checkpoint.
 """
 
+import itertools
 import math
 
-from nodemedic.actions import protection
 from nodemedic.actions.base import AT_ONCE, Again, Outcome, Result, Stage, Step, Targets
 from nodemedic.actions.drain import losses, many
 from nodemedic.actions.drain.pod_facts import PodLedger, hash_of
+from nodemedic.actions.parts import cordons
 from nodemedic.actions.parts.action import Part, WithParts
 from nodemedic.actions.parts.facts import PartFailed
 from nodemedic.actions.replace import by_placeholder, obstacles, stranded_pods, terminations
@@ -18,7 +19,7 @@ from nodemedic.actions.replace.facts import LocalVolumesDeleted
 from nodemedic.actions.replace.new_node import poll_closely, wait_for_new_node
 from nodemedic.model.base import Sample
 from nodemedic.model.blocking import Intent
-from nodemedic.model.clock import since, span
+from nodemedic.model.clock import now, since, span
 from nodemedic.model.endings import Conclusion
 from nodemedic.model.facts import Fact
 from nodemedic.model.incident import Incident
@@ -26,7 +27,7 @@ from nodemedic.model.losses import Loss
 from nodemedic.model.nodes import Node
 from nodemedic.model.pods import Pod
 from nodemedic.model.text import some
-from nodemedic.remedies.roll import new_nodes
+from nodemedic.remedies.roll import new_nodes, old_nodes
 from nodemedic.remedies.roll.facts import (
     BatchBegan,
     BatchReplaced,
@@ -35,6 +36,7 @@ from nodemedic.remedies.roll.facts import (
     RollStopped,
 )
 from nodemedic.remedies.roll.new_nodes import GettingNewNodes
+from nodemedic.remedies.roll.planning import is_spared
 from nodemedic.remedies.roll.request import LONGEST_ROLL, reason_of
 from nodemedic.remedies.roll.survey import GROUP_GONE, Rolling, command_to_go_on, is_leaving
 
@@ -52,8 +54,10 @@ class ReplaceBatch(GettingNewNodes, WithParts):
     # By node name, its instance's id.
     nodes: dict[str, str]
     jobs: Sample = Sample()
-    # New nodes that were there before the batch.
-    spare: int = 0
+    # How many new nodes it asks for. The other old nodes have a spare one, or need none.
+    more: int = 0
+    # The pool's extra nodes, as in `Rolling.extra`, but with this batch's changes so far.
+    extra: int = 0
     # The hashes of pods that a drain has left, such as those that come back despite any cordon.
     staying: list[str] = []
     terminated: list[str] = []
@@ -69,8 +73,7 @@ class ReplaceBatch(GettingNewNodes, WithParts):
         """Once the drains have begun, each of them checks its own node."""
         if self.reached("draining") or (rolling := Rolling.of(step)) is None:
             return Targets()
-        pool, needs_more = rolling.pool, len(self.nodes) > self.spare
-        will_launch = needs_more and not self.reached("adding_nodes")
+        pool, will_launch = rolling.pool, not self.reached("adding_nodes")
         return Targets(
             self._read_nodes(step),
             out_of_service=True,
@@ -103,6 +106,8 @@ class ReplaceBatch(GettingNewNodes, WithParts):
         self.staying = sorted({*self.staying, *left})[:_MOST_STAYING]
 
     def advance(self, step: Step) -> Outcome:
+        if old_nodes.some_may_be_open(step) and (rolling := Rolling.of(step)):
+            old_nodes.cordon_old_nodes(rolling)
         if self.reached("draining") and (wait := self.await_parts(step)):
             return wait
         if (rolling := Rolling.of(step)) is None:
@@ -118,7 +123,9 @@ class ReplaceBatch(GettingNewNodes, WithParts):
     # The stages
 
     def _count_members(self, rolling: Rolling) -> Outcome:
-        self.spare = rolling.spare
+        old = self._read_nodes(rolling.step)
+        self.more = len(old) - min(rolling.spare_for(old), len(old))
+        self.extra = rolling.extra + self.more
         self.count_members(rolling)
         rolling.step.record(BatchBegan(nodes=Sample.of(self.nodes), jobs=self.jobs))
         return AT_ONCE
@@ -150,22 +157,15 @@ class ReplaceBatch(GettingNewNodes, WithParts):
         self, old: list[Node], joined: list[Node], rolling: Rolling
     ) -> tuple[int, Fact | None]:
         """Returns how many new nodes are still lacking, and what keeps them from coming."""
-        pool, snapshot, more = rolling.pool, rolling.snapshot, len(self.nodes) - self.spare
-        if more <= 0:
-            return 0, None
-        self.hold_more(more, rolling)
-        has_gpus = any(node.advertises_accelerators for node in old)
-        open_ones = [
-            node
-            for node in joined
-            if not node.unschedulable
-            and snapshot.is_open_for_pods(node, with_accelerators=has_gpus)
-        ]
+        if self.more:
+            self.hold_more(self.more, rolling)
+        open_ones = list(filter(rolling.is_open, joined))
         # Other work may have raised the size too, and its nodes look like ours.
-        awaited = math.ceil((self.size - self.size_before) / (pool.node_weight or 1))
+        awaited = math.ceil((self.size - self.size_before) / (rolling.pool.node_weight or 1))
         if (lacking := awaited - len(open_ones)) > 0:
             return lacking, self.launch_failure(rolling)
-        return self._check_fit([(open_ones[0], one) for one in old], rolling)
+        new = (open_ones or rolling.empty_new_nodes)[:1]
+        return self._check_fit(list(itertools.product(new, old)), rolling)
 
     def _ask_by_placeholders(
         self, old: list[Node], _: list[Node], rolling: Rolling
@@ -225,9 +225,13 @@ class ReplaceBatch(GettingNewNodes, WithParts):
         step, pool, name = rolling.step, rolling.pool, self._to_terminate[0]
         node, instance_id = step.world.nodes.get(name), self.nodes[name]
         if not rolling.is_in_service(instance_id):
+            # A worker may have died just after it had terminated the instance.
+            self.extra -= terminations.terminated_by(instance_id, now(), step.world) is not None
             self.terminated = [*self.terminated, name]
             return AT_ONCE
-        if node and (is_leaving(node) or protection.of_node(node) or not node.unschedulable):
+        if node and not _is_to_go(node):
+            if is_spared(node):
+                cordons.lift([node], step, of_parts={part.id for part in self.parts})
             self.kept = [*self.kept, name]
             return AT_ONCE
         # A termination cannot be undone, and a pod may have arrived since the drain.
@@ -240,6 +244,7 @@ class ReplaceBatch(GettingNewNodes, WithParts):
         claims = claims_on(node, step.world) if node else []
         with terminations.announced(instance_id, step):
             pool.end(instance_id, shrink=not others_hold)
+        self.extra -= not others_hold
         if claims:
             step.record(LocalVolumesDeleted(claims=Sample.of(claims)))
         self.terminated = [*self.terminated, name]
@@ -260,11 +265,9 @@ class ReplaceBatch(GettingNewNodes, WithParts):
             new_nodes.release_holds(step)
         after = Rolling.of(step) or rolling
         gone = len(after.plan.instance_ids) - len(after.left)
-        step.record(
-            BatchReplaced(
-                nodes=Sample.of(self.terminated), gone=gone, spare=self._spare_left(after)
-            )
-        )
+        # A placeholder finds a spare node by itself, and Karpenter removes an empty one.
+        spare = 0 if after.pool.grows_for_pods else max(self.extra, 0)
+        step.record(BatchReplaced(nodes=Sample.of(self.terminated), gone=gone, spare=spare))
         failure = step.incident.facts.last(PartFailed, self.key)
         # A person who uncordons a node during its drain only takes that node out of the roll.
         is_stopped = any(
@@ -284,24 +287,21 @@ class ReplaceBatch(GettingNewNodes, WithParts):
     def _is_undrained(self, pod: Pod) -> bool:
         return pod.is_work and hash_of(pod) not in self.staying
 
-    def _spare_left(self, after: Rolling) -> int:
-        """A new node is spare if its old one has stayed, or the pool has replaced that itself."""
-        pool = after.pool
-        if pool.grows_for_pods:
-            # A placeholder finds a spare node by itself, and Karpenter removes an empty one.
-            return 0
-        grown = (pool.desired - self.size_before) // (pool.node_weight or 1)
-        return max(min(self.spare + grown, max(self.spare, len(self.nodes))), 0)
-
     def _purpose_for(self, name: str, step: Step) -> str:
         return self.purpose(list(self.nodes).index(name), step)
 
     def _read_nodes(self, step: Step) -> list[Node]:
         found = filter(None, map(step.world.nodes.get, self.nodes))
-        return [n for n in found if n.instance_id == self.nodes[n.name] and not is_leaving(n)]
+        return [n for n in found if n.instance_id == self.nodes[n.name] and _is_to_go(n)]
 
     def _pods(self, nodes: list[Node], step: Step) -> list[Pod]:
         return [pod for node in nodes for pod in step.world.pods.on_node(node.name)]
+
+
+def _is_to_go(node: Node) -> bool:
+    """False once a person has uncordoned or protected it, or something else takes it away."""
+    is_cordoned = node.unschedulable or node.was_uncordoned_by_shift
+    return is_cordoned and not (is_leaving(node) or is_spared(node))
 
 
 def _stopped(cause: Fact, step: Step) -> RollStopped:

@@ -1,37 +1,31 @@
 """The roll's symptom: which of its old nodes are left, as the pool and the cluster show."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
 from nodemedic import pools
-from nodemedic.actions import protection
-from nodemedic.actions.base import Step
-from nodemedic.actions.hold import hold, surplus
+from nodemedic.actions.base import Again, Step
 from nodemedic.actions.replace import terminations
-from nodemedic.model.base import Sample
 from nodemedic.model.clock import now, since
 from nodemedic.model.endings import Conclusion, SubjectGone
-from nodemedic.model.gate import is_ignored
 from nodemedic.model.nodes import Node, subject_of
 from nodemedic.model.pods import Pod
-from nodemedic.model.text import count, shell
+from nodemedic.model.text import shell
 from nodemedic.pools import Pool
 from nodemedic.remedies.roll.facts import (
     BatchReplaced,
     CanaryLaunched,
     CanaryPassed,
-    NothingToRoll,
     OldNodesCordoned,
     RollPlanned,
-    RollRefused,
     RollStopped,
     RollTookTooLong,
 )
+from nodemedic.remedies.roll.planning import is_spared, make_plan
 from nodemedic.remedies.roll.request import LONGEST_ROLL, request_of
-from nodemedic.world import Snapshot, World
+from nodemedic.world import Snapshot
 
-# The incident's record lists them.
-MOST_NODES = 1000
 GROUP_GONE = SubjectGone(what="group")
 
 
@@ -85,7 +79,7 @@ class Rolling:
             return is_open and node.instance_id in were_cordoned
 
         nodes = filter(None, map(self.snapshot.node_of, self.left))
-        return [node for node in nodes if not (_is_spared(node) or was_let_back(node))]
+        return [node for node in nodes if not (is_spared(node) or was_let_back(node))]
 
     @cached_property
     def replaced(self) -> set[str]:
@@ -103,14 +97,42 @@ class Rolling:
         return self.step.incident.has(CanaryPassed)
 
     @property
-    def spare(self) -> int:
-        """How many new nodes are there already for the next batch. At first that is the canary."""
+    def extra(self) -> int:
+        """By how many nodes the pool is larger than it is to be at the end of the roll."""
         facts = self.step.incident.facts
         if batch := facts.last(BatchReplaced):
             return batch.spare
         canary = facts.last(CanaryLaunched)
-        extra = {*self.plan.surplus, *([canary.instance_id] if canary else [])}
-        return sum(map(self.is_in_service, extra))
+        added = {*self.plan.surplus, *([canary.instance_id] if canary else [])}
+        return sum(map(self.is_in_service, added))
+
+    @cached_property
+    def empty_new_nodes(self) -> list[Node]:
+        """Those that could take an old node's pods now."""
+        old = {*self.plan.instance_ids, *self.pool.outdated()}
+        new = filter(
+            None, (self.snapshot.node_of(one) for one in self.pool.in_service if one not in old)
+        )
+        return [node for node in new if self._is_empty(node) and self.is_open(node)]
+
+    def spare_for(self, old: Iterable[Node]) -> int:
+        """How many of these need no launch. An extra node that has got work is not spare."""
+        if not self.extra:
+            return 0
+        return min(self.extra, len(self.empty_new_nodes) + sum(map(self._is_empty, old)))
+
+    def is_open(self, node: Node) -> bool:
+        """Whether a new node takes pods, also those that need the old nodes' GPUs."""
+        has_gpus = any(one.advertises_accelerators for one in self.old_nodes)
+        is_started = self.snapshot.is_open_for_pods(node, with_accelerators=has_gpus)
+        return is_started and not (node.unschedulable or is_leaving(node))
+
+    def _is_empty(self, node: Node) -> bool:
+        return node.name not in self._busy_nodes
+
+    @cached_property
+    def _busy_nodes(self) -> set[str | None]:
+        return {pod.node for pod in self.pods if pod.is_work and not pod.stops_at}
 
     @property
     def unused_new_node(self) -> str | None:
@@ -136,11 +158,11 @@ def command_to_go_on(step: Step) -> str:
     return shell("nodemedic", "roll", request_of(step).group, *["--outdated"] * bool(are_outdated))
 
 
-def what_is_left(step: Step) -> Rolling | Conclusion:
+def what_is_left(step: Step) -> Rolling | Again | Conclusion:
     if (pool := _pool_of(step)) is None:
         return GROUP_GONE
-    plan = step.incident.facts.last(RollPlanned) or _plan(pool, step)
-    if isinstance(plan, Conclusion):
+    plan = step.incident.facts.last(RollPlanned) or make_plan(pool, step)
+    if not isinstance(plan, RollPlanned):
         return plan
     if since(step.incident.opened_at) > LONGEST_ROLL:
         cause = RollTookTooLong(limit=LONGEST_ROLL)
@@ -150,44 +172,3 @@ def what_is_left(step: Step) -> Rolling | Conclusion:
 
 def _pool_of(step: Step) -> Pool | None:
     return pools.get(step.incident.subject, step.world)
-
-
-def _is_spared(node: Node) -> bool:
-    """A person may be keeping a quarantined node in order to examine it."""
-    return bool(protection.of_node(node) or (node.quarantine and node.quarantine.by_hand))
-
-
-def _surplus_of(pool: Pool, world: World) -> list[str]:
-    record = hold.records(world).get(pool.key)
-    if pool.grows_for_pods or not record or record.holds or record.desired_before is None:
-        return []
-    snapshot = Snapshot(world, [])
-    found = map(snapshot.node_of, surplus.instances_of(record, pool, snapshot))
-    return [subject_of(node) for node in found if node and node.ready and not node.unschedulable]
-
-
-def _plan(pool: Pool, step: Step) -> RollPlanned | Conclusion:
-    world, only_outdated = step.world, request_of(step).outdated
-    if why := pool.why_not_rolled(only_outdated=only_outdated):
-        return RollRefused(group=pool.name, why=why)
-    members, outdated = pool.in_service, pool.outdated()
-    chosen = [one for one in members if one in outdated or not only_outdated]
-    if len(chosen) > MOST_NODES:
-        why = f"it has {count(len(chosen), 'node')} to replace, and a roll takes {MOST_NODES}"
-        return RollRefused(group=pool.name, why=why)
-    nodes = {node.instance_id: node for node in world.nodes.all()}
-    spared = {one.id for one in world.instances.among(chosen) if is_ignored(one.tags)}
-    spared |= {one for one in chosen if one in nodes and _is_spared(nodes[one])}
-    if not (old := [one for one in chosen if one not in spared]):
-        return NothingToRoll(
-            group=pool.name, nodes=len(members), only_outdated=only_outdated, spared=len(spared)
-        )
-    return step.record(
-        RollPlanned(
-            group=pool.name,
-            instance_ids=old,
-            outdated=len(outdated.intersection(old)),
-            surplus=[one for one in _surplus_of(pool, world) if one not in spared],
-            spared=Sample.of(nodes[one].name if one in nodes else one for one in sorted(spared)),
-        )
-    )

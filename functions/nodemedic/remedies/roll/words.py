@@ -51,7 +51,9 @@ def _planned(fact: facts.RollPlanned, _: Incident) -> str:
         words += ". None is outdated, so the new ones will have the same configuration"
     elif fact.outdated < total:
         words += f", {fact.outdated} of them outdated"
-    spared = f". Spared, as ignored or quarantined by hand: {listed(fact.spared)}"
+    spared = (
+        f". Spared, as ignored, quarantined by hand or not in the cluster: {listed(fact.spared)}"
+    )
     return words + spared * bool(fact.spared)
 
 
@@ -94,7 +96,8 @@ def _no_room(fact: facts.NoRoomForBatch, _: Incident) -> str:
 @sentence_of(facts.NothingToRoll)
 def _nothing(fact: facts.NothingToRoll, _: Incident) -> str:
     if fact.spared:
-        return f"The {count(fact.spared, 'node')} to replace are ignored or quarantined by hand"
+        spared = count(fact.spared, "node")
+        return f"Spared {spared}, as ignored, quarantined by hand or not in the cluster"
     if fact.nodes and fact.only_outdated:
         return f"None of the {count(fact.nodes, 'node')} of {fact.group} is outdated"
     return f"{fact.group} has no nodes"
@@ -138,6 +141,11 @@ says(
     facts.NewNodesLate,
     lambda fact, _: f"It still lacked {count(fact.count, 'new node')} after {span(fact.waited)}",
 )
+says(
+    facts.AwaitingLaunches,
+    lambda fact, _: f"waiting for {count(fact.count, 'instance')} to join, so that none is missed",
+)
+says(facts.ImageChanged, lambda _, __: "The image has changed since the canary was launched")
 says(facts.OldNodesCordoned, lambda _, __: "The old nodes take no new pods from now on")
 says(
     facts.AwaitingJobs,
@@ -163,6 +171,6 @@ says(
     facts.RolledInPart,
     lambda fact, _: (
         f"Replaced {count(fact.count, 'node')}, but not {listed(fact.left)}:"
-        " uncordoned or protected during the roll, or never in the cluster"
+        " uncordoned or protected during the roll"
     ),
 )

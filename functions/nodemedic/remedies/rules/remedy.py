@@ -27,7 +27,7 @@ def _rule_named(name: str) -> Remedy:
         RULES,
         name=name,
         family=RULES.name,
-        paused_with=RULES.name,
+        paused_with=(RULES.name,),
         own_settings=lambda policy: policy.rule(name),
     )
 

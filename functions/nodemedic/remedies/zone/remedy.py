@@ -20,7 +20,7 @@ from nodemedic.model.gate import Write
 from nodemedic.model.incident import About
 from nodemedic.model.nodes import Node
 from nodemedic.model.signals import Detected, ZoneIssue, ZoneNews
-from nodemedic.model.zones import SHIFT_TAINT, STILL_CORDONED, ImpairedZone
+from nodemedic.model.zones import LONGEST_SHIFT, SHIFT_TAINT, STILL_CORDONED, ImpairedZone
 from nodemedic.remedies.zone.facts import (
     AwaitingUncordons,
     ShiftSeen,
@@ -64,9 +64,11 @@ def admit(signal: ZoneNews | ZoneIssue | ZoneShifted, world: World) -> list[Case
     if zone is None:
         return []
     if isinstance(signal, ZoneNews) and zone not in world.impaired_zones():
-        # The account's load balancers and other clusters send these events too.
-        is_ours = any(shift.zone_id == named for shift in world.zones.shifts())
-        return [Case(zone, signal, About())] if is_ours else []
+        # The account's load balancers and other clusters send these events too. The incident gets
+        # the signal that the sweep would give it, so that the sweep does not reopen a closed one.
+        ours = (shift for shift in world.zones.shifts() if shift.zone_id == named)
+        found = (ZoneShifted(at=signal.at, zone_id=named, began_at=one.began_at) for one in ours)
+        return [Case(zone, one, About()) for one in found]
     return [Case(zone, signal, About())]
 
 
@@ -137,22 +139,23 @@ class AvoidZone(Action):
     def undo(self, step: Step) -> None:
         if step.world.gate.allows(Write.UNDO):
             step.world.zone_records().delete(self.zone)
-        if step.incident.has(ShiftSeen):
-            for node in _nodes_in(self.zone, step.world):
-                if node.was_uncordoned_by_shift:
-                    step.world.nodes.restore_after_shift(node)
-                if node.has_taint(STILL_CORDONED):
-                    step.world.nodes.lift_taint(node, STILL_CORDONED)
+        nodes = _nodes_in(self.zone, step.world) if step.incident.has(ShiftSeen) else []
+        # After a `close` the shift goes on, and the sweep restores our cordons once it has ended.
+        for node in (one for one in nodes if not one.has_taint(SHIFT_TAINT)):
+            if node.was_uncordoned_by_shift:
+                step.world.nodes.restore_after_shift(node)
+            elif node.has_taint(STILL_CORDONED):
+                step.world.nodes.forget_shift(node)
 
 
 def _protect_our_cordons(nodes: list[Node], world: World) -> None:
     """At the shift's end EKS uncordons every node of the zone, even one that is in quarantine."""
     for node in nodes:
-        noted = node.cordon.shifted_until if node.cordon else None
+        noted = node.cordon and node.has_taint(STILL_CORDONED) and node.cordon.shifted_until
         if node.was_uncordoned_by_shift:
             world.nodes.restore_after_shift(node)
-        elif node.cordon and node.unschedulable and (noted or now()) < now() + _RECORD_LASTS:
-            world.nodes.note_shift(node, now() + 2 * _RECORD_LASTS)
+        elif node.cordon and node.unschedulable and (noted or now()) < now() + _UNCORDONS_WITHIN:
+            world.nodes.note_shift(node, now() + LONGEST_SHIFT)
 
 
 def avoid_the_zone(zone: str) -> Iterator[Offer]:
