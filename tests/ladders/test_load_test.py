@@ -59,9 +59,9 @@ def test_gpus_that_a_job_uses_are_not_tested(rig):
     with_a_test(rig)
     [node] = rig.group()
     rig.run(deployment("trainer", **ON_A_GPU))
-    incident = rig.do("test-node", node=node.name)
-    assert (incident["ending"], tasks.runs(rig)) == ("no_verdict", 0)
-    assert incident["command"] == f"nodemedic drain {node.name}"
+    refused = rig.request("test-node", node=node.name)
+    assert (refused["kind"], tasks.runs(rig), rig.incidents()) == ("bad_request", 0, [])
+    assert f"nodemedic drain {node.name}" in refused["error"]
 
 
 def test_policy_without_a_test_refuses_the_command(rig):

@@ -82,7 +82,7 @@ def test_bad_selection_is_refused_with_the_count(rig, selection, said):
 
 def test_terminal_asks_first_and_a_no_changes_nothing(rig):
     two_zones(rig)
-    with patch("sys.stdin.isatty", lambda: True), patch("typer.confirm", side_effect=SystemExit(1)):
+    with patch("sys.stdin.isatty", lambda: True), patch("typer.confirm", return_value=False):
         assert rig.cli("drain", "--zone", A).returncode == 1
         assert rig.writes() == []
         assert rig.cli("drain", "--zone", A, "--yes").returncode == 0
@@ -132,3 +132,12 @@ def test_second_command_for_a_selection_is_refused_since_more_nodes_may_match_by
     first = rig.ask("drain", zone=A)
     second = rig.request("drain", zone=A)
     assert (second["kind"], first["id"] in second["error"]) == ("bad_request", True)
+
+
+def test_uncordon_of_a_zone_leaves_a_sick_node_in_quarantine(rig):
+    sick, drained = sorted(two_zones(rig, "health: {gpu_fault_for: 0s}"))
+    rig.break_node(sick, "xid-79", "never")
+    rig.sweep_until(lambda: quarantined(rig))
+    rig.do("drain", node=drained)
+    shown = rig.cli("uncordon", "--zone", "use1-az6").stdout
+    assert (cordoned_nodes(rig), "xid-79" in shown, "gpu" in shown) == ({sick}, True, True)

@@ -235,6 +235,22 @@ def test_loss_is_refused_before_anything_is_launched_unless_a_flag_accepts_it(ri
     assert rig.do("roll", group="gpu", **{flag: True})["ending"] == "rolled"
 
 
+@pytest.mark.parametrize(
+    ("retries", "is_refused"),
+    [
+        ({"backoffLimit": 1}, True),
+        ({"backoffLimit": 2}, False),
+        (IGNORES_EVICTIONS | {"backoffLimit": 0}, False),
+    ],
+)
+def test_job_that_would_run_out_of_retries_is_not_moved_without_force(rig, retries, is_refused):
+    rig.deploy(TWO_AT_A_TIME)
+    rig.group(size=2, max=4)
+    rig.run(indexed_job("llm", 2, retries, **ON_A_GPU), pods=2)
+    assert (rig.cli("roll", "gpu", "--dry-run").returncode != 0) == is_refused
+    assert rig.cli("roll", "gpu", "--dry-run", "--force").returncode == 0
+
+
 @pytest.mark.thorough
 def test_loss_that_appears_during_the_roll_stops_it_before_that_node(rig):
     old = outdated_group(rig, 3, "")
@@ -303,7 +319,9 @@ def test_pool_is_rolled(rig, options):
     old = outdated_pool(rig, **{k: v for k, v in options.items() if k != "startup_taints"})
     if options is TAINTED:
         rig.configure_pool("gpu", **TAINTED)
-    assert (roll(rig, outdated=True)["ending"], len(evicted(rig))) == ("rolled", 3)
+    incident = roll(rig, outdated=True)
+    assert (incident["ending"], len(evicted(rig))) == ("rolled", 3)
+    assert "held_by" not in kinds(incident)
     until(lambda: len(rig.ready()) == len(node_pools.claims(rig)) == 3)
     assert (old & set(node_pools.claimed_nodes(rig)), node_pools.placeholders(rig)) == (set(), [])
 

@@ -101,8 +101,9 @@ def _confirmed(stack: Stack, name: str, given: Json, may_ask: bool, as_json: boo
     request, page = stack.ask("select-nodes", zone=given["zone"], selector=given["selector"])
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
         terminal.show(blocks_of(request, page))
-    if may_ask and sys.stdin.isatty():
-        typer.confirm(f"{name.capitalize()} these nodes?", abort=True, err=True)
+    question = f"{name.capitalize()} these nodes?"
+    if may_ask and sys.stdin.isatty() and not typer.confirm(question, err=True):
+        raise MedicError("nothing was changed")
     return [one.name for one in read_answer(Selected, page.result).nodes]
 
 

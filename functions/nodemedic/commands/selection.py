@@ -4,12 +4,13 @@ from typing import Literal
 
 from nodemedic.engine.core import Engine
 from nodemedic.kit.selection import nodes_matching
-from nodemedic.model.base import Stored
+from nodemedic.model.base import Stored, Text
 from nodemedic.model.cluster import ZONE
+from nodemedic.model.nodes import Node
 from nodemedic.model.requests import Name, Request
-from nodemedic.model.text import count
+from nodemedic.model.text import count, some
 from nodemedic.present.blocks import Blocks, Paragraph, Table
-from nodemedic.world import World
+from nodemedic.world import Snapshot, World
 
 
 class SelectRequest(Request):
@@ -24,7 +25,7 @@ class SelectedNode(Stored):
     name: str
     zone: str | None
     group: str | None
-    cordoned: bool
+    state: Text
 
 
 class Selected(Stored):
@@ -32,24 +33,29 @@ class Selected(Stored):
 
 
 def select(request: SelectRequest, engine: Engine) -> Selected:
-    found = nodes_matching(request.zone, request.selector, World(engine.services))
+    world = World(engine.services)
+    found, snapshot = nodes_matching(request.zone, request.selector, world), Snapshot(world, [])
     return Selected(
         nodes=[
             SelectedNode(
                 name=node.name,
                 zone=node.labels.get(ZONE),
-                group=node.labelled_group,
-                cordoned=node.unschedulable,
+                group=snapshot.group_of(node),
+                state=_state_of(node),
             )
             for node in found
         ]
     )
 
 
+def _state_of(node: Node) -> str:
+    if placed := node.quarantine:
+        faults = some(one.name for one in placed.faults)
+        return f"in quarantine ({faults})" if faults else "in quarantine"
+    return "cordoned" if node.unschedulable else "in service"
+
+
 def view(selected: Selected, _: object) -> Blocks:
     yield Paragraph(f"This matches {count(len(selected.nodes), 'node')}:", "strong")
-    rows = [
-        (one.name, one.zone or "", one.group or "", "cordoned" if one.cordoned else "in service")
-        for one in selected.nodes
-    ]
+    rows = [(one.name, one.zone or "", one.group or "", one.state) for one in selected.nodes]
     yield Table(("Node", "Zone", "Group", "State"), rows)

@@ -260,9 +260,10 @@ class Guards:
             counting = in_background(world.nodes.count)
             cordons = world.nodes.cordoned().items()
             out = {name for name, one in cordons if not (one and one.is_capped_apart)}
-            out = out.difference(targets.replaced).union(claimed)
+            out.update(claimed)
             if ledger.has_node_pools or any(node.node_pool for node in targets.nodes):
                 out.update(node.name for node in world.nodes.of_node_pools() if node.disrupted_by)
+            out.difference_update(targets.replaced)
             most = self._services.live_policy.guards.node_cap(counting.result())
             if new - out and len(out | new) > most:
                 # A zonal shift cordons a whole zone, which must not stop the repairs in the others.

@@ -11,7 +11,7 @@ from nodemedic.actions.parts.facts import NodesSelected
 from nodemedic.kit.ladder import Ladder, Offer, Rung
 from nodemedic.kit.remedy import Case, Remedy
 from nodemedic.model.base import Sample
-from nodemedic.model.cluster import ZONE, ZONE_ID
+from nodemedic.model.cluster import ZONE
 from nodemedic.model.errors import BadInput, PermanentError
 from nodemedic.model.incident import About, Incident
 from nodemedic.model.nodes import Node
@@ -27,7 +27,8 @@ MOST_NODES = 200
 def nodes_matching(zone: str | None, selector: str | None, world: World) -> list[Node]:
     """Raises BadInput for no node, for every node and for too many."""
     every = sorted(world.nodes.all(), key=lambda node: node.name)
-    found = [node for node in every if not zone or zone.lower() in _zone_of(node)]
+    name = zone and _name_of(zone.lower(), world)
+    found = [node for node in every if not name or node.labels.get(ZONE) == name]
     if selector:
         try:
             labelled = {node.name for node in world.nodes.matching(selector)}
@@ -39,7 +40,7 @@ def nodes_matching(zone: str | None, selector: str | None, world: World) -> list
     matches = f"{_in_words(zone, selector)} matches {len(found)} of {count(len(every), 'node')}"
     zones = sorted({node.labels[ZONE] for node in every if ZONE in node.labels})
     if not found:
-        is_unknown = zone and not any(zone.lower() in _zone_of(node) for node in every)
+        is_unknown = zone and name not in zones
         raise BadInput(matches + (f"; the nodes are in {some(zones, 8)}" if is_unknown else ""))
     if {node.name for node in found} >= {node.name for node in every if not node.control_plane}:
         raise BadInput(f"{matches}, which is the whole cluster")
@@ -48,8 +49,9 @@ def nodes_matching(zone: str | None, selector: str | None, world: World) -> list
     return found
 
 
-def _zone_of(node: Node) -> tuple[str | None, str | None]:
-    return node.labels.get(ZONE), node.labels.get(ZONE_ID)
+def _name_of(zone: str, world: World) -> str:
+    """The zone's name, given that or its id. Not every cluster labels its nodes with the id."""
+    return world.zones.names_by_id().get(zone, zone) if "-az" in zone else zone
 
 
 def _in_words(zone: str | None, selector: str | None) -> str:

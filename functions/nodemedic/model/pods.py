@@ -125,6 +125,7 @@ class Cause(Stored, frozen=True):
         "marked_until",
         "marked_unclearly",
         "no_controller",
+        "no_retries",
         "local_data",
         "budget",
         "several_budgets",

@@ -107,7 +107,7 @@ class Paged(Request):
 class Emptying(Change):
     """A request that drains nodes, with what the person allows each drain to do."""
 
-    force: bool = Field(False, description="Destroy pods that have no controller.")
+    force: bool = Field(False, description="Destroy pods that nothing would make again.")
     delete_emptydir_data: bool = Field(False, description="Destroy emptyDir data.")
     allow_outage: bool = Field(
         False,

@@ -1,7 +1,7 @@
 """The retry budget of a Kubernetes Job, which counts an evicted pod as a failure."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Literal
 
@@ -39,3 +39,9 @@ class Retries:
             if most + 1 >= self.limit_per_index:
                 return "limit_per_index"
         return "backoff_limit" if self.failed + uncounted + len(evicted) >= self.limit else None
+
+    def is_failed_by(self, evicted: Sequence[Pod]) -> bool:
+        """Whether these evictions would exceed a limit, and not only use it up."""
+        per_index = None if self.limit_per_index is None else self.limit_per_index + 1
+        one_more = replace(self, limit=self.limit + 1, limit_per_index=per_index)
+        return one_more.exhausted_by(evicted, 0) is not None

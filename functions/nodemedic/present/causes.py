@@ -22,6 +22,7 @@ def cause_words(cause: Cause | None) -> str:
         "marked_until": f"is marked {cause.name}, which protects it until {until}",
         "marked_unclearly": f"is marked {cause.name}, which is not true, false or a duration",
         "no_controller": "has no controller to recreate it (--force destroys it)",
+        "no_retries": "belongs to a Job that has too few retries left (--force lets it fail)",
         "local_data": f"keeps data in emptyDir {cause.name} (--delete-emptydir-data destroys it)",
         "budget": f"disruption budget {cause.name}" if cause.name else "a disruption budget",
         "several_budgets": "several disruption budgets at once",

@@ -303,7 +303,10 @@ def break_node(
     """Give a node a fault, which its agents report as real ones would."""
     nodemedic_sandbox.Sandbox(directory).break_node(node, fault, cleared_by, agent=not no_agent)
     broken = {"node": node, "fault": fault, "cleared_by": cleared_by}
-    _say(as_json, broken, f"{node} has the fault {fault}. A sweep acts once it has lasted.")
+    then = (
+        "Only a load test finds it" if fault == "under-load" else "A sweep acts once it has lasted"
+    )
+    _say(as_json, broken, f"{node} has the fault {fault}. {then}.")
 
 
 @app.command()

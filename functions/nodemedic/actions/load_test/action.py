@@ -81,7 +81,7 @@ class LoadTest(RunPod):
         if node is None or not node.has_plugins_accelerators:
             return self._obstacle("no_gpus", shell("kubectl", "describe", "node", self.node))
         # The pod bypasses the scheduler, so the kubelet would reject it for lack of GPUs.
-        if users := _using_the_gpus(self.node, step.world):
+        if users := using_the_gpus(self.node, step.world):
             drain = shell("nodemedic", "drain", self.node)
             return self._obstacle("gpus_in_use", drain, some(pod.key for pod in users))
         return requesting(template, _devices_of(node))
@@ -99,9 +99,8 @@ class LoadTest(RunPod):
         began = self.entered["starting"]
         if self.reached("awaiting_start") or since(began) > self.timeout:
             return None
-        users = _using_the_gpus(self.node, step.world)
-        # Another load test ends soon too.
-        are_stopping = users and all(p.stops_at or p.namespace == TASKS_NAMESPACE for p in users)
+        users = using_the_gpus(self.node, step.world)
+        are_stopping = users and all(map(leaves_soon, users))
         return Again.polling(began, most=seconds(10)) if are_stopping else None
 
     def _result(self, outcome: Outcome, step: Step) -> LoadTested:
@@ -133,9 +132,14 @@ class LoadTest(RunPod):
         )
 
 
-def _using_the_gpus(node: str, world: World) -> list[Pod]:
+def using_the_gpus(node: str, world: World) -> list[Pod]:
     running = (pod for pod in world.pods.on_node(node) if not pod.finished)
     return [p for p in running if any(is_accelerator(k) and n for k, n in p.spec.demand.items())]
+
+
+def leaves_soon(pod: Pod) -> bool:
+    """Whether it is stopping, or is another load test."""
+    return pod.stops_at is not None or pod.namespace == TASKS_NAMESPACE
 
 
 def _devices_of(node: Node) -> dict[str, int]:

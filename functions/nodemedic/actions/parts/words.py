@@ -14,18 +14,21 @@ from nodemedic.present.phrasebook import (
     sentence_of,
 )
 
-_MOST_LISTED = 30
+_IN_A_SENTENCE, _MOST_LISTED = 8, 30
 _DONE = {"drain": "Drained", "quarantine": "Quarantined", "uncordon": "Uncordoned"}
 
 
 @sentence_of(facts.NodesSelected)
 def _selected(fact: facts.NodesSelected, _: Incident) -> str:
-    nodes = listed(Sample.of(fact.nodes), 8)
+    nodes = listed(Sample.of(fact.nodes), _IN_A_SENTENCE)
     words = f"Selected {count(len(fact.nodes), 'node')}" + (nodes and f": {nodes}")
     return f"{words}. Left out as {fact.why}: {listed(fact.left_out)}" if fact.left_out else words
 
 
 def _one_a_line(fact: facts.NodesSelected, _: Incident) -> list[str]:
+    """Only if the sentence has no room for them all."""
+    if len(fact.nodes) <= _IN_A_SENTENCE:
+        return []
     more = len(fact.nodes) - _MOST_LISTED
     return [*fact.nodes[:_MOST_LISTED], *[f"and {more} more"] * (more > 0)]
 

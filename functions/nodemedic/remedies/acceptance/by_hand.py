@@ -5,7 +5,7 @@ from typing import Literal
 
 from nodemedic.actions.base import Step
 from nodemedic.actions.cordon.cordon import NODE_GONE
-from nodemedic.actions.load_test.action import LoadTest, command_for
+from nodemedic.actions.load_test.action import LoadTest, command_for, leaves_soon, using_the_gpus
 from nodemedic.actions.load_test.facts import LoadTested, NoVerdict
 from nodemedic.actions.repair import quarantine
 from nodemedic.kit.ladder import Ladder, Offer, Rung
@@ -14,6 +14,7 @@ from nodemedic.model.endings import Conclusion
 from nodemedic.model.errors import BadInput
 from nodemedic.model.requests import Change, NodeName
 from nodemedic.model.signals import Asked
+from nodemedic.model.text import shell, some
 from nodemedic.policy.health import Health
 from nodemedic.remedies.acceptance.facts import FailsUnderLoad, PassedUnderLoad
 from nodemedic.world import World
@@ -28,11 +29,17 @@ class LoadTestRequest(Change):
 
 def admit(asked: Asked, world: World) -> list[Case]:
     assert isinstance(asked.request, LoadTestRequest)
-    case = case_of_node(asked, world.nodes.named(asked.request.node), world)
+    node = world.nodes.named(asked.request.node)
+    case = case_of_node(asked, node, world)
     if world.policy.about(case.about).section(Health).test is None:
         raise BadInput(
             f"the policy has no health.test for {case.about.node}; see docs/load-test.md"
         )
+    if not node.has_plugins_accelerators:
+        raise BadInput(f"no device plugin offers a GPU on {node.name}")
+    if jobs := [pod.key for pod in using_the_gpus(node.name, world) if not leaves_soon(pod)]:
+        drain = shell("nodemedic", "drain", node.name)
+        raise BadInput(f"the GPUs of {node.name} are in use by {some(jobs)}; first run: {drain}")
     return [case]
 
 

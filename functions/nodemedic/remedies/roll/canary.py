@@ -4,7 +4,6 @@ import itertools
 
 from nodemedic.actions.base import AT_ONCE, Action, Outcome, Result, Step, Targets
 from nodemedic.actions.drain import losses, many
-from nodemedic.actions.drain.action import options_of
 from nodemedic.actions.load_test.action import LoadTest
 from nodemedic.actions.parts import cordons
 from nodemedic.actions.repair import accelerators
@@ -16,7 +15,7 @@ from nodemedic.model.endings import Conclusion
 from nodemedic.model.facts import AnyFact, Fact
 from nodemedic.model.losses import FLAGS, Loss
 from nodemedic.model.nodes import Node
-from nodemedic.model.text import count, shell
+from nodemedic.model.text import some
 from nodemedic.remedies.roll import batches, limits, new_nodes
 from nodemedic.remedies.roll.facts import (
     CanaryFailed,
@@ -25,7 +24,7 @@ from nodemedic.remedies.roll.facts import (
     RollRefused,
 )
 from nodemedic.remedies.roll.new_nodes import GettingNewNodes
-from nodemedic.remedies.roll.request import expiry_of, reason_of, request_of
+from nodemedic.remedies.roll.request import command_for, expiry_of, reason_of, request_of
 from nodemedic.remedies.roll.survey import GROUP_GONE, Rolling, is_leaving
 
 
@@ -78,15 +77,14 @@ class GetCanary(GettingNewNodes):
         nodes, most = rolling.old_nodes, limits.batch_size(rolling)
         how = f"batches of up to {most}"
         units = batches.units_of(nodes, rolling.pods)
-        if too_large := [len(one.nodes) for one in units if len(one.nodes) > most]:
-            how += f", but a job's {count(max(too_large), 'node')} together after an approval"
+        if jobs := some(job for one in units if len(one.nodes) > most for job in one.shared_jobs):
+            how += f", but the nodes of {jobs} together after an approval"
+        if waits := request_of(step).wait_for_jobs:
+            how += f", once their jobs have finished or {span(waits)} has passed"
         return [Intent(verb="roll", target=rolling.pool.name, amount=len(nodes), detail=how)]
 
     def by_hand(self, step: Step) -> str | None:
-        request = request_of(step)
-        waits = ["--wait-for-jobs", span(request.wait_for_jobs)] if request.wait_for_jobs else []
-        flags = [*["--outdated"] * request.outdated, *waits, *options_of(step)]
-        return shell("nodemedic", "roll", request.group, *flags)
+        return command_for(step, outdated=request_of(step).outdated)
 
     def advance(self, step: Step) -> Outcome:
         if (rolling := Rolling.of(step)) is None:

@@ -6,8 +6,10 @@ from typing import Literal
 from pydantic import Field, field_validator
 
 from nodemedic.actions.base import Step
+from nodemedic.actions.drain.action import options_of
 from nodemedic.model.clock import span
 from nodemedic.model.requests import GroupName, Terminating
+from nodemedic.model.text import shell
 from nodemedic.model.units import Period
 
 # As long as an instance refresh may last.
@@ -52,3 +54,11 @@ def reason_of(step: Step) -> str:
 def expiry_of(step: Step) -> datetime:
     """When its cordons and holds lapse. No step can renew them during a pause."""
     return step.incident.opened_at + LONGEST_ROLL + timedelta(hours=1)
+
+
+def command_for(step: Step, *, outdated: bool) -> str:
+    """The command for another roll with the same options."""
+    request = request_of(step)
+    waits = ["--wait-for-jobs", span(request.wait_for_jobs)] if request.wait_for_jobs else []
+    flags = [*["--outdated"] * outdated, *waits, *options_of(step)]
+    return shell("nodemedic", "roll", request.group, *flags)

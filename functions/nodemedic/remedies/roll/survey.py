@@ -11,7 +11,6 @@ from nodemedic.model.clock import now, since
 from nodemedic.model.endings import Conclusion, SubjectGone
 from nodemedic.model.nodes import Node, subject_of
 from nodemedic.model.pods import Pod
-from nodemedic.model.text import shell
 from nodemedic.pools import Pool
 from nodemedic.remedies.roll.facts import (
     BatchReplaced,
@@ -23,7 +22,7 @@ from nodemedic.remedies.roll.facts import (
     RollTookTooLong,
 )
 from nodemedic.remedies.roll.planning import is_spared, make_plan
-from nodemedic.remedies.roll.request import LONGEST_ROLL, request_of
+from nodemedic.remedies.roll.request import LONGEST_ROLL, command_for
 from nodemedic.world import Snapshot
 
 GROUP_GONE = SubjectGone(what="group")
@@ -155,7 +154,7 @@ def command_to_go_on(step: Step) -> str:
     """Where the old nodes are the outdated ones, a second roll can leave the new ones alone."""
     plan = step.incident.facts.last(RollPlanned)
     are_outdated = plan and plan.outdated == len(plan.instance_ids)
-    return shell("nodemedic", "roll", request_of(step).group, *["--outdated"] * bool(are_outdated))
+    return command_for(step, outdated=bool(are_outdated))
 
 
 def what_is_left(step: Step) -> Rolling | Again | Conclusion:

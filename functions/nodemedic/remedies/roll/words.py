@@ -6,7 +6,6 @@ from nodemedic.model.incident import Incident
 from nodemedic.model.text import count, some
 from nodemedic.present.phrasebook import (
     DETAILS,
-    continued,
     details,
     listed,
     say,
@@ -89,7 +88,7 @@ def _evidence(fact: facts.RollStopped, incident: Incident) -> list[str]:
 @sentence_of(facts.NoRoomForBatch)
 def _no_room(fact: facts.NoRoomForBatch, _: Incident) -> str:
     job = f" for the job {fact.job}" if fact.job else ""
-    needed = f"It needs room for {count(fact.needed, 'more node')}{job}"
+    needed = f"The roll needs room for {count(fact.needed, 'more node')}{job}"
     return f"{needed}, since new nodes come first, but {fact.why}"
 
 
@@ -165,7 +164,10 @@ says(
 )
 says(facts.PodsKeepArriving, lambda fact, _: f"Pods keep landing on {fact.node} despite its cordon")
 says(facts.RollTookTooLong, lambda fact, _: f"A roll may last {span(fact.limit)}")
-says(facts.RollRefused, lambda fact, _: f"{fact.group} was not rolled: {continued(fact.why)}")
+says(
+    facts.RollRefused,
+    lambda fact, _: f"{fact.group} was not rolled. {fact.why[:1].upper()}{fact.why[1:]}",
+)
 says(facts.Rolled, lambda fact, one: f"Replaced {count(fact.count, 'node')} of {one.about.group}")
 says(
     facts.RolledInPart,

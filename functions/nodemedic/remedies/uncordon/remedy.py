@@ -112,11 +112,13 @@ class UncordonNode(Action):
 
 class UncordonEach(OnEachNode):
     is_undo = True
-    left_out_as = "not cordoned"
+    left_out_as = "not cordoned, or sick and so to be uncordoned only by name"
 
     @classmethod
     def applies_to(cls, node: Node) -> bool:
-        return _is_out_of_service(node)
+        placed = node.quarantine
+        is_sick = placed and (placed.faults or placed.rules or not placed.by_hand)
+        return _is_out_of_service(node) and not (is_sick or _is_kept_out_by_its_test(node))
 
 
 def _is_out_of_service(node: Node) -> bool:
