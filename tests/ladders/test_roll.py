@@ -235,6 +235,7 @@ def test_loss_is_refused_before_anything_is_launched_unless_a_flag_accepts_it(ri
     assert rig.do("roll", group="gpu", **{flag: True})["ending"] == "rolled"
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("retries", "is_refused"),
     [
@@ -247,8 +248,9 @@ def test_job_that_would_run_out_of_retries_is_not_moved_without_force(rig, retri
     rig.deploy(TWO_AT_A_TIME)
     rig.group(size=2, max=4)
     rig.run(indexed_job("llm", 2, retries, **ON_A_GPU), pods=2)
-    assert (rig.cli("roll", "gpu", "--dry-run").returncode != 0) == is_refused
-    assert rig.cli("roll", "gpu", "--dry-run", "--force").returncode == 0
+    assert rig.do("roll", group="gpu")["ending"] == ("drain_refused" if is_refused else "rolled")
+    if is_refused:
+        assert rig.do("roll", group="gpu", force=True)["ending"] == "rolled"
 
 
 @pytest.mark.thorough

@@ -18,7 +18,7 @@ def _tested(fact: LoadTested, _: Incident) -> str:
         return f"{fact.node} has failed its load test ({exited})"
     lead = f"The load test of {fact.node}"
     if fact.obstacle:
-        return f"{lead} could not run {fact.obstacle.task}: {obstacle_words(fact.obstacle)}"
+        return f"{lead} could not run the pod {fact.obstacle.task}: {obstacle_words(fact.obstacle)}"
     if fact.timeout:
         return f"{lead} did not finish within {span(fact.timeout)}"
     if fact.exit_code is None:
