@@ -76,14 +76,16 @@ def filesystem_behind(alarm: Alarm, node: Node, world: World) -> Filesystem | No
     disks, oldest = world.metrics.disks, now() - OLDEST_READING
     policy = policy_of(node, world)
     threshold = alarm.threshold or policy.threshold
-    if full := the_full_one(disks.filesystems(node, oldest), threshold, policy):
+    found = disks.filesystems(node, oldest)
+    if full := the_full_one(found, threshold, policy):
         return full
     gauge = disks.gauge(node, "/", alarm, threshold, asked=False)
     # An alarm from another source can be ahead of our source, whose next reading will name the
     # disk.
     may_be_ahead = gauge.stands_in and abs(since(alarm.at)) < _SCRAPED_WITHIN
-    last = gauge.read(oldest) if may_be_ahead else None
-    if last and last.at < alarm.at and not gauge.is_full(last.value):
+    # The gauge has no value if a mount has appeared since that reading, so it cannot tell the age.
+    is_stale = may_be_ahead and found and not disks.filesystems(node, alarm.at)
+    if is_stale and not ((last := gauge.read(oldest)) and gauge.is_full(last.value)):
         raise TemporaryError(f"the disks of {node.name} have not been measured since the alarm")
     return None
 

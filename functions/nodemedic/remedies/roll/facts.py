@@ -100,7 +100,7 @@ class BatchReplaced(Fact):
     nodes: Sample
     # How many of the roll's old nodes have gone by now.
     gone: int
-    # New nodes that were launched for old ones which then left in another way.
+    # By how many nodes the pool is now larger than it is to be at the end.
     spare: int = 0
 
 

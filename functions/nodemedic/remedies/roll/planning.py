@@ -70,12 +70,9 @@ def _launching(pool: Pool, snapshot: Snapshot, step: Step) -> int:
     unjoined = [one for one in pool.instance_ids if not (one in members and snapshot.node_of(one))]
     if not unjoined or since(step.incident.opened_at) > limit:
         return 0
-    nodes = (
-        snapshot.node_of(one.id)
-        for one in step.world.instances.among(unjoined)
-        if _is_new(one, limit)
-    )
-    return sum(not (node and node.unschedulable) for node in nodes)
+    new = (one.id for one in step.world.instances.among(unjoined) if _is_new(one, limit))
+    # One whose Node is cordoned is on its way out.
+    return sum(not (node and node.unschedulable) for node in map(snapshot.node_of, new))
 
 
 def _is_new(instance: Instance, limit: timedelta) -> bool:
