@@ -127,7 +127,7 @@ MUTATIONS = {
         "actions.hold.hold.release_own", returns(None), principles.unfinished_work_is_undone, 4
     ),
     "undo-of-cordons": Mutation(
-        "actions.cordon.cordon.lift", returns(None), principles.unfinished_work_is_undone, 117
+        "actions.cordon.cordon.lift", returns(None), principles.unfinished_work_is_undone, 138
     ),
     "undo-of-placeholders": Mutation(
         "actions.replace.by_placeholder.withdraw",
@@ -154,7 +154,7 @@ MUTATIONS = {
         "actions.drain.eviction_pass.Evicting._outstanding", returns([]), principles.done_is_true, 5
     ),
     "scope": Mutation("policy.scopes.Scope.fits", returns(False), scopes.scopes_hold, 276),
-    "window": Mutation("engine.windows.closed_to", returns(None), scopes.windows_hold, 12),
+    "window": Mutation("engine.windows.closed_to", returns(None), scopes.windows_hold, 288),
     "measure-again": Mutation(
         "remedies.reclaim.stopping.judge",
         lambda real: lambda *given: [Idle(1, timedelta(0)) for _ in real(*given)],
