@@ -93,6 +93,11 @@ class Again:
             after = min(after, until - now())
         return cls(after, why)
 
+    @classmethod
+    def closely(cls, began: datetime, why: Fact | None = None, most: int = 10) -> "Again":
+        """Adds a twentieth at most to a long wait. The delay is in whole seconds, as SQS's are."""
+        return cls(_SECOND * min(max(since(began) // (20 * _SECOND), 1), most), why)
+
 
 AT_ONCE = Again(timedelta(0))
 

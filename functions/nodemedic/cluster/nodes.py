@@ -1,93 +1,28 @@
-"""Finds Nodes, and cordons and uncordons them."""
+"""Patches Nodes: their cordons, quarantines and taints. Each patch passes the write gate."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from datetime import datetime
 
 from nodemedic.cluster import cordons, reading
-from nodemedic.cluster.api import MERGE_PATCH, METADATA_ONLY, Api, Json, path
-from nodemedic.cluster.devices import Slices
+from nodemedic.cluster.api import MERGE_PATCH, Api, Json, path
+from nodemedic.cluster.node_lookup import NODES, NodeLookup
 from nodemedic.model.clock import now
-from nodemedic.model.errors import BadInput, TemporaryError
+from nodemedic.model.errors import TemporaryError
 from nodemedic.model.faults import Quarantine
 from nodemedic.model.gate import Gate, Write
 from nodemedic.model.load_tests import LAST_TEST, STARTUP_TAINT, LastLoadTest
-from nodemedic.model.nodes import NODE_POOL, Cordon, Node
-from nodemedic.model.text import clip, suggestion
+from nodemedic.model.nodes import Cordon, Node
 from nodemedic.model.zones import STILL_CORDONED
 
-# Every sweep lists the nodes. With this size, as in kubectl, 500 cost no more calls than 5.
-_PAGE = "500"
-_NODES = "/api/v1/nodes"
 _CONFLICT_TRIES = 8
 # Builds a patch from a freshly read node and its raw taints. It returns None to send nothing.
 _Patching = Callable[[Node, list[Json]], Json | None]
 
 
-class Nodes:
+class Nodes(NodeLookup):
     def __init__(self, api: Api, gate: Gate) -> None:
-        self._api, self._gate = api, gate
-
-    def get(self, name: str) -> Node | None:
-        raw = self._api.get(f"{_NODES}/{path(name)}")
-        return reading.node(raw, Slices(self._api, name)) if raw else None
-
-    def all(self) -> Iterator[Node]:
-        slices = Slices(self._api)
-        return (reading.node(raw, slices) for raw in self._api.items(_NODES, per_page=_PAGE))
-
-    def matching(self, selector: str) -> Iterator[Node]:
-        """The nodes that a label selector matches."""
-        found = self._api.items(_NODES, per_page=_PAGE, labelSelector=selector)
-        return (reading.node(raw, Slices(self._api)) for raw in found)
-
-    def unschedulable(self) -> Iterator[Node]:
-        return map(reading.node, self._api.items(_NODES, fieldSelector="spec.unschedulable=true"))
-
-    def of_node_pools(self) -> Iterator[Node]:
-        return map(reading.node, self._api.items(_NODES, labelSelector=NODE_POOL))
-
-    def find(self, instance_id: str, *hints: str | None) -> Node | None:
-        """Find a Node by its providerID. The hints are likely names, which save listing all."""
-        return self.guess(instance_id, *hints) or _of_instance(instance_id, self.all())
-
-    def guess(self, instance_id: str, *hints: str | None) -> Node | None:
-        """Like `find`, but tries only the likely names, and never lists all nodes."""
-        named = map(self.get, _likely_names(instance_id, hints))
-        return _of_instance(instance_id, filter(None, named))
-
-    def by_host(self, name: str) -> Node | None:
-        """Find a Node by its name, which reports and metrics may give without the domain."""
-        if (node := self.get(name)) or "." in name:
-            return node
-        longer = [node for node in self.all() if node.name.startswith(f"{name}.")]
-        return longer[0] if len(longer) == 1 else None
-
-    def named(self, name: str) -> Node:
-        """The node that a person means by a name or an instance id."""
-        if node := (self.find(name) if name.startswith("i-") else None) or self.by_host(name):
-            return node
-        known = [word for node in self.all() for word in (node.name, node.instance_id) if word]
-        raise BadInput(f'no node "{clip(name, 80)}" in this cluster{suggestion(name, known)}')
-
-    def count(self) -> int:
-        page = self._api.send("GET", _NODES, accept=METADATA_ONLY, limit=1).checked().body
-        if page["metadata"].get("continue") and "remainingItemCount" not in page["metadata"]:
-            return sum(1 for _ in self._api.items(_NODES, METADATA_ONLY))
-        return len(page.get("items") or []) + int(page["metadata"].get("remainingItemCount", 0))
-
-    def cordoned(self, *, cached: bool = False) -> dict[str, Cordon | None]:
-        """Every cordoned node, with our annotation if the cordon is ours."""
-        found = self._api.items(
-            _NODES, METADATA_ONLY, cached=cached, fieldSelector="spec.unschedulable=true"
-        )
-        return {raw["metadata"]["name"]: reading.cordon_of(raw["metadata"]) for raw in found}
-
-    def attached_volumes(self, name: str) -> list[str]:
-        return [
-            raw["spec"]["source"].get("persistentVolumeName", raw["metadata"]["name"])
-            for raw in self._api.items("/apis/storage.k8s.io/v1/volumeattachments")
-            if raw["spec"]["nodeName"] == name
-        ]
+        super().__init__(api)
+        self._gate = gate
 
     def cordon(
         self,
@@ -251,7 +186,7 @@ class Nodes:
         return self._patch(node, build, real=self._gate.allows(Write.UNDO))
 
     def _patch(self, node: Node, build: _Patching, *, real: bool) -> bool:
-        url = f"{_NODES}/{path(node.name)}"
+        url = f"{NODES}/{path(node.name)}"
         for _ in range(_CONFLICT_TRIES):
             raw = self._api.get(url)
             if raw is None or raw["metadata"]["uid"] != node.uid:
@@ -266,7 +201,7 @@ class Nodes:
     def _send(self, node: Node, patch: Json, *, real: bool) -> bool:
         """False if the node has changed or gone since it was read."""
         patch["metadata"]["resourceVersion"] = node.version
-        url, dry_run = f"{_NODES}/{path(node.name)}", None if real else "All"
+        url, dry_run = f"{NODES}/{path(node.name)}", None if real else "All"
         answer = self._api.send("PATCH", url, patch, content_type=MERGE_PATCH, dryRun=dry_run)
         conflicted = answer.status in (404, 409) and answer.stopped_by is None
         return not conflicted and answer.checked().ok
@@ -289,12 +224,3 @@ def _quarantine_of(node: Node) -> Quarantine | None:
 def _is_unchanged(current: Node, read: Node) -> bool:
     is_same = _quarantine_of(current) == _quarantine_of(read)
     return is_same and current.unschedulable == read.unschedulable
-
-
-def _of_instance(instance_id: str, nodes: Iterable[Node]) -> Node | None:
-    return next((node for node in nodes if node.instance_id == instance_id), None)
-
-
-def _likely_names(instance_id: str, hints: Iterable[str | None]) -> list[str]:
-    given = [hint for hint in hints if hint]
-    return list(dict.fromkeys([*given, *(hint.partition(".")[0] for hint in given), instance_id]))

@@ -209,6 +209,10 @@ class Node:
         return last if last and last.boot_id == self.boot_id else None
 
     @property
+    def has_passed_load_test(self) -> bool:
+        return self.load_test is not None and self.load_test.result == "passed"
+
+    @property
     def has_plugins_accelerators(self) -> bool:
         return any(is_accelerator(name) and self.allocatable[name] for name in self.allocatable)
 
@@ -270,6 +274,11 @@ class Node:
         """The autoscaler that is already draining, removing or rebooting it."""
         by_taint = (_DEPARTURES[one.key] for one in self.taints if one.key in _DEPARTURES)
         return next(by_taint, "Karpenter" if self.is_being_deleted and self.node_pool else None)
+
+    @property
+    def is_leaving(self) -> bool:
+        """AWS or an autoscaler is taking it away, so it needs no chosen drain."""
+        return self.is_being_evacuated or self.disrupted_by is not None
 
     @property
     def has_shell(self) -> bool:

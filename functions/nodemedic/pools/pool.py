@@ -156,6 +156,11 @@ class Pool(ABC):
         return False
 
     @property
+    def can_shrink(self) -> bool:
+        """False while a min size, such as another incident's hold, keeps it at its present size."""
+        return self.may_end_at_min or self.desired > self.min
+
+    @property
     def is_updating(self) -> bool:
         """Whether another change is under way, so that the sizes may be about to change."""
         return False

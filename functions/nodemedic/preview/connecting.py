@@ -12,10 +12,9 @@ from nodemedic.aws.partitions import partition_of
 from nodemedic.cluster.access import Access
 from nodemedic.cluster.api import Api
 from nodemedic.cluster.kubeconfig import KubeconfigConnection
-from nodemedic.cluster.nodes import Nodes
+from nodemedic.cluster.node_lookup import NodeLookup
 from nodemedic.model.cloud import clusters_in
 from nodemedic.model.errors import BadInput, ServiceError, TemporaryError
-from nodemedic.model.gate import READ_ONLY
 from nodemedic.policy import SharedPolicy
 from nodemedic.preview.stackless import without_a_stack
 from nodemedic.runtime.settings import Settings
@@ -69,7 +68,7 @@ def connect(policy: SharedPolicy, context: str | None, cluster: str | None) -> T
 def _in_tags(api: Api, aws: Aws) -> str | None:
     """The cluster's name, as the tags of some of its nodes' instances give it."""
     with contextlib.suppress(ServiceError):
-        ids = (node.instance_id for node in islice(Nodes(api, READ_ONLY).all(), 200))
+        ids = (node.instance_id for node in islice(NodeLookup(api).all(), 200))
         instances = Instances(aws).among(filter(None, ids))
         names = {name for instance in instances for name in clusters_in(instance.tags)}
         return names.pop() if len(names) == 1 else None

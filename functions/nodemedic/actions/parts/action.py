@@ -68,7 +68,7 @@ class WithParts(Action):
             # An approval of this incident would not reach the parts.
             raise Held(hold.model_copy(update={"is_cap": False}))
         why = PartsRemain(nodes=Sample.of(part.node for part in left), proposing=proposing)
-        return Again(seconds(min(max(since(left[-1].asked_at) // seconds(20), 1), 30)), why)
+        return Again.closely(left[-1].asked_at, why, most=30)
 
     def open_parts(self, step: Step) -> list[Incident]:
         """The incidents of the parts that were not known to have ended."""

@@ -28,7 +28,7 @@ class OnEachNode(WithParts):
     @classmethod
     def applies_to(cls, node: Node) -> bool:
         """One protected node must not keep all the others waiting."""
-        return not (protection.of_node(node) or node.is_being_evacuated or node.disrupted_by)
+        return not (protection.of_node(node) or node.is_leaving)
 
     def read_nodes(self, step: Step) -> list[Node]:
         """Empty once the parts have begun, since each of them then checks its own node."""

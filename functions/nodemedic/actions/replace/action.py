@@ -20,7 +20,6 @@ from nodemedic.actions.replace import (
     terminations,
 )
 from nodemedic.actions.replace.facts import (
-    LocalVolumesDeleted,
     NotTerminated,
     Replaced,
     SurplusStays,
@@ -28,30 +27,20 @@ from nodemedic.actions.replace.facts import (
 from nodemedic.actions.replace.new_node import (
     GettingNewNode,
     Replacing,
-    poll_closely,
     wait_for_new_node,
 )
-from nodemedic.model.base import Sample
 from nodemedic.model.blocking import Intent, Proposed
 from nodemedic.model.clock import minutes, now, seconds, since
 from nodemedic.model.endings import Conclusion
-from nodemedic.model.errors import PermanentError
 from nodemedic.model.losses import Loss
 from nodemedic.model.nodes import Node
 from nodemedic.model.text import shell
 from nodemedic.pools import Pool
-from nodemedic.world import Snapshot, World
+from nodemedic.world import Snapshot
 
 
 def replace_command(node: Node) -> str:
     return shell("nodemedic", "replace", node.name)
-
-
-def claims_on(node: Node, world: World) -> list[str]:
-    try:
-        return [volume.claim for volume in world.volumes.local_to(node)]
-    except PermanentError:
-        return []
 
 
 class ReplaceNode(GettingNewNode):
@@ -214,7 +203,7 @@ class ReplaceNode(GettingNewNode):
     def _await_termination(self, pool: Pool, this: Replacing) -> Outcome:
         began_at = pool.leaving_since(self.instance_id) or now()
         if since(began_at) <= this.node_wait:
-            return poll_closely(began_at)
+            return Again.closely(began_at)
         command = shell("kubectl", "describe", "node", self.node)
         return NotTerminated(instance_id=self.instance_id, waited=this.node_wait, command=command)
 
@@ -241,14 +230,9 @@ class ReplaceNode(GettingNewNode):
             return outcome
         self.enter("terminating")
         waiting_since = self.entered["terminating"]
-        others_hold = not pool.may_end_at_min and pool.desired <= pool.min
-        if others_hold and since(waiting_since) < this.node_wait:
+        if not pool.can_shrink and since(waiting_since) < this.node_wait:
             return Again.polling(waiting_since)
-        claims = claims_on(node, step.world) if node else []
-        with terminations.announced(self.instance_id, step):
-            pool.end(self.instance_id, shrink=not others_hold)
-        if claims:
-            step.record(LocalVolumesDeleted(claims=Sample.of(claims)))
+        terminations.terminate(self.instance_id, node, pool, step)
         self.terminated_at = now()
         self.enter("terminated")
         if pool.may_end_at_min and not self.uses_placeholder:

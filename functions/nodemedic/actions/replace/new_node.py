@@ -42,11 +42,6 @@ from nodemedic.world import Snapshot, World
 _Progress = tuple[Node | None, LaunchFailure | None]
 
 
-def poll_closely(began_at: datetime) -> Again:
-    """Adds a twentieth at most to a long wait. The delay is in whole seconds, as SQS's are."""
-    return Again(seconds(min(max(since(began_at) // seconds(20), 1), 10)))
-
-
 def wait_for_new_node(world: World) -> timedelta:
     """A node that boots with the start-up taint takes no pod before its load test is over."""
     return world.policy.evacuate.node_wait + world.policy.section(Health).time_for_test
@@ -153,7 +148,7 @@ class GettingNewNode(Drain):
                 waited=this.node_wait,
                 command=failure.command if failure else pool.launch_command,
             )
-        return poll_closely(began_at)
+        return Again.closely(began_at)
 
     def _await_another_if_lost(self, this: Replacing) -> Outcome | None:
         """Evict no more pods while the node that was meant for them is out of service."""

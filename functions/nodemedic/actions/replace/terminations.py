@@ -1,4 +1,4 @@
-"""Records which incident terminates an instance.
+"""Terminates an instance, and records which incident has done so.
 
 A termination fires the group's lifecycle hook and EC2's state changes, just as a scale-in does.
 The evacuate remedy has to answer these events, and they do not say who caused them. With this
@@ -10,10 +10,13 @@ from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
 
 from nodemedic.actions.base import Step
+from nodemedic.actions.replace.facts import LocalVolumesDeleted
 from nodemedic.aws.table import Records
-from nodemedic.model.base import Stored
+from nodemedic.model.base import Sample, Stored
 from nodemedic.model.clock import minutes, now
-from nodemedic.model.errors import LeaseLost, ServiceError, TemporaryError
+from nodemedic.model.errors import LeaseLost, PermanentError, ServiceError, TemporaryError
+from nodemedic.model.nodes import Node
+from nodemedic.pools import Pool
 from nodemedic.world import World
 
 # The record is written before the call, which may fail. Events that come later than this are
@@ -31,8 +34,24 @@ def _records(world: World) -> Records[Termination]:
     return world.records("termination", Termination, lambda _: timedelta(days=1))
 
 
+def terminate(instance_id: str, node: Node | None, pool: Pool, step: Step) -> None:
+    """Shrinks the pool if it can. Otherwise the pool launches another node in this one's place."""
+    claims = _claims_on(node, step.world) if node else []
+    with _announced(instance_id, step):
+        pool.end(instance_id, shrink=pool.can_shrink)
+    if claims:
+        step.record(LocalVolumesDeleted(claims=Sample.of(claims)))
+
+
+def _claims_on(node: Node, world: World) -> list[str]:
+    try:
+        return [volume.claim for volume in world.volumes.local_to(node)]
+    except PermanentError:
+        return []
+
+
 @contextmanager
-def announced(instance_id: str, step: Step) -> Iterator[None]:
+def _announced(instance_id: str, step: Step) -> Iterator[None]:
     """Wraps the call that terminates, since its events may be handled before it returns."""
     records = _records(step.world)
     records.put(instance_id, Termination(incident=step.incident.id, at=now()))

@@ -141,7 +141,7 @@ def go_by_the_verdict(new: NewNode) -> Iterator[Offer]:
         # Where `health` acts, its own incident tells the on-call.
         state = "notified" if new.policy.mode in ("auto", "approve") else "needs_person"
         yield FailsUnderLoad(test=test, keeps_taint=True, state=state)
-    elif node.load_test and node.load_test.result == "passed":
+    elif node.has_passed_load_test:
         # A pass lifts the taint, but EKS may put a managed group's taints back.
         yield LiftTaint(id="lift", node=node.name, ending=PassedUnderLoad(node=node.name))
     elif not (node.awaits_load_test or test):

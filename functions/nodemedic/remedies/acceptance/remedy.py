@@ -10,9 +10,7 @@ from nodemedic.world import Snapshot
 
 def has_passed_or_gone(incident: Incident, snapshot: Snapshot) -> bool:
     node = snapshot.nodes.get(incident.about.node or "")
-    if node is None or subject_of(node) != incident.subject:
-        return True
-    return node.load_test is not None and node.load_test.result == "passed"
+    return node is None or subject_of(node) != incident.subject or node.has_passed_load_test
 
 
 ACCEPTANCE = Remedy(

@@ -2,13 +2,13 @@
 
 import itertools
 
-from nodemedic.actions.base import AT_ONCE, Action, Outcome, Result, Step, Targets
+from nodemedic.actions.base import AT_ONCE, Action, Again, Outcome, Result, Step, Targets
 from nodemedic.actions.drain import losses, many
 from nodemedic.actions.load_test.action import LoadTest
 from nodemedic.actions.parts import cordons
 from nodemedic.actions.repair import accelerators
 from nodemedic.actions.replace import by_placeholder, terminations
-from nodemedic.actions.replace.new_node import poll_closely, wait_for_new_node
+from nodemedic.actions.replace.new_node import wait_for_new_node
 from nodemedic.model.blocking import Intent
 from nodemedic.model.clock import span
 from nodemedic.model.endings import Conclusion
@@ -25,7 +25,7 @@ from nodemedic.remedies.roll.facts import (
 )
 from nodemedic.remedies.roll.new_nodes import GettingNewNodes
 from nodemedic.remedies.roll.request import command_for, expiry_of, reason_of, request_of
-from nodemedic.remedies.roll.survey import GROUP_GONE, Rolling, is_leaving
+from nodemedic.remedies.roll.survey import GROUP_GONE, Rolling
 
 
 class GetCanary(GettingNewNodes):
@@ -113,7 +113,7 @@ class GetCanary(GettingNewNodes):
         self.cause = (node and new_nodes.fault_of(node)) or failure
         if self.cause is None and self.is_late(step):
             self.cause = lack
-        return Result.FAILED if self.cause else poll_closely(self.entered["adding_nodes"])
+        return Result.FAILED if self.cause else Again.closely(self.entered["adding_nodes"])
 
     def name(self, step: Step) -> str:
         """The pool replaces a lost canary by itself, so all canaries share one hold."""
@@ -187,7 +187,7 @@ class LoadTestCanary(LoadTest):
     def targets(self, step: Step) -> Targets:
         """The guards would end the whole roll if AWS took the canary away. It needs another one."""
         targets = super().targets(step)
-        return Targets() if any(map(is_leaving, targets.nodes)) else targets
+        return Targets() if any(node.is_leaving for node in targets.nodes) else targets
 
 
 class EndCanary(Action):
@@ -215,7 +215,5 @@ class EndCanary(Action):
             new_nodes.release_holds(step)
             rolling = Rolling.of(step)
         if rolling and rolling.is_in_service(self.instance_id):
-            pool = rolling.pool
-            with terminations.announced(self.instance_id, step):
-                pool.end(self.instance_id, shrink=pool.desired > pool.min)
+            terminations.terminate(self.instance_id, None, rolling.pool, step)
         return CanaryFailed(cause=self.cause, terminated=self.instance_id)

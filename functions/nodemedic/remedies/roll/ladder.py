@@ -30,7 +30,7 @@ from nodemedic.remedies.roll.facts import (
 from nodemedic.remedies.roll.old_nodes import CordonOldNodes
 from nodemedic.remedies.roll.replace_batch import ReplaceBatch
 from nodemedic.remedies.roll.request import request_of
-from nodemedic.remedies.roll.survey import Rolling, command_to_go_on, is_leaving, what_is_left
+from nodemedic.remedies.roll.survey import Rolling, command_to_go_on, what_is_left
 
 
 def get_a_canary(rolling: Rolling) -> Iterator[Offer]:
@@ -68,8 +68,7 @@ def _canary(rolling: Rolling) -> Node | None:
 def _awaits_test(node: Node, rolling: Rolling) -> bool:
     """A node without GPUs has nothing to test."""
     has_test = rolling.step.world.policy.section(Health).test is not None
-    has_passed = node.load_test is not None and node.load_test.result == "passed"
-    return has_test and node.has_plugins_accelerators and not has_passed
+    return has_test and node.has_plugins_accelerators and not node.has_passed_load_test
 
 
 def _failure(rolling: Rolling) -> Fact | None:
@@ -101,7 +100,7 @@ def cordon_the_old_nodes(rolling: Rolling) -> Iterator[Offer]:
 
 def replace_a_batch(rolling: Rolling) -> Iterator[Offer]:
     step, waits = rolling.step, request_of(rolling.step).wait_for_jobs
-    staying = [node for node in rolling.old_nodes if not is_leaving(node)]
+    staying = [node for node in rolling.old_nodes if not node.is_leaving]
     if not (units := batches.units_of(staying, rolling.pods if staying else [])):
         if leaving := Sample.of(node.name for node in rolling.old_nodes):
             yield _wait(AwaitingDepartures(nodes=leaving), rolling)

@@ -14,9 +14,7 @@ from nodemedic.actions.parts import cordons
 from nodemedic.actions.parts.action import Part, WithParts
 from nodemedic.actions.parts.facts import PartFailed
 from nodemedic.actions.replace import by_placeholder, obstacles, stranded_pods, terminations
-from nodemedic.actions.replace.action import claims_on
-from nodemedic.actions.replace.facts import LocalVolumesDeleted
-from nodemedic.actions.replace.new_node import poll_closely, wait_for_new_node
+from nodemedic.actions.replace.new_node import wait_for_new_node
 from nodemedic.model.base import Sample
 from nodemedic.model.blocking import Intent
 from nodemedic.model.clock import now, since, span
@@ -38,7 +36,7 @@ from nodemedic.remedies.roll.facts import (
 from nodemedic.remedies.roll.new_nodes import GettingNewNodes
 from nodemedic.remedies.roll.planning import is_spared
 from nodemedic.remedies.roll.request import LONGEST_ROLL, reason_of
-from nodemedic.remedies.roll.survey import GROUP_GONE, Rolling, command_to_go_on, is_leaving
+from nodemedic.remedies.roll.survey import GROUP_GONE, Rolling, command_to_go_on
 
 # A node on which pods keep arriving is drained this often, and then left.
 _MOST_DRAINS = 3
@@ -142,7 +140,7 @@ class ReplaceBatch(GettingNewNodes, WithParts):
         if obstacle:
             return _stopped(obstacle, step)
         if lacking:
-            return poll_closely(self.entered["adding_nodes"])
+            return Again.closely(self.entered["adding_nodes"])
         # A blocker or a loss may have appeared during the wait. Find out before any eviction.
         if refusal := self.refusal(step):
             return refusal
@@ -226,7 +224,8 @@ class ReplaceBatch(GettingNewNodes, WithParts):
         node, instance_id = step.world.nodes.get(name), self.nodes[name]
         if not rolling.is_in_service(instance_id):
             # A worker may have died just after it had terminated the instance.
-            self.extra -= terminations.terminated_by(instance_id, now(), step.world) is not None
+            if terminations.terminated_by(instance_id, now(), step.world):
+                self.extra -= 1
             self.terminated = [*self.terminated, name]
             return AT_ONCE
         if node and not _is_to_go(node):
@@ -238,15 +237,12 @@ class ReplaceBatch(GettingNewNodes, WithParts):
         if any(map(self._is_undrained, step.world.pods.on_node(name))):
             return self._drain_again(name, step)
         waiting_since = self.entered["terminating"]
-        others_hold = not pool.may_end_at_min and pool.desired <= pool.min
-        if others_hold and since(waiting_since) < wait_for_new_node(step.world):
+        shrinks = pool.can_shrink
+        if not shrinks and since(waiting_since) < wait_for_new_node(step.world):
             return Again.polling(waiting_since)
-        claims = claims_on(node, step.world) if node else []
-        with terminations.announced(instance_id, step):
-            pool.end(instance_id, shrink=not others_hold)
-        self.extra -= not others_hold
-        if claims:
-            step.record(LocalVolumesDeleted(claims=Sample.of(claims)))
+        terminations.terminate(instance_id, node, pool, step)
+        if shrinks:
+            self.extra -= 1
         self.terminated = [*self.terminated, name]
         return AT_ONCE
 
@@ -301,7 +297,7 @@ class ReplaceBatch(GettingNewNodes, WithParts):
 def _is_to_go(node: Node) -> bool:
     """False once a person has uncordoned or protected it, or something else takes it away."""
     is_cordoned = node.unschedulable or node.was_uncordoned_by_shift
-    return is_cordoned and not (is_leaving(node) or is_spared(node))
+    return is_cordoned and not (node.is_leaving or is_spared(node))
 
 
 def _stopped(cause: Fact, step: Step) -> RollStopped:

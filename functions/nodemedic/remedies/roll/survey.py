@@ -65,7 +65,7 @@ class Rolling:
 
     def is_staying(self, instance_id: str) -> bool:
         node = self.snapshot.node_of(instance_id)
-        return self.is_in_service(instance_id) and not (node and is_leaving(node))
+        return self.is_in_service(instance_id) and not (node and node.is_leaving)
 
     @cached_property
     def old_nodes(self) -> list[Node]:
@@ -124,7 +124,7 @@ class Rolling:
         """Whether a new node takes pods, also those that need the old nodes' GPUs."""
         has_gpus = any(one.advertises_accelerators for one in self.old_nodes)
         is_started = self.snapshot.is_open_for_pods(node, with_accelerators=has_gpus)
-        return is_started and not (node.unschedulable or is_leaving(node))
+        return is_started and not (node.unschedulable or node.is_leaving)
 
     def _is_empty(self, node: Node) -> bool:
         return node.name not in self._busy_nodes
@@ -143,11 +143,6 @@ class Rolling:
     def headroom(self) -> int:
         """How many more nodes the pool's max allows."""
         return max(self.pool.max - self.pool.desired, 0) // (self.pool.node_weight or 1)
-
-
-def is_leaving(node: Node) -> bool:
-    """AWS or an autoscaler is taking it away, so it needs no drain of the roll's."""
-    return node.is_being_evacuated or node.disrupted_by is not None
 
 
 def command_to_go_on(step: Step) -> str:
