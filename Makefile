@@ -13,7 +13,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # Sets of strings then have one order, so a run in memory is the same each time.
 export PYTHONHASHSEED := 0
 
-.PHONY: install install-tools demo test-quick test test-slow simulate test-peers test-callbacks test-kills lint bench sam-build test-build template schema dashboard
+.PHONY: install install-tools demo test-quick test test-slow simulate test-peers test-callbacks test-kills lint bench sam-build release test-build template schema dashboard
 
 install: .venv/.installed
 
@@ -105,8 +105,12 @@ sam-build: $(SAM)
 	$(SAM) validate --lint --region us-east-1
 	$(SAM) build
 
-# The built artifact, the guided deploy, the template in every region, the wheel and a git install.
-test-build: install sam-build
+# A zip and a template that deploy with no SAM and no compiler. docs/release.md has the steps.
+release: $(SAM) .venv-build/.installed
+	PYTHONPATH=functions:infra/sandbox .venv-build/bin/python infra/build_release.py .venv-sam/bin/python dist/release
+
+# The built artifact and the release, their deploys, the template in every region, and the installs.
+test-build: install sam-build release
 	$(BIN)/pytest tests/build
 
 template: install

@@ -94,6 +94,13 @@ def trim_models(data: Path) -> None:
     (data / "endpoints.json").write_text(json.dumps(endpoints))
 
 
+def install_for_lambda(requirements: Path, folder: Path) -> None:
+    target = ["--target", str(folder), "--python-version", RUNTIME, "--only-binary=:all:"]
+    target += [f"--platform={platform}" for platform in PLATFORMS]
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", "--no-deps"]
+    subprocess.run([*pip, *target, "-r", str(requirements)], check=True)
+
+
 def dependencies() -> Path:
     """Install the dependencies once, and cache them until the pins or this script change."""
     requirements = ROOT / "requirements.txt"
@@ -103,10 +110,7 @@ def dependencies() -> Path:
         return folder
     unfinished = folder.with_suffix(".unfinished")
     shutil.rmtree(unfinished, ignore_errors=True)
-    target = ["--target", str(unfinished), "--python-version", RUNTIME, "--only-binary=:all:"]
-    target += [f"--platform={platform}" for platform in PLATFORMS]
-    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", "--no-deps"]
-    subprocess.run([*pip, *target, "-r", str(requirements)], check=True)
+    install_for_lambda(requirements, unfinished)
     models = [path for path in (unfinished / "botocore/data").iterdir() if path.is_dir()]
     for path in [
         *(unfinished / name for name in UNUSED),
@@ -130,12 +134,7 @@ def time_of_build(target: Path, text: bytes) -> str:
     return datetime.now(UTC).isoformat()
 
 
-def build(policy: Path, target: Path) -> None:
-    try:
-        text = policy.read_bytes()
-        read_policy(text, str(policy))
-    except (BadInput, OSError) as error:
-        sys.exit(str(error))
+def put_code_into(target: Path) -> None:
     shutil.copytree(dependencies(), target, dirs_exist_ok=True)
     package, left_out = (
         target / "nodemedic",
@@ -143,6 +142,15 @@ def build(policy: Path, target: Path) -> None:
     )
     shutil.copytree(ROOT / "functions/nodemedic", package, ignore=left_out, dirs_exist_ok=True)
     compile_in_place(package, target)
+
+
+def build(policy: Path, target: Path) -> None:
+    try:
+        text = policy.read_bytes()
+        read_policy(text, str(policy))
+    except (BadInput, OSError) as error:
+        sys.exit(str(error))
+    put_code_into(target)
     (target / POLICY).write_bytes(text)
     (target / f"{BUILT_AT}.new").write_text(time_of_build(target, text))
     # Another function's build may be reading it.

@@ -24,6 +24,7 @@ os.environ.update(
     AWS_CONFIG_FILE=os.devnull,
     AWS_SHARED_CREDENTIALS_FILE=os.devnull,
     KUBECONFIG=os.devnull,
+    NODEMEDIC_FLEET=os.devnull,
     SAM_CLI_TELEMETRY="0",
 )
 

@@ -1,3 +1,3 @@
 """Serverless remediation for Kubernetes ML clusters on AWS."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

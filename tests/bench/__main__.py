@@ -11,6 +11,7 @@ from infra.build_lambda import ROOT, RUNTIME, build, runtime_python
 from nodemedic_sandbox import Sandbox
 from tests.bench import (
     faults,
+    fleet,
     growth,
     health,
     limit,
@@ -48,6 +49,7 @@ CASES = {
     "rules": rules.many_rules,
     "training": training.interrupted_run,
     "ranks": training.large_job,
+    "fleet": fleet.five_stacks,
     "slack": slack.cold_answer,
     "prometheus": prometheus.many_gpus,
     "report": report.long_period,

@@ -26,7 +26,7 @@ def environment(folder, endpoint=NOWHERE):
 
 def transformed(folder):
     """The template as CloudFormation gets it from SAM's transform."""
-    script = [BIN / "python", ROOT / "tests/build/transform.py", ROOT / "template.yaml"]
+    script = [BIN / "python", ROOT / "infra/transform_template.py", ROOT / "template.yaml", "a.zip"]
     result = subprocess.run(script, env=environment(folder), capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     return json.loads(result.stdout)

@@ -221,6 +221,9 @@ def test_manifest_and_doctor_prove_the_set_up(rig):
     deploy(rig)
     manifest = json.loads(rig.cli("slack-manifest").stdout)
     assert manifest["features"]["slash_commands"][0]["url"] == url(rig)
+    assert manifest["features"]["slash_commands"][0]["command"].startswith("/nodemedic-sandbox-")
+    [named] = rig.ask("slack-manifest", name="medic")["features"]["slash_commands"]
+    assert named["command"] == "/medic"
     assert {"commands", "chat:write"} <= set(manifest["oauth_config"]["scopes"]["bot"])
     assert [n for n, one in checks(rig).items() if one["status"] != "ok"] == [
         "Slack signing secret"

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from nodemedic.policy.reader import MAX_BYTES
+from nodemedic.policy.yaml_file import MAX_BYTES
 from nodemedic.runtime.background import side_by_side
 from tests import samples
 from tests.chat import INTERACTIVE, ON_CALL, VISITOR, typed

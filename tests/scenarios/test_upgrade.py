@@ -1,7 +1,6 @@
 """Work that an earlier release began is finished by today's code, which its CLI still drives."""
 
 import json
-import subprocess
 
 import pytest
 
@@ -11,8 +10,8 @@ from tests import samples
 from tests.aftermath import check_aftermath
 from tests.full_disks import ending_of
 from tests.manifests import budget, daemonset, deployment, pod
+from tests.releases import code_of
 from tests.rig import nodemedic, story, until
-from tests.samples import ROOT
 
 pytestmark = [pytest.mark.sandbox, pytest.mark.slow]
 
@@ -21,15 +20,6 @@ POLICY = """
 disk: {settle: 0s, clean_host: auto, cleaners: [{namespace: ml, daemonset: cleaner, period: 1h}]}
 guards: {max_nodes: 100%}
 """
-
-
-def code_of(commit, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("release")
-    command = ["git", "archive", f"{commit}:functions"]
-    archive = subprocess.run(command, cwd=ROOT, capture_output=True)
-    assert archive.returncode == 0, "this test needs the history: git fetch --unshallow"
-    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
-    return folder
 
 
 @pytest.fixture(scope="module")
@@ -62,8 +52,11 @@ def test_deployment_that_a_release_has_scaled_for_a_surge_is_scaled_back(rig, tm
     )
 
 
-def test_work_under_way_finishes_rightly_after_the_upgrade(rig, release):
-    rig.redeploy(policy=POLICY, code=release)
+@pytest.mark.parametrize(("commit", "its_format"), [("40574b7", 1), ("ddcf482", 2)])
+def test_work_under_way_finishes_rightly_after_the_upgrade(
+    rig, tmp_path_factory, commit, its_format
+):
+    rig.redeploy(policy=POLICY, code=code_of(commit, tmp_path_factory))
     spot, hooked, drained, queued = rig.group(size=4)
     rig.run(*(pod(f"server-{n}", node.name, app="server") for n, node in enumerate([spot, hooked])))
     rig.run(budget("server"))
@@ -89,10 +82,10 @@ def test_work_under_way_finishes_rightly_after_the_upgrade(rig, release):
         "at": samples.stamp(samples.ago()),
         "instance_id": queued.instance_id,
     }
-    message = json.dumps({"schema_version": 1, "signal": rebalance})
+    message = json.dumps({"schema_version": its_format, "signal": rebalance})
     queue = rig.resources()["FollowUpQueue"]
     before = {one["id"]: one for one in rig.incidents()}
-    assert rig.record("incident", "hold/held")["schema_version"] == 1
+    assert rig.record("incident", "hold/held")["schema_version"] == its_format
 
     rig.pause_workers()
     rig.redeploy(policy=POLICY.replace("period: 1h", "period: 0s"), code="")

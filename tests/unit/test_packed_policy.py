@@ -26,3 +26,10 @@ def test_file_that_an_earlier_release_deployed_does_not_look_changed(tmp_path):
     assert not built(tmp_path / "EventsFunction", deployed.text.encode()).differs_from(
         deployed.deployed
     )
+
+
+def test_zip_of_a_release_replaces_no_policy(tmp_path):
+    deployed = built(tmp_path / "one/EventsFunction", b"disk: {mode: notify}").stamp
+    (tmp_path / "release").mkdir()
+    released = read_packed(tmp_path / "release")
+    assert (released.replaces(deployed), released.replaces(None)) == (False, False)

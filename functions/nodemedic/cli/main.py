@@ -16,7 +16,7 @@ from nodemedic_sandbox.cli import app as sandbox
 
 app = typer.Typer(
     help="Keeps a Kubernetes ML cluster on AWS healthy. Exit status: 0 done, 1 failed or needs a"
-    " person, 2 bad request, 3 held by a guard.",
+    " person, 2 bad request, 3 held by a guard, 4 one of several stacks is unknown.",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
@@ -36,7 +36,7 @@ def _show_version(asked: bool) -> None:
 
 @app.callback()
 def _options(
-    stack: Annotated[str | None, typer.Option(help="The stack; or NODEMEDIC_STACK.")] = None,
+    stack: Annotated[list[str] | None, typer.Option(help="The stack; or NODEMEDIC_STACK.")] = None,
     profile: Profile = None,
     region: Region = None,
     version: Annotated[
@@ -45,7 +45,7 @@ def _options(
     ] = False,
 ) -> None:
     if stack:
-        os.environ["NODEMEDIC_STACK"] = stack
+        os.environ["NODEMEDIC_STACK"] = ",".join(stack)
 
 
 def _hide_the_type_of_flags(command: Any, parent: Any = None) -> None:

@@ -1,16 +1,15 @@
 """Commands that read a file and need no stack."""
 
-import sys
-from pathlib import Path
 from typing import Annotated
 
 import typer
 from pydantic_core import to_jsonable_python
 
 from nodemedic.cli import output
+from nodemedic.cli.files import read_file
 from nodemedic.cli.stack import AsJson
 from nodemedic.model.clock import clock_time, now
-from nodemedic.model.documents import MAX_BYTES, load_json
+from nodemedic.model.documents import load_json
 from nodemedic.model.errors import BadInput
 from nodemedic.model.text import some
 from nodemedic.policy import read_policy
@@ -21,15 +20,6 @@ from nodemedic.signals import parse_event
 
 app = typer.Typer()
 File = Annotated[str, typer.Argument(help="A file, or - for standard input.")]
-
-
-def read_file(file: str) -> bytes:
-    """Reads at most one byte past the size limit, which is enough for the parser to refuse it."""
-    try:
-        with sys.stdin.buffer if file == "-" else Path(file).open("rb") as stream:
-            return stream.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise BadInput(f"{file}: {error.strerror}") from None
 
 
 @app.command(rich_help_panel="Without AWS")

@@ -11,7 +11,7 @@ from rich.console import Console
 from nodemedic.model.errors import BadInput, MedicError
 from nodemedic.present.terminal import plain
 
-FAILED, BAD_REQUEST, HELD = 1, 2, 3
+FAILED, BAD_REQUEST, HELD, SOME_UNKNOWN = 1, 2, 3, 4
 
 
 def status_of(error: MedicError) -> int:
@@ -42,3 +42,8 @@ def progress() -> Iterator[Callable[[str], None]]:
         return
     with errors.status("") as status:
         yield status.update
+
+
+def has_failed(result: Any) -> bool:
+    """Whether the answer of a command that checks something, such as `doctor`, is a failure."""
+    return isinstance(result, dict) and result.get("ok") is False

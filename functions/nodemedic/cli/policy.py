@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from nodemedic.cli import output
-from nodemedic.cli.offline import read_file
+from nodemedic.cli.files import read_file
 from nodemedic.cli.stack import AsJson, Profile, Region, Stack, StackName
 from nodemedic.commands.registry import blocks_of
 from nodemedic.model.errors import BadInput
@@ -47,7 +47,7 @@ def policy(
     if node is not None and action.strip().lower() != "show":
         raise BadInput("only policy show takes --node")
     change: dict[str, Any] = {"if_version": if_version, "reason": reason, "dry_run": dry_run}
-    ask = Stack(stack).ask
+    ask = Stack.only(stack, "policy").ask
     match action := action.strip().lower():
         case "apply":
             if target is None:

@@ -1,12 +1,14 @@
 """`nodemedic preview`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from nodemedic.cli import output
-from nodemedic.cli.offline import read_file
+from nodemedic.cli.files import read_file, write_file
 from nodemedic.cli.stack import AsJson, Profile, Region
+from nodemedic.model.errors import BadInput
 from nodemedic.policy import read_policy
 from nodemedic.present import terminal
 
@@ -19,19 +21,28 @@ def preview(
     cluster: Annotated[
         str | None, typer.Option(help="The cluster's name in AWS tags, if it is not found.")
     ] = None,
+    write_policy: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Save the starting policy as a new file.")
+    ] = None,
     profile: Profile = None,
     region: Region = None,
     as_json: AsJson = False,
 ) -> None:
     """Show what nodemedic would find and do in your cluster. It needs no stack, and only reads."""
     # The `kubernetes` package is slow to import, and no other command needs it.
-    from nodemedic.preview import connect, survey, view
+    from nodemedic.preview import connect, next_steps, survey, view
 
+    if write_policy and write_policy.exists():
+        raise BadInput(f"{write_policy} exists already; give --write-policy a new file")
     chosen = read_policy(b"" if policy is None else read_file(policy), policy or "")
     target = connect(chosen, context, cluster)
     with output.progress() as progress:
-        report = survey(target, progress)
+        report = survey(target, progress, has_policy=policy is not None)
+    if write_policy:
+        write_file(write_policy, report.starting_policy, may_replace=False)
+    own_policy = Path(policy) if policy and policy != "-" else None
+    report.next_steps = next_steps(report, own_policy or write_policy)
     if as_json:
         output.as_json(report.model_dump(mode="json"))
     else:
-        terminal.show(view(report, has_policy=policy is not None))
+        terminal.show(view(report, write_policy))

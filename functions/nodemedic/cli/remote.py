@@ -10,9 +10,11 @@ from typing import Annotated, Any
 import typer
 
 from nodemedic.cli import output
+from nodemedic.cli.addresses import chosen
+from nodemedic.cli.fleet import commands as fleet
 from nodemedic.cli.policy import policy
 from nodemedic.cli.report import report
-from nodemedic.cli.stack import AsJson, Profile, Region, Stack, StackName
+from nodemedic.cli.stack import AsJson, Profile, Region, Stack, StackName, StackNames
 from nodemedic.commands.arguments import arguments_of
 from nodemedic.commands.listing import IncidentList
 from nodemedic.commands.registry import COMMANDS, Command, blocks_of, parse_request
@@ -42,18 +44,19 @@ def add_commands(app: typer.Typer) -> None:
 def _function(command: Command) -> Callable[..., None]:
     """typer reads a command's arguments and options from its function's signature."""
 
-    def run(stack: str | None, as_json: bool, no_wait: bool = False, **values: Any) -> None:
+    def run(stack: list[str] | None, as_json: bool, no_wait: bool = False, **values: Any) -> None:
         fields = command.request.model_fields
         given = {fields[k].alias or k: value for k, value in values.items() if k in fields}
+        if fleet.takes_several(command) and (named := chosen(stack)).is_fleet:
+            raise typer.Exit(fleet.ask(named.addresses, command.name, given, as_json=as_json))
+        one = Stack.only(stack, command.name)
         if issubclass(command.request, Selecting) and (given["zone"] or given["selector"]):
             may_ask = not (values["yes"] or given["dry_run"])
-            given["only"] = _confirmed(Stack(stack), command.name, given, may_ask, as_json)
+            given["only"] = _confirmed(one, command.name, given, may_ask, as_json)
         if issubclass(command.request, Change):
-            _changes(
-                Stack(stack), command.name, _one_each(given), wait=not no_wait, as_json=as_json
-            )
+            _changes(one, command.name, _one_each(given), wait=not no_wait, as_json=as_json)
         else:
-            _question(Stack(stack), command.name, given, as_json=as_json)
+            _question(one, command.name, given, as_json=as_json)
 
     parameters = list(_parameters(command))
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
@@ -79,7 +82,7 @@ def _parameters(command: Command) -> Iterator[inspect.Parameter]:
         yield parameter("yes", Yes, False)
     if issubclass(command.request, Change):
         yield parameter("no_wait", NoWait, False)
-    yield parameter("stack", StackName, None)
+    yield parameter("stack", StackNames if fleet.takes_several(command) else StackName, None)
     yield parameter("profile", Profile, None)
     yield parameter("region", Region, None)
     yield parameter("as_json", AsJson, False)
@@ -91,7 +94,7 @@ def _question(stack: Stack, name: str, given: Json, *, as_json: bool) -> None:
         output.as_json(page.result)
     else:
         terminal.show(blocks_of(request, page))
-    if isinstance(page.result, dict) and page.result.get("ok") is False:
+    if output.has_failed(page.result):
         raise typer.Exit(output.FAILED)
 
 

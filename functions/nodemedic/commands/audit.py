@@ -21,7 +21,7 @@ def record(request: Change, outcome: Administered, engine: Engine) -> IncidentVi
         id=f"{asked.at:%y%m%d-%H%M%S}-{uuid.uuid4().hex[:6]}",
         key="",
         remedy=request.command,
-        subject=engine.services.settings.cluster,
+        subject=engine.cluster,
         about=About(),
         opened_at=asked.at,
         closed_at=asked.at,
@@ -38,4 +38,4 @@ def record(request: Change, outcome: Administered, engine: Engine) -> IncidentVi
         engine.history.archive(incident)
     except ServiceError as error:
         incident.facts.add(NotDelivered(to="history", error=str(error)))
-    return view_of(incident)
+    return view_of(incident, engine.cluster)

@@ -73,7 +73,7 @@ def answer_to(
             return answer_message(_text(read_answer(ClickAnswer, ask(click).result).text))
         if len(request.text) > LONGEST_TEXT:
             raise BadInput(f"a command has at most {LONGEST_TEXT} characters")
-        wanted = typed.requests_in(request.text)
+        wanted = typed.requests_in(request.text, request.command)
         is_change = isinstance(parse_request(wanted[0]), Change)
         # A drill changes nothing, but it posts in the on-call's channel or pages them.
         if is_change or wanted[0]["command"] == "drill":

@@ -105,7 +105,8 @@ def pager(services: Services) -> Iterator[Check]:
     else:
         subscribe = shell("aws", "sns", "subscribe", "--topic-arn", topic, "--protocol", "https")
         fix = f"{subscribe} --notification-endpoint URL  # docs/slack.md#connect-a-pager"
-        yield Check("pager", "skipped", "the topic has no subscriber, so nobody is paged", fix)
+        unheard = "the topic has no subscriber, so nobody is paged"
+        yield Check("pager", "skipped", unheard, fix, is_advised=True)
 
 
 def dead_letters(services: Services) -> Iterator[Check]:

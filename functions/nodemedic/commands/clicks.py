@@ -163,7 +163,7 @@ def _require_its_cordon(incident: Incident, engine: Engine) -> None:
 
 def _why_stale(incident: Incident) -> str:
     if buttons.have_expired(incident):
-        return f"the button has expired. See /nodemedic incidents {incident.id}"
+        return f"the button has expired. Use the slash command, with: incidents {incident.id}"
     last = incident.facts.last(Clicked)
     earlier = f" {say(last, incident)}." if last else ""
     return f"the incident has changed since this button was shown. Read the message again.{earlier}"

@@ -55,7 +55,7 @@ def approve_as_seen(
     approved = wake(incident, engine, add_approval)
     if approved is None:
         raise BadInput(f"incident {incident.id} has just ended, so there is nothing to approve")
-    return view_of(approved)
+    return view_of(approved, engine.cluster)
 
 
 def _hold_to_approve(incident: Incident, pause: HeldBy | None) -> HeldBy:
@@ -90,9 +90,9 @@ def close(request: admin.CloseRequest, engine: Engine) -> IncidentView:
         return audit.record(request, outcome, engine)
     if incident.is_open:
         if closing := ask_to_close(incident, by, reason, engine):
-            return view_of(closing)
+            return view_of(closing, engine.cluster)
         incident = find(request.id, engine)
-    return view_of(dismiss(incident, by, reason, engine))
+    return view_of(dismiss(incident, by, reason, engine), engine.cluster)
 
 
 def dismiss(incident: Incident, by: str, reason: str, engine: Engine) -> Incident:

@@ -1,20 +1,23 @@
 """`doctor`: runs every check, even if others fail. The daily run also posts new failures."""
 
 from datetime import timedelta
+from functools import partial
 from typing import Annotated, Literal
 
 from nodemedic.commands import checks, policy, reachability
+from nodemedic.commands.next_steps import way_to_protection
 from nodemedic.engine.core import Engine
 from nodemedic.engine.intake import Intake
-from nodemedic.kit.checks import APPLY_RBAC, DEPLOY, Check, Examination
+from nodemedic.kit.checks import APPLY_RBAC, DEPLOY, Check, Examination, NextStep
 from nodemedic.kit.findings import Finding
+from nodemedic.kit.fleet import Column, InFleet
 from nodemedic.model.admin_requests import ChecksFailed
 from nodemedic.model.base import Sample, Stored
 from nodemedic.model.clock import now
 from nodemedic.model.errors import ServiceError
 from nodemedic.model.requests import Hidden, Request
 from nodemedic.model.text import count
-from nodemedic.present.blocks import Blocks, Paragraph
+from nodemedic.present.blocks import Blocks, Code, Paragraph
 from nodemedic.views import sections
 from nodemedic.world import Snapshot, World
 
@@ -33,6 +36,9 @@ class CheckRow(sections.CheckRow):
 class Diagnosis(Stored):
     ok: bool
     checks: list[CheckRow]
+    # None in the answer of an earlier release.
+    protected: bool | None = None
+    next_steps: list[NextStep] = []
 
 
 class Known(Stored):
@@ -69,7 +75,9 @@ def examine(request: DoctorRequest, engine: Engine) -> Diagnosis:
     if request.announce:
         _announce([result for result in results if not result.ok], engine)
     rows = [CheckRow(**result._asdict(), ok=result.ok) for result in results]
-    return Diagnosis(ok=all(row.ok for row in rows), checks=rows)
+    protected, steps = way_to_protection(results, snapshot, engine)
+    ok = all(row.ok for row in rows)
+    return Diagnosis(ok=ok, checks=rows, protected=protected, next_steps=steps)
 
 
 def _announce(failures: list[Check], engine: Engine) -> None:
@@ -85,5 +93,37 @@ def _announce(failures: list[Check], engine: Engine) -> None:
 
 def view(diagnosis: Diagnosis, _: object) -> Blocks:
     yield from sections.checks(diagnosis.checks)
-    passed = sum(check.status == "ok" for check in diagnosis.checks)
-    yield Paragraph(f"{passed} of {count(len(diagnosis.checks), 'check')} passed.")
+    yield Paragraph(
+        f"{_counted('ok', diagnosis)} of {count(len(diagnosis.checks), 'check')} passed."
+    )
+    if diagnosis.protected:
+        yield Paragraph("The cluster is protected: a node that AWS takes away is drained.", "good")
+    if diagnosis.next_steps:
+        yield from sections.next_steps(diagnosis.next_steps)
+
+
+def _counted(status: str, diagnosis: Diagnosis) -> int:
+    return sum(check.status == status for check in diagnosis.checks)
+
+
+def _fleet_notes(diagnosis: Diagnosis) -> Blocks:
+    if failed := [check for check in diagnosis.checks if not check.ok]:
+        yield from sections.checks(failed)
+    for step in diagnosis.next_steps:
+        if step.kind in ("evacuate", "dry_run", "paused"):
+            yield from (Paragraph(step.why, "warning"), Code(step.do, depth=1))
+
+
+IN_FLEET = InFleet(
+    [
+        Column("passed", "Passed", partial(_counted, "ok")),
+        Column("failed", "Failed", partial(_counted, "failed")),
+        Column("skipped", "Skipped", partial(_counted, "skipped")),
+        Column(
+            "protected",
+            "Protected",
+            lambda one: None if one.protected is None else int(one.protected),
+        ),
+    ],
+    _fleet_notes,
+)

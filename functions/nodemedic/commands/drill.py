@@ -177,7 +177,7 @@ def _send_warning(
         took = round((reached - sent).total_seconds(), 2) if reached else None
         results.append(Hop(hop=name, ok=bool(reached), seconds=took))
     record = incident()
-    return view_of(record) if record else None, results
+    return view_of(record, engine.cluster) if record else None, results
 
 
 def _await(poll: Callable[[], datetime | None], has_failed: Callable[[], bool]) -> datetime | None:

@@ -70,12 +70,12 @@ class IncidentList(RootModel[list[IncidentView]]):
     pass
 
 
-def view(found: IncidentList, asked: IncidentsRequest) -> Blocks:
+def view(found: IncidentList, asked: IncidentsRequest, *, with_clusters: bool = False) -> Blocks:
     if asked.timeline:
-        return incident_blocks.merged_timeline(found.root)
-    if asked.id and found.root:
-        return incident_blocks.in_full(found.root[0])
-    return incident_blocks.listed(found.root)
+        return incident_blocks.merged_timeline(found.root, with_clusters=with_clusters)
+    if asked.id and len(found.root) == 1:
+        return incident_blocks.in_full(found.root[0], with_cluster=with_clusters)
+    return incident_blocks.listed(found.root, with_clusters=with_clusters)
 
 
 def find(incident_id: str, engine: Engine) -> Incident:
@@ -92,23 +92,27 @@ def find(incident_id: str, engine: Engine) -> Incident:
     return known[matches[0]]
 
 
+def limit_of(request: IncidentsRequest) -> int | None:
+    return request.limit or (None if request.since else _USUAL_LIMIT)
+
+
 def incidents(request: IncidentsRequest, engine: Engine) -> Page:
     wanted = _filter(request, engine)
     if request.id:
         one = find(request.id, engine)
         fits = wanted.matches(one) and (one.is_open or not request.open)
-        return Page([view_of(one).model_dump(mode="json")] if fits else [])
+        return Page([view_of(one, engine.cluster).model_dump(mode="json")] if fits else [])
     # The cursor says how many were listed, and which was the last.
     cursor = re.fullmatch(r"(\d{1,7}) (open|ended) (\S+)", request.after or "0 open ~")
     if cursor is None:
         raise BadInput(BAD_CURSOR)
     listed, size, following = int(cursor[1]), 0, None
-    limit = request.limit or (None if request.since else _USUAL_LIMIT)
+    limit = limit_of(request)
     found = []
     for incident in _in_order(request, wanted, cursor[2] == "open", cursor[3], limit, engine):
         if not incident.is_open and limit and listed >= limit:
             break
-        if (row := _row(incident, request)) is None:
+        if (row := _row(incident, request, engine)) is None:
             continue
         found.append(((incident.is_open, incident.opened_at), row))
         listed, size = listed + 1, size + size_of(row)
@@ -124,9 +128,9 @@ def incidents(request: IncidentsRequest, engine: Engine) -> Page:
     return Page([row for _, row in found], following)
 
 
-def _row(incident: Incident, request: IncidentsRequest) -> dict[str, Any] | None:
+def _row(incident: Incident, request: IncidentsRequest, engine: Engine) -> dict[str, Any] | None:
     """For a timeline, only what happened in the period. None if nothing did."""
-    shown = view_of(incident)
+    shown = view_of(incident, engine.cluster)
     if request.timeline:
         since, until = _period(request)
         entries = (one for one in shown.timeline if not since or since <= one.at)

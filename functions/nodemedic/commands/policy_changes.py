@@ -75,11 +75,13 @@ def store_deployed(engine: Engine) -> InForce:
     """
     versions = engine.services.policy_versions
     present, packed = versions.current(), versions.packed
-    if not packed.replaces(present.latest.deployed if present.latest else None):
+    if present.latest and not packed.replaces(present.latest.deployed):
         return present
     before = next(_readable(versions.newest_first(page=1)), None) if present.latest else None
     changes = changes_between(before.file.policy, packed.file.policy) if before else []
-    request = admin.ApplyPolicyRequest(requested_by="sam deploy")
+    request = admin.ApplyPolicyRequest(
+        requested_by="sam deploy" if packed.stamp else "the defaults"
+    )
     version = _after(present, packed.file, changes, request, "deploy")
     version.deployed = packed.stamp
     stored = versions.add(version)

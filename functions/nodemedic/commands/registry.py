@@ -29,6 +29,7 @@ from nodemedic.commands import (
 from nodemedic.commands.paging import Page, page_of
 from nodemedic.engine.core import Engine
 from nodemedic.engine.intake import Intake
+from nodemedic.kit.fleet import InFleet
 from nodemedic.kit.remedy import Question
 from nodemedic.kit.views import read_answer
 from nodemedic.model import admin_requests as admin
@@ -61,6 +62,8 @@ class Command:
     # For a question, the type of its answer and the view of it. Without a view it is shown as JSON.
     model: type[BaseModel] | None = None
     view: Callable[[Any, Any], Blocks] | None = None
+    # For a question whose answers from several stacks make one table.
+    in_fleet: InFleet | None = None
 
     @property
     def name(self) -> str:
@@ -73,7 +76,7 @@ def _start_remedy(request: Change, engine: Engine) -> IncidentView:
     # The incident has begun, and the caller must be told so even if the table now fails.
     with contextlib.suppress(ServiceError):
         incident = engine.store.get(incident.key) or incident
-    return view_of(incident)
+    return view_of(incident, engine.cluster)
 
 
 def _asking(question: Question) -> Callable[[Request, Engine], BaseModel]:
@@ -97,7 +100,9 @@ def _declared() -> Iterator[Command]:
     yield Command(
         listing.IncidentsRequest, listing.incidents, switch, listing.IncidentList, listing.view
     )
-    yield Command(status.StatusRequest, status.status, switch, status.Status, status.view)
+    yield Command(
+        status.StatusRequest, status.status, switch, status.Status, status.view, status.in_fleet()
+    )
     yield Command(admin.ApproveRequest, controls.approve, switch)
     yield Command(admin.CloseRequest, controls.close, switch)
     yield Command(admin.PauseRequest, controls.switch, switch)
@@ -115,8 +120,15 @@ def _declared() -> Iterator[Command]:
     yield Command(why.WhyRequest, why.why, "Diagnosis", why.Why, why.view)
     for remedy in REMEDIES.values():
         for one in remedy.questions:
-            yield Command(one.request, _asking(one), "Diagnosis", one.model, one.view)
-    yield Command(doctor.DoctorRequest, doctor.examine, "Diagnosis", doctor.Diagnosis, doctor.view)
+            yield Command(one.request, _asking(one), "Diagnosis", one.model, one.view, one.in_fleet)
+    yield Command(
+        doctor.DoctorRequest,
+        doctor.examine,
+        "Diagnosis",
+        doctor.Diagnosis,
+        doctor.view,
+        doctor.IN_FLEET,
+    )
     yield Command(drill.DrillRequest, drill.rehearse, "Diagnosis", drill.DrillReport, drill.view)
     yield Command(admin.InstallHooksRequest, stack.install_hooks, UPKEEP)
     yield Command(slack_app.ManifestRequest, slack_app.manifest, UPKEEP)

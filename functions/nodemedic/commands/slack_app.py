@@ -1,15 +1,18 @@
 """The Slack app of this stack: its manifest, its doctor's checks, and the cap on its function."""
 
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field
 
 from nodemedic.aws.messaging import invoke_patiently
 from nodemedic.commands.paging import Page
 from nodemedic.engine.core import Engine
 from nodemedic.kit.checks import Check, judged
-from nodemedic.model.errors import PermanentError
-from nodemedic.model.requests import Request
+from nodemedic.model.errors import BadInput, PermanentError
+from nodemedic.model.requests import Name, Request
 from nodemedic.model.text import shell
+from nodemedic.slack import slash_commands
 from nodemedic.world import Services
 
 # Each request takes some tens of milliseconds, so this is far more than people can click.
@@ -25,16 +28,22 @@ class ManifestRequest(Request):
     """Print the manifest from which Slack makes this stack's app."""
 
     command: Literal["slack-manifest"] = "slack-manifest"
+    name: Annotated[Name, AfterValidator(slash_commands.checked)] | None = Field(
+        None, description="The slash command; by default one that no other stack has."
+    )
 
 
-def manifest(_: ManifestRequest, engine: Engine) -> Page:
+def manifest(request: ManifestRequest, engine: Engine) -> Page:
     settings = engine.services.settings
     url = settings.slack_url
     features: dict[str, Any] = {"bot_user": {"display_name": "nodemedic"}}
     options: dict[str, Any] = {"socket_mode_enabled": False, "token_rotation_enabled": False}
     scopes = [*_SCOPES]
+    if request.name and not url:
+        raise BadInput("the stack takes no slash command; deploy it with SlackInteractive=true")
     if url:
-        command = {"command": "/nodemedic", "url": url, "description": "Look after the cluster"}
+        name = request.name or slash_commands.of_stack(settings)
+        command = {"command": name, "url": url, "description": f"Look after {settings.cluster}"}
         features["slash_commands"] = [command | {"usage_hint": "help", "should_escape": False}]
         options["interactivity"] = {"is_enabled": True, "request_url": url}
         scopes += ["commands", "usergroups:read"]
@@ -93,5 +102,6 @@ def checks(services: Services) -> Iterator[Check]:
     """The notifier runs these checks, since it has the Slack secret and a route to Slack."""
     answer = invoke_patiently(services.aws, f"{services.settings.stack}-notifier", {"check": "all"})
     if not answer["configured"]:
-        yield Check("Slack", "skipped", "no SlackSecretArn was given")
+        fix = "docs/slack.md#set-up"
+        yield Check("Slack", "skipped", "no SlackSecretArn was given", fix, is_advised=True)
     yield from (Check(*row) for row in answer["checks"])

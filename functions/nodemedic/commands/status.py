@@ -20,6 +20,8 @@ from nodemedic.commands.policy import (
 from nodemedic.commands.policy_changes import store_deployed
 from nodemedic.engine.core import Engine
 from nodemedic.engine.guards import EVERYTHING
+from nodemedic.kit.fleet import Column, InFleet
+from nodemedic.kit.views import StatusPart, read_answer
 from nodemedic.model.answers import IncidentView
 from nodemedic.model.base import Stored
 from nodemedic.model.clock import clock_time
@@ -155,8 +157,14 @@ def status(_: StatusRequest, engine: Engine) -> Status:
         other_cordons=[name for name, cordon in cordons.items() if not cordon],
         uncovered=uncovered,
         outages=_outages(latest, engine),
-        incidents=[view_of(one) for one in latest if one.is_open and not one.is_hidden_part],
-        needs_person=[view_of(one) for one in latest if not one.is_open and one.calls_for_person],
+        incidents=[
+            view_of(one, engine.cluster) for one in latest if one.is_open and not one.is_hidden_part
+        ],
+        needs_person=[
+            view_of(one, engine.cluster)
+            for one in latest
+            if not one.is_open and one.calls_for_person
+        ],
         **of_remedies,
     )
 
@@ -176,21 +184,12 @@ def view(status: Status, _: object) -> Blocks:
     if status.scopes:
         where = f"These may differ in {count(status.scopes, 'scope')}; see policy show --node NODE."
         yield Paragraph(where, depth=1)
-    yield from (Paragraph(text, "bad") for text in _emergencies(status))
-    yield from unreadable_view(status.unreadable_policies)
-    yield from overrides_view(status.overrides)
-    for pause in status.pauses:
-        until = f" until {clock_time(pause.until)}" if pause.until else ""
-        text = f"Paused: {pause.remedy}, by {pause.by}{until}. {pause.reason}"
-        yield Paragraph(text.strip(), "warning")
+    yield from _warnings(status)
     yield from (block for part in parts if not part.is_about_nodes for block in part.blocks(whole))
     yield Items([*map(_cordon_view, status.cordons)])
     yield Items([[Paragraph(f"Cordon: {node}, by somebody else")] for node in status.other_cordons])
     yield from (block for part in parts if part.is_about_nodes for block in part.blocks(whole))
-    lists = {"Open incidents": status.incidents, "Left to a person": status.needs_person}
-    for title, incidents in lists.items():
-        if incidents:
-            yield from (Paragraph(title, "strong"), *incident_blocks.listed(incidents))
+    yield from _incidents(status)
     present = {
         "no pause": status.pauses,
         "no open incident": status.incidents,
@@ -201,6 +200,23 @@ def view(status: Status, _: object) -> Blocks:
     }
     if absent := [words for words, found in present.items() if not found]:
         yield Paragraph(", ".join(absent).capitalize() + ".")
+
+
+def _warnings(status: Status) -> Blocks:
+    yield from (Paragraph(text, "bad") for text in _emergencies(status))
+    yield from unreadable_view(status.unreadable_policies)
+    yield from overrides_view(status.overrides)
+    for pause in status.pauses:
+        until = f" until {clock_time(pause.until)}" if pause.until else ""
+        text = f"Paused: {pause.remedy}, by {pause.by}{until}. {pause.reason}"
+        yield Paragraph(text.strip(), "warning")
+
+
+def _incidents(status: Status) -> Blocks:
+    lists = {"Open incidents": status.incidents, "Left to a person": status.needs_person}
+    for title, incidents in lists.items():
+        if incidents:
+            yield from (Paragraph(title, "strong"), *incident_blocks.listed(incidents))
 
 
 def _emergencies(status: Status) -> Iterator[str]:
@@ -222,3 +238,26 @@ def _cordon_view(cordon: CordonRow) -> list[Paragraph]:
     since = f"since {clock_time(cordon.since)}, and paid for even while it is empty"
     kept = [Paragraph(f"Kept from the autoscalers {since}", "warning", 1)] if cordon.kept else []
     return [Paragraph(f"{head}. {cordon.reason}"), *kept]
+
+
+def _fleet_notes(status: Status) -> Blocks:
+    if status.dry_run:
+        yield Paragraph("DryRun: it changes nothing.", "warning")
+    yield from (*_warnings(status), *_incidents(status))
+
+
+def _column_of(part: StatusPart, column: Column) -> Column:
+    return column._replace(figure=lambda one: column.figure(read_answer(part.model, dict(one))))
+
+
+def in_fleet() -> InFleet:
+    parts = [remedy.in_status for remedy in REMEDIES.values() if remedy.in_status]
+    columns = [
+        Column("incidents", "Open", lambda one: len(one.incidents)),
+        Column("needs_person", "For a person", lambda one: len(one.needs_person)),
+        Column("outages", "Outages", lambda one: len(one.outages)),
+        *(_column_of(part, column) for part in parts for column in part.columns),
+        Column("cordons", "Cordons", lambda one: None if one.cluster_error else len(one.cordons)),
+        Column("pauses", "Pauses", lambda one: len(one.pauses)),
+    ]
+    return InFleet(columns, _fleet_notes)

@@ -10,6 +10,7 @@ from nodemedic.commands.arguments import Argument, arguments_of
 from nodemedic.commands.registry import COMMANDS, UPKEEP, Command
 from nodemedic.model.errors import BadInput
 from nodemedic.model.text import clip, suggestion
+from nodemedic.slack.slash_commands import USUAL
 
 IN_SLACK = {name: one for name, one in COMMANDS.items() if one.group not in (UPKEEP, None)}
 _HELP = ("help", "--help", "-h", "?")
@@ -32,19 +33,19 @@ class _Parser(ArgumentParser):
         raise BadInput(f"{self.prog}: {clip(message, 300)}\nUsage: {usage(IN_SLACK[self.prog])}")
 
 
-def requests_in(text: str) -> list[dict[str, Any]]:
+def requests_in(text: str, slash: str = USUAL) -> list[dict[str, Any]]:
     """One request, or one for each id if several are given. Raises BadInput or Help."""
     words = _words(text)
-    if words and words[0].lower().lstrip("/") == "nodemedic":
+    if words and f"/{words[0].lower().lstrip('/')}" in (USUAL, slash):
         del words[0]
     words[:1] = [word.rstrip(".") for word in words[:1]]
     if not words or (words[0].lower() in _HELP and len(words) == 1):
-        raise Help(overview())
+        raise Help(overview(slash))
     wants_help = words[0].lower() in _HELP or any(one.lower() in _HELP[1:3] for one in words)
     name, *rest = words[1:] if words[0].lower() in _HELP else words
-    command = _command(name.lower().rstrip("."))
+    command = _command(name.lower().rstrip("."), slash)
     if wants_help:
-        raise Help(_help_for(command))
+        raise Help(_help_for(command, slash))
     if command.name == "policy" and {"apply", "rollback"} & {word.lower() for word in rest}:
         raise BadInput("the policy says who may act from Slack, so only the CLI can change it")
     given = _parse(command, rest)
@@ -71,12 +72,12 @@ def _words(text: str) -> list[str]:
         raise BadInput("a quote is opened and never closed") from None
 
 
-def _command(name: str) -> Command:
+def _command(name: str, slash: str) -> Command:
     if name in IN_SLACK:
         return IN_SLACK[name]
     if name in COMMANDS and COMMANDS[name].group == UPKEEP:
         raise BadInput(f"{name} looks after the stack, which only the CLI does")
-    hint = suggestion(name, IN_SLACK) or "; try /nodemedic help"
+    hint = suggestion(name, IN_SLACK) or f"; try {slash} help"
     raise BadInput(f'unknown command "{clip(name, 60)}"{hint}')
 
 
@@ -117,17 +118,17 @@ def usage(command: Command, *, brief: bool = False) -> str:
     return " ".join([command.name, *words])
 
 
-def _help_for(command: Command) -> str:
+def _help_for(command: Command, slash: str) -> str:
     meanings = (
         f"{_spelled(a)}: {a.description}" for a in arguments_of(command.request) if a.description
     )
-    return "\n".join([f"/nodemedic {usage(command)}", str(command.request.__doc__), *meanings])
+    return "\n".join([f"{slash} {usage(command)}", str(command.request.__doc__), *meanings])
 
 
-def overview() -> str:
+def overview(slash: str) -> str:
     lines = []
     for group in dict.fromkeys(one.group for one in IN_SLACK.values()):
         lines += [str(group).upper()]
         lines += [usage(one, brief=True) for one in IN_SLACK.values() if one.group == group]
         lines += [""]
-    return "\n".join([*lines, "/nodemedic help COMMAND explains one of them."])
+    return "\n".join([*lines, f"{slash} help COMMAND explains one of them."])

@@ -52,6 +52,10 @@ class Engine:
         self.guards = Guards(services, remedies, upgrade.ledger)
         self.outbox = Outbox(services, presenter)
 
+    @property
+    def cluster(self) -> str:
+        return self.services.settings.cluster
+
     def remedies_wanting(self, signal: Signal) -> list[Remedy]:
         remedies = (self.remedies[name] for name in self._names_taking(signal))
         return [remedy for remedy in remedies if remedy.wants(signal)]

@@ -2,15 +2,21 @@
 
 from typing import Any
 
+from nodemedic import __version__
 from nodemedic.commands.registry import answer, parse_request
 from nodemedic.handlers.wiring import engine
 from nodemedic.model.errors import BadInput, MedicError
 from nodemedic.model.text import redact
+from nodemedic.runtime.settings import own_settings
 from nodemedic.runtime.telemetry import logger
 
 
 @logger.inject_lambda_context(clear_state=True)
 def handler(event: Any, context: Any) -> dict[str, Any]:
+    return _reply_to(event) | {"cluster": own_settings().cluster, "version": __version__}
+
+
+def _reply_to(event: Any) -> dict[str, Any]:
     try:
         page = answer(parse_request(event), engine())
         optional = {"next": page.next, "note": page.note}

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from nodemedic.model.base import Stored
 from nodemedic.model.text import shell, suggestion
 from nodemedic.world import Snapshot
 
@@ -20,10 +21,22 @@ class Check(NamedTuple):
     status: Literal["ok", "failed", "skipped"]
     detail: str
     fix: str | None = None
+    # It has not failed, but its fix is among the next steps all the same.
+    is_advised: bool = False
 
     @property
     def ok(self) -> bool:
         return self.status != "failed"
+
+
+class NextStep(Stored):
+    """One of the things to do with which `preview` and `doctor` end."""
+
+    # A name that never changes, for scripts.
+    kind: str
+    why: str
+    # A command to paste, or the page of the manual to follow.
+    do: str
 
 
 @dataclass(frozen=True)
@@ -36,6 +49,12 @@ class Examination:
     # False if `preview` can run it without a stack, because it only reads the cluster or the
     # policy.
     needs_stack: bool = True
+
+
+def fixing(name: str, detail: str, fix: str | None) -> NextStep:
+    """The step that fixes a check."""
+    why = f"{name[0].upper()}{name[1:]}: {detail}"
+    return NextStep(kind="check", why=why, do=fix or "docs/runbook.md")
 
 
 def judged(name: str, fine: str, problem: str | None, fix: str) -> Check:

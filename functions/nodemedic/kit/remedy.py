@@ -14,6 +14,7 @@ from pydantic import BaseModel
 
 from nodemedic.actions.base import Step
 from nodemedic.kit.checks import Examination
+from nodemedic.kit.fleet import InFleet
 from nodemedic.kit.ladder import Ladder
 from nodemedic.kit.views import PolicyPart, PreviewPart, StatusPart
 from nodemedic.model.facts import Fact
@@ -58,6 +59,8 @@ class Question:
     for_team: Callable[[Any, Collection[str]], "Blocks"] = lambda _, __: ()
     # Renders the answer as a file, by format name, such as "csv".
     exports: Mapping[str, Callable[[Any], str]] = field(default_factory=dict)
+    # Set if several stacks can be asked at once.
+    in_fleet: InFleet | None = None
 
     @property
     def command(self) -> str:

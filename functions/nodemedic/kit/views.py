@@ -4,13 +4,14 @@ A part's `read` adds top-level fields to the command's JSON. Its `model` declare
 JSON which its `view` shows, so the command needs to know none of them.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from nodemedic import __version__
+from nodemedic.kit.fleet import Column
 from nodemedic.model.errors import PermanentError
 from nodemedic.model.facts import Fact
 from nodemedic.policy import SharedPolicy
@@ -18,6 +19,7 @@ from nodemedic.world import Snapshot
 
 if TYPE_CHECKING:
     # Imported only for typing. Every remedy imports this module, and a drain must start fast.
+    from nodemedic.kit.checks import NextStep
     from nodemedic.present.blocks import Blocks
     from nodemedic.world.next_nodes import Prospect
 
@@ -54,6 +56,8 @@ class StatusPart(Part):
     read: Callable[[Snapshot, bool], Fields]
     # If True, the lines are shown after the cordons instead of before them.
     is_about_nodes: bool = False
+    # Its figures in the status of several stacks. Each is read from the `model`.
+    columns: Sequence[Column] = ()
 
 
 @dataclass(frozen=True)
@@ -83,3 +87,5 @@ class PreviewPart(Part):
     read: Callable[[Previewing], Fields]
     # Extra fields for a group's row.
     describe_group: Callable[["Prospect", Snapshot], Fields] = lambda _, __: {}
+    # What is worth doing about what it has found, from the `model`. preview/next_steps.py ranks it.
+    next_steps: Callable[[Any], Iterable["NextStep"]] = lambda _: ()

@@ -34,6 +34,8 @@ class EntryView(Entry):
 
 class IncidentView(Stored):
     id: str
+    # None in the answer of an earlier release.
+    cluster: str | None = None
     remedy: str
     subject: str
     state: State

@@ -23,7 +23,7 @@ class Stamp(Stored):
 
 class Packed(NamedTuple):
     file: PolicyFile
-    # None for a policy that no build has packed, such as a preview's.
+    # None for a policy that no build has packed, such as a preview's or a release's.
     built_at: datetime | None = None
 
     @property
@@ -44,5 +44,8 @@ class Packed(NamedTuple):
 
 
 def read_packed(folder: Path) -> Packed:
+    """The zip of `make release` serves every cluster, so it has no policy and replaces none."""
+    if not (folder / POLICY).exists():
+        return Packed(read_policy_file(b"", POLICY))
     file = read_policy_file((folder / POLICY).read_bytes(), POLICY)
     return Packed(file, datetime.fromisoformat((folder / BUILT_AT).read_text()))

@@ -4,7 +4,8 @@ It runs the real detectors and planners. Both of its connections refuse anything
 """
 
 from nodemedic.preview.connecting import connect
+from nodemedic.preview.next_steps import next_steps
 from nodemedic.preview.survey import survey
 from nodemedic.preview.view import view
 
-__all__ = ["connect", "survey", "view"]
+__all__ = ["connect", "next_steps", "survey", "view"]

@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import ConfigDict
 
+from nodemedic.kit.checks import NextStep
 from nodemedic.model.base import Stored
 from nodemedic.views.sections import CheckRow, NodePicture
 
@@ -102,6 +103,15 @@ class Unread(Stored):
     why: str
 
 
+class FoundPrometheus(Stored):
+    # As the policy names it.
+    service: str
+    # Whether this preview has read its metrics, and the starting policy names it as the source.
+    is_used: bool
+    # Why it could not be used, if that is so.
+    problem: str | None
+
+
 class Preview(Stored):
     """The remedies add fields of their own, such as `stuck_pods` and `health`."""
 
@@ -120,4 +130,6 @@ class Preview(Stored):
     findings: list[FindingRow] | None
     checks: list[CheckRow]
     unreadable: list[Unread]
+    prometheus: FoundPrometheus | None
     starting_policy: str
+    next_steps: list[NextStep] = []

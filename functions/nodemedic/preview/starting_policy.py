@@ -16,7 +16,7 @@ from nodemedic.model.memory_limits import limit_of, was_killed
 from nodemedic.model.pods import Pod
 from nodemedic.model.text import some
 from nodemedic.model.units import quantity
-from nodemedic.preview.answer import GroupRow
+from nodemedic.preview.answer import FoundPrometheus, GroupRow
 from nodemedic.preview.drains import Drains
 
 _MOST_NAMES = 20
@@ -38,12 +38,14 @@ def write(
     pods: list[Pod],
     drains: Drains | None,
     fallbacks: dict[str, list[str]],
+    prometheus: FoundPrometheus | None,
 ) -> str:
     settings = [
         *_evacuate(groups, drains),
         *_capacity(groups, fallbacks),
         *_disk(pods),
         *_memory(pods),
+        *_metrics(prometheus),
     ]
     lines = _comment(f"A starting policy for {cluster}. docs/policy.md explains each key.", "")
     for section, its_settings in groupby(settings, key=lambda one: one.section):
@@ -118,3 +120,14 @@ def _memory(pods: list[Pod]) -> Iterator[Setting]:
         yield Setting("memory", "mode", "notify", "`auto` raises their limits.")
         why = "These are being OOM-killed. Each ceiling is four times the present limit."
         yield Setting("memory", "workloads", workloads, why)
+
+
+def _metrics(found: FoundPrometheus | None) -> Iterator[Setting]:
+    if found is None:
+        return
+    why = "Once it is deployed, `doctor` prints the command that lets the stack read it."
+    if not found.is_used:
+        why = "To read the cluster's Prometheus instead of CloudWatch:"
+    yield Setting("metrics", "source", "prometheus", why, is_suggestion=not found.is_used)
+    address = {"service": found.service}
+    yield Setting("metrics", "prometheus", address, is_suggestion=not found.is_used)

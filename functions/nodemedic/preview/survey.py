@@ -16,7 +16,7 @@ from nodemedic.model.text import redact, some
 from nodemedic.pools.auto_scaling import AutoScalingPool
 from nodemedic.pools.node_pool import KarpenterPool
 from nodemedic.pools.readable import readable_node_pools
-from nodemedic.preview import jobs, sections, starting_policy
+from nodemedic.preview import finding_prometheus, jobs, sections, starting_policy
 from nodemedic.preview.answer import FindingRow, GroupRow, Karpenter, NodeRow, Preview, Unread
 from nodemedic.preview.connecting import Target
 from nodemedic.preview.drains import Drains
@@ -35,17 +35,28 @@ _SHOWN_ELSEWHERE = ("gpus", "finding")
 _NOT_RUN = ("report",)
 
 
-def survey(target: Target, progress: Callable[[str], None]) -> Preview:
-    return _Survey(PreviewSnapshot(target.services)).run(target, progress)
+def survey(target: Target, progress: Callable[[str], None], *, has_policy: bool) -> Preview:
+    return _Survey(target, progress, has_policy=has_policy).run()
 
 
 class _Survey:
-    def __init__(self, snapshot: PreviewSnapshot) -> None:
-        self._snapshot, self._world = snapshot, snapshot.world
+    def __init__(
+        self, target: Target, progress: Callable[[str], None], *, has_policy: bool
+    ) -> None:
+        self._target, self._progress, services = target, progress, target.services
         # What each error kept from being read. One missing right may cost several sections.
         self._unread: dict[str, list[str]] = {}
+        self._policy_hash = services.policy.hash
+        progress("Looking for Prometheus")
+        look = partial(finding_prometheus.find, services, has_policy=has_policy)
+        self._prometheus = found = self._attempt("the Services", look)
+        if found and found.is_used:
+            services.policy = finding_prometheus.reading_from(found.service, services.policy)
+        self._snapshot = PreviewSnapshot(services)
+        self._world = self._snapshot.world
 
-    def run(self, target: Target, progress: Callable[[str], None]) -> Preview:
+    def run(self) -> Preview:
+        target, progress = self._target, self._progress
         snapshot, settings = self._snapshot, self._world.settings
         progress("Reading the nodes and groups")
         self._attempt("the nodes", lambda: snapshot.nodes)
@@ -79,7 +90,7 @@ class _Survey:
             context=target.context,
             region=settings.region,
             kubernetes=target.version,
-            policy_hash=snapshot.policy.hash,
+            policy_hash=self._policy_hash,
             groups=group_rows,
             karpenter=self._karpenter(node_pools),
             nodes=nodes,
@@ -87,8 +98,9 @@ class _Survey:
             findings=findings,
             checks=checks,
             unreadable=self._unreadable(),
+            prometheus=self._prometheus,
             starting_policy=starting_policy.write(
-                settings.cluster, group_rows or [], pods, drains, fallbacks or {}
+                settings.cluster, group_rows or [], pods, drains, fallbacks or {}, self._prometheus
             ),
             **of_remedies,
         )

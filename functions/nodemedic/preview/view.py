@@ -1,5 +1,7 @@
 """The view of `preview`. `--json` has whatever is cut short here."""
 
+from pathlib import Path
+
 from nodemedic.kit.remedy import preview_parts
 from nodemedic.model.pool_launches import use_of_limit
 from nodemedic.model.text import count, some
@@ -7,6 +9,7 @@ from nodemedic.present.blocks import Blocks, Code, Heading, Items, Paragraph, To
 from nodemedic.present.nodes import resources_words
 from nodemedic.preview.answer import (
     FindingRow,
+    FoundPrometheus,
     GroupRow,
     JobRow,
     Karpenter,
@@ -16,16 +19,23 @@ from nodemedic.preview.answer import (
     Unread,
 )
 from nodemedic.remedies.registry import REMEDIES
-from nodemedic.views.sections import MOST_NOTES, checks, node_pool_lines, section, sizes_words
+from nodemedic.views.sections import (
+    MOST_NOTES,
+    checks,
+    next_steps,
+    node_pool_lines,
+    section,
+    sizes_words,
+)
 
 _MOST_ROWS = 40
 _TONES: dict[str, Tone] = {"drains": "good", "refused": "bad", "misses": "bad"}
 
 
-def view(preview: Preview, *, has_policy: bool) -> Blocks:
+def view(preview: Preview, written_to: Path | None) -> Blocks:
     where = f"Kubernetes {preview.kubernetes}, {preview.region}, context {preview.context}"
     yield Heading(f"Preview of {preview.cluster} ({where})")
-    yield Paragraph("It only reads. Nothing was changed.", "muted")
+    yield Paragraph("It only reads. Nothing in the cluster or in AWS was changed.", "muted")
     no_group = f"No Auto Scaling group has the tag kubernetes.io/cluster/{preview.cluster}."
     yield from section("Groups", preview.groups, _groups, no_group)
     if preview.karpenter:
@@ -38,12 +48,23 @@ def view(preview: Preview, *, has_policy: bool) -> Blocks:
     nothing = "None, in what could be read." if preview.unreadable else "None."
     title = "Incidents that the first sweep would open"
     yield from section(title, preview.findings, _findings, nothing)
+    if preview.prometheus:
+        yield from (Heading("Prometheus"), _prometheus(preview.prometheus))
     yield from section("Metrics and set-up", preview.checks, checks, nothing)
     if preview.unreadable:
         yield from section("Could not be read, so it is unknown", preview.unreadable, _unread)
-    use = "copy what you want into your own" if has_policy else "save it as infra/policy.yaml"
-    yield Heading(f"A starting policy; {use}")
+    yield Heading("A starting policy")
     yield Code(preview.starting_policy.rstrip())
+    if written_to:
+        yield Paragraph(f"Wrote it to {written_to}.", "good")
+    yield from next_steps(preview.next_steps)
+
+
+def _prometheus(found: FoundPrometheus) -> Paragraph:
+    if found.is_used:
+        return Paragraph(f"Found {found.service}, and read the metrics from it.", "good", 1)
+    why = f"did not use it: {found.problem}" if found.problem else "read CloudWatch all the same"
+    return Paragraph(f"Found {found.service}, but {why}.", "warning", 1)
 
 
 def _groups(groups: list[GroupRow]) -> Blocks:

@@ -48,7 +48,7 @@ def run(text: str, settings: Settings, policy: Slack, tables: Tables) -> Iterato
     yield Check("Slack", "ok", "it accepts the secret")
     if not channel.can_update:
         if settings.slack_interactive or policy.channels:
-            needs = "buttons, /nodemedic and slack.channels need a bot token, and this is a webhook"
+            needs = "buttons, commands and slack.channels need a bot token, and this is a webhook"
             yield Check("Slack token", "failed", needs, PUT_SECRET)
         return
     secret = Secret.read(text)
@@ -106,7 +106,9 @@ def _request_url(signing_key: str, url: str, tables: Tables) -> Iterator[Check]:
         yield Check(name, "ok", f"Slack last signed a request with it at {clock_time(seen.at)}")
     else:
         unproved = "no request from Slack has proved it yet; if this gets no answer, it is wrong"
-        yield Check(name, "skipped", unproved, "/nodemedic help  # in Slack")
+        yield Check(
+            name, "skipped", unproved, "in Slack, type the app's slash command and then help"
+        )
 
 
 def _probe(url: str, signing_key: str) -> str:

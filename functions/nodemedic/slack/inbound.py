@@ -40,6 +40,8 @@ class SlackRequest(Stored):
     # A command's text, or a button's value.
     text: str
     is_click: bool = False
+    # The slash command that was typed, which each stack's app names for itself.
+    command: str = "/nodemedic"
     # A hash of the signing secret that the request was verified with.
     signed_with: str
 
@@ -86,6 +88,7 @@ class Delivery:
 def _fields(form: dict[str, str]) -> dict[str, Any] | None:
     if "command" in form and "ssl_check" not in form:
         return {
+            "command": form["command"][:80],
             "team": form["team_id"],
             "user": form["user_id"],
             "user_name": form.get("user_name", "")[:80],

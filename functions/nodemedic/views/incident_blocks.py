@@ -61,9 +61,10 @@ def outcome(incident: IncidentView, *, with_pods: bool) -> Blocks:
         yield Code(f"Runbook: docs/runbook.md#{incident.runbook}")
 
 
-def in_full(incident: IncidentView) -> Blocks:
+def in_full(incident: IncidentView, *, with_cluster: bool = False) -> Blocks:
     yield Heading(f"Incident {incident.id}: {incident.title}")
-    where = {"Subject": incident.subject, "Node": incident.node, "Group": incident.group}
+    where = {"Cluster": incident.cluster if with_cluster else None, "Subject": incident.subject}
+    where |= {"Node": incident.node, "Group": incident.group}
     yield Facts(where | {"Workloads": ", ".join(incident.workloads)})
     yield from timeline(incident, set())
     yield from outcome(incident, with_pods=True)
@@ -74,16 +75,27 @@ def _head(incident: IncidentView, about: str) -> Paragraph:
     return Paragraph(f"{incident.id}  {state:<12}  {about}", tone, highlight=state)
 
 
-def listed(incidents: Sequence[IncidentView]) -> Blocks:
+def _cluster_column(incidents: Sequence[IncidentView], is_shown: bool) -> dict[str | None, str]:
+    """By cluster, its cell with the space that follows it."""
+    names = {one.cluster for one in incidents}
+    width = max((len(name or "") for name in names), default=0) + 2
+    return {name: f"{name or '':<{width}}" if is_shown else "" for name in names}
+
+
+def listed(incidents: Sequence[IncidentView], *, with_clusters: bool = False) -> Blocks:
+    cell = _cluster_column(incidents, with_clusters)
+
     def item(one: IncidentView) -> list[Paragraph]:
         where = one.node or one.instance_id or one.group or one.subject
-        return [_head(one, f"{one.remedy} {where}"), Paragraph(one.reason, "muted", 1)]
+        head = _head(one, f"{cell[one.cluster]}{one.remedy} {where}")
+        return [head, Paragraph(one.reason, "muted", 1)]
 
     yield Items([*map(item, incidents)]) if incidents else Paragraph("No incidents.")
 
 
-def merged_timeline(incidents: Sequence[IncidentView]) -> Blocks:
+def merged_timeline(incidents: Sequence[IncidentView], *, with_clusters: bool = False) -> Blocks:
     """One line for each entry of any of them, for a post-mortem."""
+    cell = _cluster_column(incidents, with_clusters)
     entries = sorted(
         ((entry, one) for one in incidents for entry in one.timeline), key=lambda pair: pair[0].at
     )
@@ -93,7 +105,8 @@ def merged_timeline(incidents: Sequence[IncidentView]) -> Blocks:
         yield Heading(f"{day:%Y-%m-%d}, in UTC")
         for entry, one in its:
             where = short_node_name(one.node) if one.node else one.group or one.subject
-            yield Code(f"{entry.at:%H:%M:%S}  {one.id}  {one.remedy} {where}: {entry.text}")
+            about = f"{cell[one.cluster]}{one.remedy} {where}"
+            yield Code(f"{entry.at:%H:%M:%S}  {one.id}  {about}: {entry.text}")
 
 
 def for_team(incidents: Sequence[IncidentView], namespaces: Collection[str]) -> Blocks:

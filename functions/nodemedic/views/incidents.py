@@ -28,7 +28,7 @@ from nodemedic.present.titles import shown_facts, title_of
 from nodemedic.views import blocking, buttons, losses, outages, owners
 
 
-def view_of(incident: Incident) -> IncidentView:
+def view_of(incident: Incident, cluster: str | None = None) -> IncidentView:
     """The incident as `--json` and the manual function give it."""
     pods, about, request = PodLedger(incident.facts), incident.about, incident.request
     inherited, approval = incident.facts.last(Inherited), incident.facts.last(Approved)
@@ -40,6 +40,7 @@ def view_of(incident: Incident) -> IncidentView:
     fates = fates_of(pods, may_change=incident.is_open)
     return IncidentView(
         id=incident.id,
+        cluster=cluster,
         remedy=incident.remedy,
         subject=incident.subject,
         state=incident.state,

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Literal, TypeVar
 
+from nodemedic.kit.checks import NextStep
 from nodemedic.model.base import Stored
 from nodemedic.model.karpenter import NodePool
 from nodemedic.model.units import LARGEST_COUNT
@@ -83,3 +84,9 @@ def checks(rows: Sequence[CheckRow]) -> Blocks:
         return [head, Code(f"fix: {f'the same as for {first}' if is_repeat else row.fix}", depth=4)]
 
     yield Items([*map(item, rows)])
+
+
+def next_steps(steps: Sequence[NextStep]) -> Blocks:
+    yield Heading("What to do next")
+    for number, step in enumerate(steps, start=1):
+        yield from (Paragraph(f"{number}. {step.why}", "accent", 1), Code(step.do, depth=2))

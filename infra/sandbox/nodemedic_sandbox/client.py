@@ -53,6 +53,7 @@ class Sandbox(Connection):
         concurrency: int = USUAL_CONCURRENCY,
         latency: float = 0,
         prometheus: bool = False,
+        runtime_client: str | Path | None = None,
     ) -> Self:
         """Start a sandbox that keeps its files in `directory`, and return a client for it.
 
@@ -60,10 +61,11 @@ class Sandbox(Connection):
         by default infra/policy.yaml, and `parameters` are the template's parameters. `slack` is
         token, write-only, webhook or off. `concurrency` is the account's Lambda concurrency limit,
         and `latency` adds that many seconds to each call that a function makes.
+        `runtime_client` is a folder with AWS's `awslambdaric`, which then runs the handlers.
         """
         deployment = Deployment(policy, dict(parameters or {}), slack, schedules)
         lifecycle.check_installation()
-        for path in filter(None, (artifact, python, template)):
+        for path in filter(None, (artifact, python, template, runtime_client)):
             if not Path(path).exists():
                 raise SandboxError(f"{path} does not exist")
         settings = {
@@ -71,6 +73,7 @@ class Sandbox(Connection):
             "deployment": vars(replace(deployment, concurrency=concurrency, latency=latency)),
             "artifact": artifact and str(Path(artifact).resolve()),
             "python": python and str(Path(python).absolute()),
+            "runtime_client": runtime_client and str(Path(runtime_client).resolve()),
             "worker_niceness": worker_niceness,
             "binaries": str(control_plane(binaries)),
             "prometheus": prometheus and str(prometheus_program()),

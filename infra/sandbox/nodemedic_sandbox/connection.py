@@ -37,6 +37,8 @@ class Connection:
             "AWS_ACCESS_KEY_ID": ADMIN_KEY,
             "AWS_SECRET_ACCESS_KEY": SECRET_KEY,
             "NODEMEDIC_STACK": STACK,
+            # A fleet file of the user's could give that name to a real stack.
+            "NODEMEDIC_FLEET": os.devnull,
             "NODEMEDIC_SANDBOX": str(self.directory),
         }
 

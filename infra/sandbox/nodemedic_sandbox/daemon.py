@@ -47,7 +47,13 @@ async def _start(settings: Json, home: Home, processes: Processes) -> None:
     with (home / "flags").open("r+b") as file:
         flags = mmap.mmap(file.fileno(), 0)
     runtime = ProcessRuntime(
-        home, processes, port, settings["artifact"], settings["python"], settings["worker_niceness"]
+        home,
+        processes,
+        port,
+        settings["artifact"],
+        settings["python"],
+        settings["worker_niceness"],
+        settings["runtime_client"],
     )
     template, kubelet_port = Path(settings["template"]), kubelet.getsockname()[1]
     moto, prometheus = MotoProcess(home, processes), Prometheus(home, processes, endpoint)

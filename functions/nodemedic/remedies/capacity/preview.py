@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 
+from nodemedic.kit.checks import NextStep
 from nodemedic.kit.views import Fields, Previewing, PreviewPart
 from nodemedic.model.base import Stored
 from nodemedic.model.pods import Pod
@@ -79,4 +80,16 @@ def _view(shown: Shown) -> Blocks:
         yield Paragraph(f"{count(total, 'pod')} waiting in all; {where}.", depth=1)
 
 
-IN_PREVIEW = PreviewPart(Shown, _view, place=10, read=_read, describe_group=_describe_group)
+def _next_steps(shown: Shown) -> Iterator[NextStep]:
+    fixable = (
+        NextStep(kind="stuck_pods", why=f"Get {pod.pod} a node from {row.group}.", do=row.fix)
+        for pod in shown.stuck_pods or ()
+        for row in pod.groups
+        if row.fix and row.fits and not pod.left_alone
+    )
+    return islice(fixable, 1)
+
+
+IN_PREVIEW = PreviewPart(
+    Shown, _view, place=10, read=_read, describe_group=_describe_group, next_steps=_next_steps
+)

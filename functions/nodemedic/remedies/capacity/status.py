@@ -6,6 +6,7 @@ from zoneinfo import ZoneInfo
 
 from nodemedic import pools
 from nodemedic.actions.hold import hold
+from nodemedic.kit.fleet import Column
 from nodemedic.kit.views import Fields, PolicyPart, StatusPart
 from nodemedic.model.base import Stored
 from nodemedic.model.clock import clock_time, now
@@ -151,5 +152,10 @@ def _policy_view(shown: InCheckPolicy) -> Blocks:
     return map(_window, shown.windows)
 
 
-IN_STATUS = StatusPart(InStatus, _status_view, read=_read_status)
+IN_STATUS = StatusPart(
+    InStatus,
+    _status_view,
+    read=_read_status,
+    columns=[Column("holds", "Holds", lambda shown: len(shown.holds))],
+)
 IN_CHECK_POLICY = PolicyPart(InCheckPolicy, _policy_view, read=_read_policy)

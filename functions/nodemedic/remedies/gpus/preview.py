@@ -1,7 +1,9 @@
 """The GPUs that are allocated and those that are idle, for `preview`."""
 
+from collections.abc import Iterator
 from functools import partial
 
+from nodemedic.kit.checks import NextStep
 from nodemedic.kit.views import Fields, Previewing, PreviewPart
 from nodemedic.model.base import Stored
 from nodemedic.model.text import count, some
@@ -68,4 +70,11 @@ def _view(shown: Shown) -> Blocks:
     return section("GPUs", shown.gpus, partial(_gpus, has_metrics=has_metrics))
 
 
-IN_PREVIEW = PreviewPart(Shown, _view, place=40, read=_read)
+def _next_steps(shown: Shown) -> Iterator[NextStep]:
+    if shown.gpus and shown.gpus.idle:
+        why = f"Ask who needs the idle GPUs, {count(len(shown.gpus.idle), 'case')} in all."
+        do = "docs/gpus.md#reclaim-idle-gpus  # a stack can warn the owners, and then stop them"
+        yield NextStep(kind="idle_gpus", why=why, do=do)
+
+
+IN_PREVIEW = PreviewPart(Shown, _view, place=40, read=_read, next_steps=_next_steps)

@@ -17,7 +17,11 @@ GPUS = Remedy(
     admit=admit,
     ladder=LADDER,
     detect=detect,
-    questions=[Question(GpusRequest, report, GpuReport, views.view, views.for_team)],
+    questions=[
+        Question(
+            GpusRequest, report, GpuReport, views.view, views.for_team, in_fleet=views.IN_FLEET
+        )
+    ],
     checks=CHECKS,
     in_preview=IN_PREVIEW,
 )

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator
 from typing import TypeVar
 
+from nodemedic.kit.fleet import Column, InFleet
 from nodemedic.model.text import count, some
 from nodemedic.present.blocks import Bar, Blocks, Chart, Gauge, Heading, Paragraph, Table
 from nodemedic.present.nodes import short_node_name
@@ -108,3 +109,25 @@ def _warnings(report: GpuReport) -> Iterator[str]:
     elif unmeasured := report.gpu_nodes - report.nodes_measured - sliced:
         yield f"Use is unknown on {count(unmeasured, 'node')}: it needs {report.metrics_need}"
     yield from _left_out(report)
+
+
+def _measured_gpus(report: GpuReport) -> float:
+    return sum(node.gpus for node in report.nodes if node.utilisation is not None)
+
+
+IN_FLEET = InFleet(
+    [
+        Column("gpu_nodes", "GPU nodes", lambda one: one.gpu_nodes),
+        Column("total_gpus", "GPUs", lambda one: one.total_gpus),
+        Column("allocated_gpus", "Allocated", lambda one: one.allocated_gpus),
+        Column("measured_gpus", "Measured", _measured_gpus),
+        Column(
+            "utilisation",
+            "Utilisation",
+            lambda one: one.utilisation,
+            "{:.0f}%".format,
+            weight=_measured_gpus,
+        ),
+    ],
+    lambda report: (Paragraph(line, "warning") for line in _warnings(report)),
+)

@@ -1,14 +1,17 @@
 """The sick nodes, as a part of `status` and of `preview`."""
 
 import contextlib
+from collections.abc import Iterator
 from functools import partial
 
 from nodemedic.actions.repair.words import wave_words
+from nodemedic.kit.checks import NextStep
+from nodemedic.kit.fleet import Column
 from nodemedic.kit.views import Fields, Previewing, PreviewPart, StatusPart
 from nodemedic.model.base import Stored
 from nodemedic.model.clock import clock_time
 from nodemedic.model.errors import ServiceError
-from nodemedic.model.text import count
+from nodemedic.model.text import count, shell, some
 from nodemedic.present.blocks import Blocks, Items, Paragraph
 from nodemedic.remedies.health import overview
 from nodemedic.remedies.health.overview import FaultRow, Overview, SickRow
@@ -37,8 +40,12 @@ def _overview(health: Overview, depth: int) -> Blocks:
     yield Paragraph(f"Health agents: {', '.join(found) or 'none found'}", depth=depth)
 
 
+def _is_sick(row: SickRow) -> bool:
+    return any(fault.verdict != "report" for fault in row.faults)
+
+
 def _sick_node(row: SickRow) -> str:
-    kind = "Sick" if any(fault.verdict != "report" for fault in row.faults) else "Reported"
+    kind = "Sick" if _is_sick(row) else "Reported"
     where = ", in quarantine" if row.quarantined else ""
     return f"{kind}: {row.node}{where}: {'; '.join(map(_fault, row.faults))}"
 
@@ -77,5 +84,22 @@ def _preview_view(shown: Shown) -> Blocks:
     return section("Health", shown.health, _preview_lines)
 
 
-IN_STATUS = StatusPart(Shown, _status_view, read=_read_status, is_about_nodes=True)
-IN_PREVIEW = PreviewPart(Shown, _preview_view, place=20, read=_read_preview)
+def _next_steps(shown: Shown) -> Iterator[NextStep]:
+    rows = shown.health.sick_nodes if shown.health else []
+    if sick := [row.node for row in rows if _is_sick(row) and not row.quarantined]:
+        why = f"Keep new pods off the {count(len(sick), 'sick node')}: {some(sick)}."
+        yield NextStep(kind="sick_nodes", why=why, do=shell("kubectl", "cordon", *sick[:3]))
+
+
+def _count_sick(shown: Shown) -> int | None:
+    return sum(map(_is_sick, shown.health.sick_nodes)) if shown.health else None
+
+
+IN_STATUS = StatusPart(
+    Shown,
+    _status_view,
+    read=_read_status,
+    is_about_nodes=True,
+    columns=[Column("sick_nodes", "Sick", _count_sick)],
+)
+IN_PREVIEW = PreviewPart(Shown, _preview_view, place=20, read=_read_preview, next_steps=_next_steps)

@@ -1,11 +1,13 @@
 """The monitors and their broken pods, for `preview`."""
 
+from collections.abc import Iterator
 from functools import partial
 
 from nodemedic.actions.restart_pod.words import ailment_words
+from nodemedic.kit.checks import NextStep
 from nodemedic.kit.views import Fields, Previewing, PreviewPart
 from nodemedic.model.base import Stored
-from nodemedic.model.text import count
+from nodemedic.model.text import count, shell
 from nodemedic.present.blocks import Blocks, Paragraph
 from nodemedic.remedies.monitors.detect import condition_of, watched
 from nodemedic.views.sections import MOST_NOTES, section
@@ -57,4 +59,12 @@ def _view(shown: Shown) -> Blocks:
     return section("Monitors", shown.monitors, _monitors, none)
 
 
-IN_PREVIEW = PreviewPart(Shown, _view, place=30, read=_read)
+def _next_steps(shown: Shown) -> Iterator[NextStep]:
+    if one := next((row for row in shown.monitors or () if row.broken), None):
+        namespace, name = one.daemonset.split("/")
+        why = f"Find out why {one.daemonset} is broken on {count(len(one.broken), 'node')}."
+        do = shell("kubectl", "-n", namespace, "describe", f"daemonset/{name}")
+        yield NextStep(kind="monitors", why=why, do=do)
+
+
+IN_PREVIEW = PreviewPart(Shown, _view, place=30, read=_read, next_steps=_next_steps)

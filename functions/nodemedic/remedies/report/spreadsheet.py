@@ -5,8 +5,8 @@ import io
 from collections.abc import Iterator
 from typing import Any
 
+from nodemedic.remedies.report.amounts import UNKNOWN
 from nodemedic.remedies.report.answer import PeriodReport
-from nodemedic.remedies.report.views import UNKNOWN
 
 # The fields that say what an entry of a list is about.
 _NAMES = ("name", "id", "namespace", "remedy", "group", "by", "change", "subject", "day")

@@ -20,10 +20,9 @@ from nodemedic.present.blocks import (
     Table,
 )
 from nodemedic.present.nodes import short_node_name
-from nodemedic.remedies.report import answer, bill
+from nodemedic.remedies.report import amounts, answer, bill
 from nodemedic.remedies.report.answer import Money, PeriodReport
 
-UNKNOWN = "unknown"
 _MOST_BARS = 15
 _CHANGES = {
     "lower_min": "Let {} scale to zero; its min size kept empty GPU nodes",
@@ -38,27 +37,27 @@ _CHANGES = {
 
 def view(report: PeriodReport, _: object = None) -> Blocks:
     hours, costs = report.gpu_hours, report.money
-    yield Paragraph(f"Cluster {report.cluster}, {_period(report)}", "strong")
+    yield Paragraph(f"Cluster {report.cluster}, {period_words(report)}", "strong")
     if missing := gap(report):
         yield Paragraph(missing, "warning")
     yield Facts(
         {
-            "Estimated cost": _money(costs.nodes),
-            "Saved by spot": _money(costs.saved_by_spot),
-            "Paid GPU-hours": _number(hours.paid),
-            "Used GPU-hours": _number(hours.used),
-            "Interruptions": _number(report.interruptions.total),
-            "Needed a person": _number(report.incidents.needed_person),
+            "Estimated cost": amounts.money(costs.nodes),
+            "Saved by spot": amounts.money(costs.saved_by_spot),
+            "Paid GPU-hours": amounts.number(hours.paid),
+            "Used GPU-hours": amounts.number(hours.used),
+            "Interruptions": amounts.number(report.interruptions.total),
+            "Needed a person": amounts.number(report.incidents.needed_person),
         }
     )
     if report.savings:
         yield Heading("What would save most")
-        yield Items([[Paragraph(_saving(s)), Code(_how(s), "muted", 1)] for s in report.savings])
+        yield savings(report.savings)
     if report.bill.by_namespace:
         yield Heading("Cost by namespace")
         yield Paragraph(_bill(report.bill))
-        rows = [[one.namespace, _cents(one)] for one in report.bill.by_namespace]
-        yield Table(("Namespace", "Cost"), [*rows, ["Total", _cents(report.bill.total)]])
+        rows = [[one.namespace, amounts.cents(one)] for one in report.bill.by_namespace]
+        yield Table(("Namespace", "Cost"), [*rows, ["Total", amounts.cents(report.bill.total)]])
     if saved := [*_saved(report.saved)]:
         yield from _section("What nodemedic has saved", [*saved, report.saved.method], {})
     if report.reservations:
@@ -83,27 +82,28 @@ def as_html(report: PeriodReport) -> str:
 
 def headline(report: PeriodReport) -> str:
     hours, costs = report.gpu_hours, report.money
-    paid, allocated, used = map(_number, (hours.paid, hours.allocated, hours.used))
+    paid, allocated, used = map(amounts.number, (hours.paid, hours.allocated, hours.used))
     return (
         f"GPU-hours: {paid} paid for, {allocated} allocated, {used} used."
-        f" Estimated cost: {_money(costs.nodes)}; saved by spot: {_money(costs.saved_by_spot)}"
+        f" Estimated cost: {amounts.money(costs.nodes)};"
+        f" saved by spot: {amounts.money(costs.saved_by_spot)}"
     )
 
 
 def in_brief(report: PeriodReport) -> Iterator[str]:
     """The digest's lines below its headline."""
-    yield _period(report)
+    yield period_words(report)
     yield from filter(None, [gap(report), *_unmeasured(report.gpu_hours)])
     yield from _interruptions(report.interruptions)
     yield _incidents(report.incidents)
     for row in report.incidents.recurring[:3]:
         yield f"Keeps coming back: {row.remedy} on {row.subject}, {row.count} times"
     if lines := report.bill.by_namespace:
-        yield f"By namespace: {'; '.join(f'{one.namespace} {_cents(one)}' for one in lines)}"
+        yield f"By namespace: {'; '.join(f'{one.namespace} {amounts.cents(one)}' for one in lines)}"
     yield from _saved(report.saved)
     for name, amount in _avoidable_costs(report.money).items():
         if amount.usd != 0:
-            yield f"{name}: {_best_known(amount)}"
+            yield f"{name}: {amounts.best_known(amount)}"
     if report.quarantine.node_hours:
         yield _quarantine(report)
     if report.growth.count:
@@ -135,40 +135,12 @@ def _section(title: str, sentences: Iterable[str], charts: dict[str, list[Bar]])
     yield from (Chart(name, bars, most=_MOST_BARS) for name, bars in charts.items() if bars)
 
 
-def _number(value: float | None) -> str:
-    if value is None:
-        return UNKNOWN
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}" if value >= 0.001 else "0"
-
-
-def _dollars(usd: float) -> str:
-    return f"${usd:,.0f}" if abs(usd) >= 100 else f"${usd:.2f}"
-
-
-def _money(amount: Money) -> str:
-    return UNKNOWN if amount.usd is None else _dollars(amount.usd)
-
-
-def _at_least(amount: Money) -> str:
-    is_partial = amount.usd is None and amount.known_usd
-    return f"at least {_dollars(amount.known_usd)}" if is_partial else ""
-
-
-def _best_known(amount: Money) -> str:
-    return _at_least(amount) or _money(amount)
-
-
-def _cents(amount: Money) -> str:
-    text = f"${amount.known_usd:,.2f}"
-    return text if amount.usd is not None else f"at least {text}" if amount.known_usd else UNKNOWN
-
-
 def _bill(found: answer.Bill) -> str:
     """It repeats the table's last lines, which Slack leaves out of a long one."""
     nobody = next(one for one in found.by_namespace if one.namespace == bill.NOBODY)
     text = (
-        f"The total is {_cents(found.total)}. A namespace pays for the GPUs that its pods held,"
-        f" used or not. GPUs that no pod held cost {_cents(nobody)}."
+        f"The total is {amounts.cents(found.total)}. A namespace pays for the GPUs that its pods"
+        f" held, used or not. GPUs that no pod held cost {amounts.cents(nobody)}."
     )
     if any(one.namespace == bill.UNKNOWN for one in found.by_namespace):
         text += f" {bill.UNKNOWN} is for GPUs whose cost was not recorded by namespace."
@@ -178,13 +150,13 @@ def _bill(found: answer.Bill) -> str:
 def _saved(found: answer.Saved) -> Iterator[str]:
     if found.workloads_stopped or found.gpu_hours_reclaimed:
         yield (
-            f"Saved by reclaiming: {_best_known(found.by_reclaiming)}."
+            f"Saved by reclaiming: {amounts.best_known(found.by_reclaiming)}."
             f" {_counted(found.workloads_stopped, 'idle workload')} stopped;"
             f" {_hours(found.gpu_hours_reclaimed, 'GPU')} not paid for."
         )
     if found.nodes_returned or found.by_returning.known_usd:
         yield (
-            f"Saved by returning to spot: {_best_known(found.by_returning)}."
+            f"Saved by returning to spot: {amounts.best_known(found.by_returning)}."
             f" The work of {_counted(found.nodes_returned, 'node')} moved."
         )
 
@@ -199,7 +171,7 @@ def _reservation(one: answer.ReservedGpus) -> str:
     return f"{reserved_gpus(one)}: {one.unused_gpus} unused{end}"
 
 
-def _period(report: PeriodReport) -> str:
+def period_words(report: PeriodReport) -> str:
     return f"{report.since:%Y-%m-%d %H:%M} to {report.until:%Y-%m-%d %H:%M} UTC"
 
 
@@ -233,12 +205,12 @@ def _incidents(found: answer.Incidents) -> str:
 
 
 def _unmeasured(hours: answer.GpuHours) -> list[str]:
-    text = f"The use of {_number(hours.unmeasured)} allocated GPU-hours is unknown."
+    text = f"The use of {amounts.number(hours.unmeasured)} allocated GPU-hours is unknown."
     return [text] if hours.unmeasured else []
 
 
 def _hours(value: float | None, of: str) -> str:
-    figure = _number(value)
+    figure = amounts.number(value)
     return f"{figure} {of}-hour{'' if figure == '1' else 's'}"
 
 
@@ -250,7 +222,8 @@ def _quarantine(report: PeriodReport) -> str:
     if found.node_hours:
         text = (
             f"Nodes in quarantine or being rebooted: {_hours(found.node_hours, 'node')},"
-            f" with {_hours(found.gpu_hours, 'GPU')}. Estimated cost: {_best_known(found.cost)}."
+            f" with {_hours(found.gpu_hours, 'GPU')}."
+            f" Estimated cost: {amounts.best_known(found.cost)}."
         )
     if found.recorded_hours < report.recorded_hours:
         covered = span(timedelta(hours=found.recorded_hours))
@@ -262,12 +235,16 @@ def _growth(found: answer.Growth) -> str:
     cost = Money(usd=found.monthly_usd, known_usd=found.known_monthly_usd, unpriced_hours=0)
     return (
         f"Volumes were grown {count(found.count, 'time')}, by {found.added_gib:,} GiB in all."
-        f" Estimated cost for each month that their nodes last: {_best_known(cost)}."
+        f" Estimated cost for each month that their nodes last: {amounts.best_known(cost)}."
     )
 
 
+def savings(found: Iterable[answer.Saving]) -> Items:
+    return Items([[Paragraph(_saving(one)), Code(_how(one), "muted", 1)] for one in found])
+
+
 def _saving(one: answer.Saving) -> str:
-    return f"{_dollars(one.usd)}: {_CHANGES[one.change].format(one.subject)}"
+    return f"{amounts.dollars(one.usd)}: {_CHANGES[one.change].format(one.subject)}"
 
 
 def _how(one: answer.Saving) -> str:
@@ -276,19 +253,23 @@ def _how(one: answer.Saving) -> str:
 
 def _day(day: answer.Day) -> Point:
     values = day.paid, day.allocated, day.used
-    figures = "{} paid for, {} allocated, {} used".format(*map(_number, values))
+    figures = "{} paid for, {} allocated, {} used".format(*map(amounts.number, values))
     recorded = f"in {day.recorded_hours:.3g} recorded hours"
     return Point(str(day.day), values, f"{day.day}: {figures}, {recorded}")
 
 
 def _bar(name: str, value: float | None, note: str = "") -> Bar:
-    return Bar(name, value, _number(value), note)
+    return Bar(name, value, amounts.number(value), note)
 
 
 def _hour_charts(hours: answer.ClusterHours) -> dict[str, list[Bar]]:
     def use(row: answer.NamespaceHours) -> str:
-        idle = f", idle {_number(row.idle)} ({_best_known(row.idle_cost)})" if row.idle else ""
-        return f"used {_number(row.used)}{idle}"
+        idle = (
+            f", idle {amounts.number(row.idle)} ({amounts.best_known(row.idle_cost)})"
+            if row.idle
+            else ""
+        )
+        return f"used {amounts.number(row.used)}{idle}"
 
     allocated = _bar("Allocated", hours.allocated)
     return {
@@ -325,14 +306,17 @@ def _avoidable_costs(costs: answer.Costs) -> dict[str, Money]:
 def _cost_charts(costs: answer.Costs) -> dict[str, list[Bar]]:
     def cost_bar(name: str, amount: Money) -> Bar:
         hours = amount.unpriced_hours
-        notes = _at_least(amount), f"{_number(hours)} hours have no price" if hours else ""
-        return Bar(name, amount.usd, _money(amount), "; ".join(filter(None, notes)))
+        notes = (
+            amounts.at_least(amount),
+            f"{amounts.number(hours)} hours have no price" if hours else "",
+        )
+        return Bar(name, amount.usd, amounts.money(amount), "; ".join(filter(None, notes)))
 
     def hold_bar(row: answer.HoldCost) -> Bar:
-        note = f"{_number(row.node_hours)} node-hours; empty: {_money(row.empty)}"
-        return Bar(f"{row.group} ({row.by})", row.cost.usd, _money(row.cost), note)
+        note = f"{amounts.number(row.node_hours)} node-hours; empty: {amounts.money(row.empty)}"
+        return Bar(f"{row.group} ({row.by})", row.cost.usd, amounts.money(row.cost), note)
 
-    amounts = {
+    by_name = {
         "All nodes": costs.nodes,
         "Spot nodes": costs.spot,
         "The same on demand": costs.spot_at_list_price,
@@ -340,7 +324,7 @@ def _cost_charts(costs: answer.Costs) -> dict[str, list[Bar]]:
         **_avoidable_costs(costs),
     }
     return {
-        "": [cost_bar(name, amount) for name, amount in amounts.items()],
+        "": [cost_bar(name, amount) for name, amount in by_name.items()],
         "Holds and schedules": [*map(hold_bar, costs.by_hold)],
     }
 

@@ -12,6 +12,7 @@ import json
 import mmap
 import os
 import resource
+import runpy
 import signal
 import socket
 import struct
@@ -115,6 +116,11 @@ def _work(channel: socket.socket) -> None:
     os.chdir(os.environ["LAMBDA_TASK_ROOT"])
     _intercept_kubernetes(setup["flags"], setup["host"], setup["port"])
     _stay_on_loopback()
+    if setup["runtime_client"]:
+        sys.path.append(setup["runtime_client"])
+        sys.argv[1:] = [os.environ["_HANDLER"]]
+        runpy.run_module("awslambdaric", run_name="__main__")
+        return
     spent = 0.0
     for line in stream:
         request = json.loads(line)

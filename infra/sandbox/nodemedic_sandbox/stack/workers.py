@@ -21,6 +21,7 @@ from nodemedic_sandbox.home import Home
 from nodemedic_sandbox.processes import Processes
 from nodemedic_sandbox.stack import bootstrap
 from nodemedic_sandbox.stack.resources import Function
+from nodemedic_sandbox.stack.runtime_api import RuntimeApi
 
 _PAYLOAD_LIMIT = 2**24
 
@@ -108,6 +109,30 @@ class _Process(Worker):
                 os.kill(self.pid, number)
 
 
+class _ProcessWithRuntimeClient(_Process):
+    """Its socket carries only the set-up, and closes when the process ends."""
+
+    async def serve(self) -> str:
+        """Returns the address of its Runtime API."""
+        self._api = await RuntimeApi().start()
+        self._life = asyncio.create_task(self._live())
+        return self._api.address
+
+    async def _live(self) -> None:
+        with contextlib.suppress(ConnectionError):
+            await self._reader.read()
+        await self._api.stop()
+
+    async def invoke(self, request: Json) -> Json | None:
+        self._api.invocations.put_nowait(request)
+        reply = asyncio.create_task(self._api.replies.get())
+        try:
+            await asyncio.wait([reply, self._life], return_when=asyncio.FIRST_COMPLETED)
+            return reply.result() if reply.done() else None
+        finally:
+            reply.cancel()
+
+
 class ProcessRuntime:
     """Runs workers as processes. It survives resets, because preloading is slow."""
 
@@ -119,8 +144,9 @@ class ProcessRuntime:
         artifact: str | None,
         python: str | None,
         niceness: int,
+        runtime_client: str | None,
     ) -> None:
-        self._niceness = niceness
+        self._niceness, self._runtime_client = niceness, runtime_client
         self._home, self._processes, self._port = home, processes, port
         self._artifact, self._python = artifact and Path(artifact), python or sys.executable
         self._root = self._artifact or home / "task"
@@ -150,6 +176,9 @@ class ProcessRuntime:
                     (task / entry.name).symlink_to(entry)
 
     async def preload(self, functions: list[Function]) -> None:
+        if self._runtime_client:
+            # It loads the handler itself, in a new interpreter.
+            return
         handlers = sorted({function.handler for function in functions})
         shared = {
             name: value
@@ -183,7 +212,8 @@ class ProcessRuntime:
             else:
                 socket.send_fds(self._parent[1], [b"f"], [theirs.fileno()])
         reader, writer = await asyncio.open_connection(sock=ours, limit=_PAYLOAD_LIMIT)
-        worker = _Process(function, reader, writer, json.loads(await reader.readline())["pid"])
+        kind = _ProcessWithRuntimeClient if self._runtime_client else _Process
+        worker = kind(function, reader, writer, json.loads(await reader.readline())["pid"])
         environment = self._environment(function.environment) | {
             "_HANDLER": function.handler,
             "AWS_ACCESS_KEY_ID": worker.access_key,
@@ -195,7 +225,11 @@ class ProcessRuntime:
             "AWS_LAMBDA_LOG_GROUP_NAME": f"/aws/lambda/{function.name}",
             "AWS_LAMBDA_LOG_STREAM_NAME": f"[$LATEST]{worker.pid}",
         }
-        setup = {"environment": environment, "niceness": self._niceness}
+        if isinstance(worker, _ProcessWithRuntimeClient):
+            environment["AWS_LAMBDA_RUNTIME_API"] = await worker.serve()
+            environment["AWS_EXECUTION_ENV"] = f"AWS_Lambda_{function.runtime}"
+        setup: Json = {"environment": environment, "niceness": self._niceness}
+        setup["runtime_client"] = self._runtime_client
         worker.send(setup | {"flags": str(self._home / "flags"), "host": HOST, "port": self._port})
         return worker
 

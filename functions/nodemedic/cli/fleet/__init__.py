@@ -1,0 +1,1 @@
+"""The commands that ask several stacks at once, and join their answers."""
