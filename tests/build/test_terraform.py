@@ -48,9 +48,10 @@ class Tofu:
         self.folder, self.endpoint, programs = folder, endpoint, fetch("opentofu", SPECS)
         self._program = programs / "tofu"
         # conda-forge files the providers under Terraform's registry. No registry is asked.
-        (folder / "mirror").mkdir()
         providers = programs.parent / "plugins/registry.terraform.io"
-        (folder / "mirror/registry.opentofu.org").symlink_to(providers)
+        shutil.copytree(
+            providers, folder / "mirror/registry.opentofu.org", copy_function=os.symlink
+        )
         mirror = f'provider_installation {{\n filesystem_mirror {{ path = "{folder}/mirror" }}\n}}'
         (folder / "tofurc").write_text(mirror)
         shutil.copytree(ROOT / "infra/terraform", folder / "module")

@@ -128,7 +128,7 @@ def test_doctor_leads_from_a_dry_run_to_a_protected_cluster(rig):
         True,
         True,
     )
-    rig.do("override", setting="evacuate.mode=notify", for_="1h")
+    rig.ask("apply-policy", policy="evacuate: {mode: notify}")
     rig.do("pause")
     found = rig.ask("doctor")
     assert (found["protected"], kinds(found)[-2:]) == (False, ["evacuate", "paused"])

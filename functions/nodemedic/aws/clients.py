@@ -46,8 +46,9 @@ _CONFIG = Config(
     # A batch runs ten incidents concurrently, each with several threads.
     max_pool_connections=40,
 )
-# botocore raises these unwrapped if a profile's credential_process is missing or prints no JSON.
-CREDENTIAL_PROCESS_ERRORS = (OSError, JSONDecodeError)
+# botocore raises these unwrapped if a profile's credential_process is missing, prints no JSON, or
+# prints credentials that have expired.
+CREDENTIAL_PROCESS_ERRORS = (OSError, JSONDecodeError, RuntimeError)
 # No retries, for calls that are unsafe to repeat or that wait for another function.
 _ONCE = Config(connect_timeout=2, read_timeout=20, retries={"total_max_attempts": 1})
 _PATIENT = _ONCE.merge(Config(read_timeout=125))

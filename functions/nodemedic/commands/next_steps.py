@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from nodemedic.engine.core import Engine
 from nodemedic.engine.guards import EVERYTHING
-from nodemedic.kit.checks import Check, NextStep, fixing
+from nodemedic.kit.checks import APPLY_POLICY, Check, NextStep, fixing
 from nodemedic.model.errors import ServiceError
 from nodemedic.model.text import count, shell
 from nodemedic.world import Services, Snapshot
@@ -24,14 +24,12 @@ class Way(NamedTuple):
 def way_to_protection(checks: Sequence[Check], snapshot: Snapshot, engine: Engine) -> Way:
     failed = [check for check in checks if not check.ok]
     advised = [_fixing(one) for one in checks if one.ok and one.is_advised]
-    # This reads the guards, whose overrides may change the mode that is judged next.
-    paused = list(_pause(engine))
     switched_off = list(_switched_off(engine.services))
     steps = [*_fixes(failed), *_policy(engine), *advised]
     if switched_off and not failed:
         with suppress(ServiceError):
             steps += _drill(snapshot)
-    return Way(not (failed or switched_off), [*steps, *switched_off, *paused])
+    return Way(not (failed or switched_off), [*steps, *switched_off, *_pause(engine)])
 
 
 def _fixing(check: Check) -> NextStep:
@@ -66,9 +64,9 @@ def _drill(snapshot: Snapshot) -> Iterator[NextStep]:
 
 
 def _switched_off(services: Services) -> Iterator[NextStep]:
-    if (mode := services.live_policy.evacuate.mode) in ("off", "notify"):
+    if (mode := services.policy.evacuate.mode) in ("off", "notify"):
         why = f"evacuate.mode is {mode}, so a node that AWS takes away is not drained."
-        do = "nodemedic policy show  # then apply a policy with auto, or clear the override"
+        do = f"{APPLY_POLICY}  # once its evacuate.mode is auto"
         yield NextStep(kind="evacuate", why=why, do=do)
     if services.settings.dry_run:
         why = (

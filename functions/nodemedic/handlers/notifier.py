@@ -61,7 +61,8 @@ def _check(event: dict[str, Any]) -> dict[str, Any]:
             results += checks.run(secret, settings, _slack_policy(), services().records)
     except ServiceError as error:
         results.append(Check("Slack", "failed", str(error), checks.PUT_SECRET))
-    return {"configured": bool(settings.slack_secret), "checks": results}
+    # Lambda's runtime would write a named tuple as an object.
+    return {"configured": bool(settings.slack_secret), "checks": [*map(list, results)]}
 
 
 def _deliver(left: list[Any], context: Any) -> None:

@@ -15,7 +15,7 @@ from nodemedic.commands.registry import Command
 from nodemedic.kit.views import read_answer
 from nodemedic.model.answers import IncidentView
 from nodemedic.model.errors import BadInput, MedicError
-from nodemedic.model.text import some
+from nodemedic.model.text import redact, some
 from nodemedic.runtime.background import in_background
 
 # In seconds, how long the command waits before it names the stacks that it is waiting for.
@@ -90,6 +90,8 @@ def _ask(stack: Stack, request: dict[str, Any], command: Command) -> Reply:
         # Another release may refuse a request only because it does not know one of its keys.
         is_refused = isinstance(error, BadInput) and stack.version == __version__
         return Reply(stack, "refused" if is_refused else "unknown", str(error))
+    except Exception as error:  # noqa: BLE001 - one broken profile must not hide the other answers
+        return Reply(stack, "unknown", redact(f"{type(error).__name__}: {error}"))
     return Reply(stack, "answered", None, page.result, answer, page.note, figures)
 
 

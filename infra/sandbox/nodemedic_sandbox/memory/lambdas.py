@@ -22,6 +22,7 @@ from nodemedic_sandbox.account import ISOLATION, Json
 from nodemedic_sandbox.errors import NotInMemoryError
 from nodemedic_sandbox.memory.network import KubernetesConnection, MemoryAws, Network, Route
 from nodemedic_sandbox.memory.scheduler import Scheduler
+from nodemedic_sandbox.stack.bootstrap import marshalled
 from nodemedic_sandbox.stack.resources import Function
 from nodemedic_sandbox.stack.workers import Worker
 
@@ -71,7 +72,7 @@ class MemoryWorker(Worker):
     def _handle(self, event: object, context: _Context) -> None:
         try:
             result = _handler(self.function.handler)(event, context)
-            reply: Json = {"result": json.loads(json.dumps(result))}
+            reply: Json = {"result": marshalled(result)}
         except Exception as error:  # noqa: BLE001 (Lambda reports whatever a handler raises)
             self._scheduler.check_alive()
             print(traceback.format_exc())

@@ -101,6 +101,22 @@ def _stay_on_loopback() -> None:
     setattr(socket, "getaddrinfo", loopback_only)  # noqa: B010 - mypy refuses the assignment
 
 
+def marshalled(result: Any) -> Any:
+    """A handler's result as its caller gets it.
+
+    Lambda's runtime client uses simplejson, which writes a named tuple as an object and not a list.
+    """
+
+    def with_objects(value: Any) -> Any:
+        if isinstance(value, tuple) and hasattr(value, "_asdict"):
+            value = value._asdict()
+        if isinstance(value, dict):
+            return {key: with_objects(one) for key, one in value.items()}
+        return [*map(with_objects, value)] if isinstance(value, list | tuple) else value
+
+    return json.loads(json.dumps(with_objects(result)))
+
+
 def _load(name: str) -> Any:
     module, _, function = name.rpartition(".")
     return getattr(importlib.import_module(module.replace("/", ".")), function)
@@ -126,7 +142,7 @@ def _work(channel: socket.socket) -> None:
         request = json.loads(line)
         try:
             result = _load(os.environ["_HANDLER"])(request["event"], Context(request))
-            reply: dict[str, Any] = {"result": json.loads(json.dumps(result))}
+            reply: dict[str, Any] = {"result": marshalled(result)}
         except Exception as error:  # noqa: BLE001 (Lambda reports whatever a handler raises)
             traceback.print_exc()
             reply = {"error": {"errorType": type(error).__name__, "errorMessage": str(error)}}
