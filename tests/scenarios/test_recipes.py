@@ -1,4 +1,4 @@
-"""nodemedic's side of docs/recipes.md."""
+"""nodemedic's side of docs/instance-refresh.md, and of Terraform's EKS module."""
 
 import json
 
@@ -33,7 +33,7 @@ def test_apply_that_puts_the_min_back_ends_a_hold(rig):
 @pytest.mark.sandbox
 @pytest.mark.slow
 def test_documented_instance_refresh_rolls_a_new_ami_and_keeps_the_service_up(rig, made_by):
-    [request] = [json.loads(text) for page, text in manual.blocks("json") if "recipes" in page]
+    [request] = [json.loads(text) for page, text in manual.blocks("json") if "refresh" in page]
     if made_by == "the API":
         rig.group_from("gpu", user_data.nodeadm(taints=""), size=2)
     else:
