@@ -12,7 +12,9 @@ locals {
   zip = one([for name in keys(local.checksums) : name if endswith(name, ".zip")])
 
   # Each stack has a folder of its own, so that an upgrade of one deletes nothing of another's.
-  prefix = "nodemedic/${var.cluster_name}/${var.name}/"
+  # So has each release. A refresh reads the parameters back but not the template's URL, so only
+  # CodePrefix can show that CloudFormation has rolled an upgrade back.
+  prefix = "nodemedic/${var.cluster_name}/${var.name}/${substr(local.checksums["template.json"], 0, 12)}/"
   ours = {
     ClusterName = var.cluster_name
     CodeBucket  = var.bucket
@@ -37,15 +39,11 @@ data "aws_s3_bucket" "code" {
 }
 
 resource "aws_s3_object" "release" {
-  # A key changes with its content, since CloudFormation notices nothing else.
-  for_each = {
-    zip      = { file = local.zip, key = local.zip }
-    template = { file = "template.json", key = "template-${substr(local.checksums["template.json"], 0, 12)}.json" }
-  }
+  for_each = { zip = local.zip, template = "template.json" }
 
   bucket = data.aws_s3_bucket.code.bucket
-  key    = "${local.prefix}${each.value.key}"
-  source = "${var.release}/${each.value.file}"
+  key    = "${local.prefix}${each.value}"
+  source = "${var.release}/${each.value}"
 
   lifecycle {
     # An upgrade that fails is rolled back to the old zip, which must still be there.

@@ -148,12 +148,21 @@ def test_module_deploys_upgrades_and_removes_the_stack_and_its_rbac(rig, tofu):
     assert "PagerTopicArn" in outputs["outputs"]
     tofu("plan", "-detailed-exitcode")
 
+    old_template = (tofu.folder / "release/template.json").read_text()
     name = next_release(tofu.folder / "release")
     tofu("apply", "-auto-approve")
     [after] = tofu.aws("cloudformation").describe_stacks(StackName="nodemedic")["Stacks"]
     assert after["StackId"] == stack["StackId"]
     assert name in str(tofu.aws("cloudformation").get_template(StackName="nodemedic"))
-    assert (len(tofu.uploaded()), given["CodePrefix"] + name in tofu.uploaded()) == (2, True)
+    [prefix] = [
+        p["ParameterValue"] for p in after["Parameters"] if p["ParameterKey"] == "CodePrefix"
+    ]
+    assert tofu.uploaded() == {prefix + name, prefix + "template.json"}
+
+    # As after CloudFormation has rolled that upgrade back.
+    old = {"TemplateBody": old_template, "Parameters": stack["Parameters"]}
+    tofu.aws("cloudformation").update_stack(StackName="nodemedic", **old)
+    tofu("plan", "-detailed-exitcode", status=2)
 
     tofu("destroy", "-auto-approve")
     assert (tofu.uploaded(), may("patch", "nodes")) == (set(), False)

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from nodemedic import __version__
 from tests import samples
 from tests.incident_facts import (
     SERVER_BUDGET,
@@ -207,6 +208,8 @@ def test_request_by_lambda_invoke_is_validated(rig):
         "ok": False,
         "kind": "bad_request",
         "error": 'drain: unknown key "nod"; did you mean "node"?',
+        "cluster": "sandbox",
+        "version": __version__,
     }
     assert not rig.invoke("ManualFunction", [])["ok"]
 

@@ -22,7 +22,7 @@ def test_preview_ends_with_a_few_steps_and_the_worst_comes_first(rig):
     found = report(rig)
     assert kinds(found)[:3] == ["sick_nodes", "spot_losses", "spot_budgets"]
     assert (len(kinds(found)), kinds(found)[-1]) == (5, "policy")
-    assert found["next_steps"][0]["do"] == f"kubectl cordon {sick.name}"
+    assert found["next_steps"][0]["do"] == f"kubectl --context sandbox cordon {sick.name}"
     assert preview(rig).stdout.rstrip().endswith("nodemedic preview --write-policy policy.yaml")
 
 
@@ -32,7 +32,7 @@ def test_preview_of_a_well_cluster_only_leads_to_the_deploy(rig, tmp_path):
     found = report(rig, "--write-policy", file)
     assert file.read_text() == found["starting_policy"]
     assert kinds(found) == ["deploy"]
-    assert f"NODEMEDIC_POLICY={shlex.quote(str(file))} sam build" in found["next_steps"][0]["do"]
+    assert f"{shlex.quote(str(file))} infra/policy.yaml" in found["next_steps"][0]["do"]
     assert rig.cli("policy", "apply", file).returncode == 0
 
 
@@ -132,3 +132,17 @@ def test_doctor_leads_from_a_dry_run_to_a_protected_cluster(rig):
     rig.do("pause")
     found = rig.ask("doctor")
     assert (found["protected"], kinds(found)[-2:]) == (False, ["evacuate", "paused"])
+
+
+def test_cluster_is_not_called_protected_while_a_scope_switches_its_drains_off(rig):
+    rig.deploy("scopes: [{groups: [gpu], evacuate: {mode: 'off'}}]")
+    healthy(rig)
+    found = rig.ask("doctor")
+    assert (found["ok"], found["protected"], kinds(found)[-1]) == (True, False, "evacuate")
+    assert "gpu" in found["next_steps"][-1]["why"]
+
+
+def test_steps_of_a_preview_stay_in_its_cluster(rig):
+    healthy(rig)
+    [step] = report(rig, "--context", "sandbox", "--cluster", "sandbox")["next_steps"]
+    assert "--context sandbox --cluster sandbox" in step["do"]

@@ -2,7 +2,8 @@
 
 import pytest
 
-from nodemedic.cli.addresses import Address, chosen
+from nodemedic.cli.addresses import FLAGS, Address, chosen
+from nodemedic.cli.lambda_clients import lambda_client
 from nodemedic.model.errors import BadInput
 
 FLEET = """stacks:
@@ -77,3 +78,23 @@ def test_file_that_the_variable_names_must_exist(monkeypatch, tmp_path):
     monkeypatch.setenv("NODEMEDIC_FLEET", str(tmp_path / "gone.yaml"))
     with pytest.raises(BadInput, match=r"gone\.yaml: No such file"):
         chosen(["a"])
+
+
+def test_flag_that_contradicts_a_stacks_own_setting_is_refused(fleet, monkeypatch):
+    fleet.write_text(FLEET)
+    monkeypatch.setenv(FLAGS["region"], "eu-west-1")
+    assert [one.region for one in chosen(["prod,other"]).addresses] == ["eu-west-1"] * 2
+    with pytest.raises(BadInput, match="research has the region us-east-1"):
+        chosen(["research"])
+
+
+def test_profile_of_a_stack_brings_its_region_whatever_the_shell_has(tmp_path, monkeypatch):
+    keys = "aws_access_key_id = a\naws_secret_access_key = b\n"
+    (tmp_path / "config").write_text(
+        f"[profile far]\nregion = eu-west-1\n{keys}[profile any]\n{keys}"
+    )
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    for name in ("AWS_REGION", "AWS_DEFAULT_REGION"):
+        monkeypatch.setenv(name, "us-east-1")
+    clients = map(lambda_client, chosen(["a/far,a/any,a@us-west-2/far"]).addresses)
+    assert [one.meta.region_name for one in clients] == ["eu-west-1", "us-east-1", "us-west-2"]

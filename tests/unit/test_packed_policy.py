@@ -3,7 +3,7 @@
 from infra.build_lambda import time_of_build
 from nodemedic.policy.packed import BUILT_AT, POLICY, read_packed
 from nodemedic.world.policy_versions import PolicyVersion
-from tests.samples import stored
+from tests.samples import ROOT, stored
 
 
 def built(folder, text):
@@ -33,3 +33,10 @@ def test_zip_of_a_release_replaces_no_policy(tmp_path):
     (tmp_path / "release").mkdir()
     released = read_packed(tmp_path / "release")
     assert (released.replaces(deployed), released.replaces(None)) == (False, False)
+
+
+def test_untouched_file_does_not_replace_what_was_applied_to_a_release(tmp_path):
+    """A release leaves no stamp, and `doctor` may well advise its owner to run `sam deploy`."""
+    shipped = built(tmp_path / "one/EventsFunction", (ROOT / "infra/policy.yaml").read_bytes())
+    edited = built(tmp_path / "two/EventsFunction", b"disk: {mode: notify}")
+    assert (shipped.replaces(None), edited.replaces(None)) == (False, True)

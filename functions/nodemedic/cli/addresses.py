@@ -16,6 +16,9 @@ from nodemedic.policy.yaml_file import read_yaml
 
 ALL = "all"
 MOST_STACKS = 50
+# `--profile` and `--region` may stand before or after the command, so they are passed on in these
+# variables. Unlike AWS's own, they tell what was typed from what the shell happens to have.
+FLAGS = {"profile": "NODEMEDIC_PROFILE_FLAG", "region": "NODEMEDIC_REGION_FLAG"}
 _NAME, _REGION = r"[A-Za-z0-9][\w.-]{0,127}", r"[A-Za-z]+(?:-[A-Za-z]+)+-\d+"
 _TYPED = re.compile(
     rf"(?P<name>{_NAME})(?:@(?P<region>{_REGION}))?(?:/(?P<profile>.{{1,200}}))?", re.ASCII
@@ -87,13 +90,24 @@ def chosen(given: Sequence[str] | None) -> Chosen:
     for word in typed:
         is_all = word.lower() == ALL and bool(named)
         is_fleet |= is_all
-        for one in named.values() if is_all else [_address(word, named)]:
-            found.setdefault(
-                (one.stack, one.region or os.environ.get("AWS_REGION"), one.profile), one
-            )
+        for one in map(_with_flags, named.values() if is_all else [_address(word, named)]):
+            region = one.region or (None if one.profile else os.environ.get("AWS_REGION"))
+            found.setdefault((one.stack, region, one.profile), one)
     if len(found) > MOST_STACKS:
         raise BadInput(f"--stack takes at most {MOST_STACKS} stacks")
     return Chosen(list(found.values()), is_fleet)
+
+
+def _with_flags(address: Address) -> Address:
+    """Where a flag and the stack disagree, either might lead to a cluster that was not meant."""
+    typed = {key: os.environ.get(variable) for key, variable in FLAGS.items()}
+    for key, own in {"profile": address.profile, "region": address.region}.items():
+        if own and typed[key] not in (None, own):
+            raise BadInput(
+                f"{address.label} has the {key} {own}, but --{key} says {typed[key]}. Leave that"
+                " out, or write --stack NAME@REGION/PROFILE"
+            )
+    return address._replace(region=address.region or typed["region"])
 
 
 def _in_the_file() -> dict[str, Address]:

@@ -25,8 +25,10 @@ def _shared_loader() -> Loader:
 
 
 def lambda_client(address: Address) -> Any:
-    region = address.region or os.environ.get("AWS_REGION") or None
     session = _signed_in(address.profile) if address.profile else None
+    # The shell's region may belong to another cluster, so that of the stack's own profile wins.
+    of_profile = session.get_scoped_config().get("region") if session else None
+    region = address.region or of_profile or os.environ.get("AWS_REGION") or None
     with _ONE_AT_A_TIME:
         make = session.create_client if session else boto3.client
         return make("lambda", region, config=_CONFIG)

@@ -41,8 +41,9 @@ def preview(
     if write_policy:
         write_file(write_policy, report.starting_policy, may_replace=False)
     own_policy = Path(policy) if policy and policy != "-" else None
-    report.next_steps = next_steps(report, own_policy or write_policy)
+    options = {"--context": context, "--cluster": cluster, "--profile": profile, "--region": region}
+    report.next_steps = next_steps(report, own_policy or write_policy, options)
     if as_json:
         output.as_json(report.model_dump(mode="json"))
     else:
-        terminal.show(view(report, write_policy))
+        terminal.show(view(report, write_policy, has_policy=policy is not None))

@@ -10,7 +10,7 @@ import typer
 from botocore.exceptions import BotoCoreError, ClientError, NoRegionError
 
 from nodemedic.aws.clients import CREDENTIAL_PROCESS_ERRORS
-from nodemedic.cli.addresses import Address, chosen, hint_for
+from nodemedic.cli.addresses import FLAGS, Address, chosen, hint_for
 from nodemedic.cli.lambda_clients import lambda_client
 from nodemedic.commands.paging import Page, whole_answer
 from nodemedic.commands.registry import parse_request
@@ -42,18 +42,20 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 _THROTTLED_FOR = 30
 
 
-def _use_profile(profile: str | None) -> None:
+def _use_profile(profile: str | None) -> str | None:
     """Sets the profile in the environment, for the AWS SDK and a kubeconfig's exec plugin."""
     if profile:
-        os.environ["AWS_PROFILE"] = profile
+        os.environ["AWS_PROFILE"] = os.environ[FLAGS["profile"]] = profile
         # Keys in the environment would win, and they may be another account's.
         for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"):
             os.environ.pop(name, None)
+    return profile
 
 
-def _use_region(region: str | None) -> None:
+def _use_region(region: str | None) -> str | None:
     if region:
-        os.environ["AWS_REGION"] = region
+        os.environ["AWS_REGION"] = os.environ[FLAGS["region"]] = region
+    return region
 
 
 Profile = Annotated[

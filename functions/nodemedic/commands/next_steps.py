@@ -8,8 +8,8 @@ from nodemedic.engine.core import Engine
 from nodemedic.engine.guards import EVERYTHING
 from nodemedic.kit.checks import APPLY_POLICY, Check, NextStep, fixing
 from nodemedic.model.errors import ServiceError
-from nodemedic.model.text import count, shell
-from nodemedic.world import Services, Snapshot
+from nodemedic.model.text import count, shell, some
+from nodemedic.world import Snapshot
 
 # A later failure often has the same cause as an earlier one, and goes with it.
 _MOST_FAILURES = 3
@@ -24,7 +24,7 @@ class Way(NamedTuple):
 def way_to_protection(checks: Sequence[Check], snapshot: Snapshot, engine: Engine) -> Way:
     failed = [check for check in checks if not check.ok]
     advised = [_fixing(one) for one in checks if one.ok and one.is_advised]
-    switched_off = list(_switched_off(engine.services))
+    switched_off = list(_switched_off(snapshot))
     steps = [*_fixes(failed), *_policy(engine), *advised]
     if switched_off and not failed:
         with suppress(ServiceError):
@@ -52,7 +52,7 @@ def _policy(engine: Engine) -> Iterator[NextStep]:
         yield NextStep(
             kind="policy",
             why="The stack has no policy yet, so the defaults are in force.",
-            do="nodemedic preview --write-policy policy.yaml && nodemedic policy apply policy.yaml",
+            do=f"{APPLY_POLICY}  # `nodemedic preview --write-policy` saves one to start from",
         )
 
 
@@ -63,12 +63,24 @@ def _drill(snapshot: Snapshot) -> Iterator[NextStep]:
         yield NextStep(kind="drill", why=why, do=shell("nodemedic", "drill", name))
 
 
-def _switched_off(services: Services) -> Iterator[NextStep]:
-    if (mode := services.policy.evacuate.mode) in ("off", "notify"):
-        why = f"evacuate.mode is {mode}, so a node that AWS takes away is not drained."
+def _not_drained(snapshot: Snapshot) -> list[str]:
+    """The groups whose nodes the policy does not let it drain."""
+    policy, groups = snapshot.policy, set[str | None]()
+    if policy.differs_by_group("evacuate"):
+        # If they cannot be read, a check has failed already.
+        with suppress(ServiceError):
+            groups |= {group.name for group in snapshot.groups}
+            groups |= set(map(snapshot.group_of, snapshot.nodes.values()))
+    idle = (g for g in groups or {None} if policy.within(g).evacuate.mode in ("off", "notify"))
+    return sorted(group or "the cluster" for group in idle)
+
+
+def _switched_off(snapshot: Snapshot) -> Iterator[NextStep]:
+    if groups := _not_drained(snapshot):
+        why = f"Under this policy, a node of {some(groups)} that AWS takes away is not drained."
         do = f"{APPLY_POLICY}  # once its evacuate.mode is auto"
         yield NextStep(kind="evacuate", why=why, do=do)
-    if services.settings.dry_run:
+    if snapshot.world.settings.dry_run:
         why = (
             "The stack is a dry run, and drains nothing. `incidents` shows what it would have done."
         )

@@ -11,7 +11,7 @@ from nodemedic.world import Snapshot
 
 APPLY_RBAC = "kubectl apply -f infra/rbac.yaml"
 DEPLOY = "sam build && sam deploy"
-APPLY_POLICY = "nodemedic policy apply infra/policy.yaml"
+APPLY_POLICY = "nodemedic policy apply YOUR_POLICY_FILE"
 
 
 class Check(NamedTuple):

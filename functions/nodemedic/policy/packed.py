@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from nodemedic.model.base import Stored
-from nodemedic.policy.reader import PolicyFile, read_policy_file
+from nodemedic.policy.reader import PolicyFile, read_policy, read_policy_file
 
 POLICY, BUILT_AT = "policy.yaml", "built-at"
 
@@ -33,9 +33,12 @@ class Packed(NamedTuple):
         return Stamp(fingerprint=self.file.fingerprint, built_at=self.built_at)
 
     def differs_from(self, deployed: Stamp | None) -> bool:
-        return bool(self.built_at) and not (
-            deployed and deployed.fingerprint == self.file.fingerprint
-        )
+        if self.built_at is None:
+            return False
+        if deployed is None:
+            # Only releases have been deployed so far. A file that nobody has edited is no change.
+            return self.file.policy.hash != read_policy(b"", POLICY).hash
+        return deployed.fingerprint != self.file.fingerprint
 
     def replaces(self, deployed: Stamp | None) -> bool:
         """Whether this is a changed file, from a later build than the last one that was stored."""

@@ -1,12 +1,12 @@
 """Picks the few things that are most worth doing in a cluster, from what a preview has found."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from nodemedic.kit.checks import APPLY_RBAC, NextStep, fixing
+from nodemedic.kit.checks import NextStep, fixing
 from nodemedic.kit.remedy import preview_parts
 from nodemedic.kit.views import read_answer
-from nodemedic.model.text import clip, count, shell, some
+from nodemedic.model.text import count, shell, some
 from nodemedic.preview.answer import NodeRow, Preview
 from nodemedic.remedies.registry import REMEDIES
 
@@ -19,18 +19,27 @@ _ORDER = (
 )
 
 
-def next_steps(preview: Preview, policy_file: Path | None) -> list[NextStep]:
-    """The last steps always lead to a deploy. `policy_file` is the policy to deploy, if any."""
+def next_steps(
+    preview: Preview, policy_file: Path | None, options: Mapping[str, str | None]
+) -> list[NextStep]:
+    """The last step always leads to a deploy. `policy_file` is the policy to deploy, if any.
+
+    `options` are those that chose the cluster, which the suggested commands must repeat.
+    """
     whole = preview.model_dump(mode="json", exclude={"nodes"})
     parts = preview_parts(REMEDIES.values())
     found = [
         *(step for part in parts for step in part.next_steps(read_answer(part.model, whole))),
         *_for_jobs(preview),
-        *_for_drains(preview.nodes or []),
+        *_for_drains(preview.nodes or [], preview.context),
         *_for_checks(preview),
     ]
     found.sort(key=lambda step: (*_ORDER, step.kind).index(step.kind))
-    return [*found[:_MOST_FINDINGS], *_for_unknowns(preview), _deploy(preview, policy_file)]
+    return [
+        *found[:_MOST_FINDINGS],
+        *_for_unknowns(preview),
+        _deploy(preview, policy_file, options),
+    ]
 
 
 def _for_jobs(preview: Preview) -> Iterator[NextStep]:
@@ -42,7 +51,7 @@ def _for_jobs(preview: Preview) -> Iterator[NextStep]:
         yield NextStep(kind="training_jobs", why=why, do=do)
 
 
-def _for_drains(nodes: list[NodeRow]) -> Iterator[NextStep]:
+def _for_drains(nodes: list[NodeRow], context: str) -> Iterator[NextStep]:
     on_spot = [node.spot_warning for node in nodes if node.market == "spot"]
     if losing := [note for drain in on_spot for note in drain.losing]:
         pods, first = count(len({note.pod for note in losing}), "pod"), losing[0]
@@ -51,7 +60,7 @@ def _for_drains(nodes: list[NodeRow]) -> Iterator[NextStep]:
         yield NextStep(kind="spot_losses", why=why, do=do)
     if refused := [note.pod for drain in on_spot for note in drain.blocking]:
         why = f"A disruption budget would refuse to let {some(refused)} leave a spot node in time."
-        do = "kubectl get poddisruptionbudgets --all-namespaces  # allow one disruption in each"
+        do = shell("kubectl", "--context", context, "get", "pdb", "-A") + "  # allow one disruption"
         yield NextStep(kind="spot_budgets", why=why, do=do)
     blocked = [node.chosen_drain for node in nodes if node.chosen_drain.outcome == "refused"]
     if blocked:
@@ -74,15 +83,29 @@ def _for_unknowns(preview: Preview) -> Iterator[NextStep]:
         yield NextStep(kind="unreadable", why=why, do="docs/preview.md#what-it-needs")
 
 
-def _deploy(preview: Preview, policy_file: Path | None) -> NextStep:
+def _deploy(
+    preview: Preview, policy_file: Path | None, options: Mapping[str, str | None]
+) -> NextStep:
+    def given(*flags: str) -> list[str]:
+        return [word for flag in flags if (value := options[flag]) for word in (flag, value)]
+
     spot = sum(node.market == "spot" for node in preview.nodes or ())
     gain = f", to have {count(spot, 'spot node')} drained in time" if spot else ""
     if policy_file is None:
-        why = f"Save the starting policy, and then deploy{gain}."
-        return NextStep(kind="policy", why=why, do="nodemedic preview --write-policy policy.yaml")
-    why = f"Deploy as a dry run{gain}. `nodemedic doctor` leads on from there."
-    build = f"NODEMEDIC_POLICY={shell(policy_file.resolve())} sam build"
-    deploy = shell("sam", "deploy", "--guided", "--region", preview.region)
-    answers = f"ClusterName is {clip(' '.join(preview.cluster.split()), 100)}, and DryRun is true"
-    do = f"{APPLY_RBAC}\n{build}\n{deploy}  # {answers}"
-    return NextStep(kind="deploy", why=why, do=do)
+        do = shell("nodemedic", "preview", *given(*options), "--write-policy", "policy.yaml")
+        return NextStep(
+            kind="policy", why=f"Save the starting policy, and then deploy{gain}.", do=do
+        )
+    why = (
+        f"In the checkout, deploy with ClusterName {preview.cluster} and DryRun true{gain}."
+        " `nodemedic doctor` leads on from there."
+    )
+    # Every later `sam build` packs that file too, and would otherwise put the defaults back.
+    packed, source = "infra/policy.yaml", policy_file.resolve()
+    commands = [
+        *([] if source.match(packed) else [("cp", "-i", source, packed)]),
+        ("kubectl", "--context", preview.context, "apply", "-f", "infra/rbac.yaml"),
+        ("sam", "build"),
+        ("sam", "deploy", "--guided", "--region", preview.region, *given("--profile")),
+    ]
+    return NextStep(kind="deploy", why=why, do="\n".join(shell(*words) for words in commands))

@@ -32,7 +32,7 @@ _MOST_ROWS = 40
 _TONES: dict[str, Tone] = {"drains": "good", "refused": "bad", "misses": "bad"}
 
 
-def view(preview: Preview, written_to: Path | None) -> Blocks:
+def view(preview: Preview, written_to: Path | None, *, has_policy: bool) -> Blocks:
     where = f"Kubernetes {preview.kubernetes}, {preview.region}, context {preview.context}"
     yield Heading(f"Preview of {preview.cluster} ({where})")
     yield Paragraph("It only reads. Nothing in the cluster or in AWS was changed.", "muted")
@@ -53,7 +53,9 @@ def view(preview: Preview, written_to: Path | None) -> Blocks:
     yield from section("Metrics and set-up", preview.checks, checks, nothing)
     if preview.unreadable:
         yield from section("Could not be read, so it is unknown", preview.unreadable, _unread)
-    yield Heading("A starting policy")
+    yield Heading(
+        "A starting policy" + ("; copy what you want into your own" if has_policy else "")
+    )
     yield Code(preview.starting_policy.rstrip())
     if written_to:
         yield Paragraph(f"Wrote it to {written_to}.", "good")

@@ -26,6 +26,8 @@ class Shown(Stored):
     health: Overview | None
     # Only `status` has this field.
     cluster_error: str | None = None
+    # Only `preview` has this one.
+    context: str = ""
 
 
 def _overview(health: Overview, depth: int) -> Blocks:
@@ -88,7 +90,8 @@ def _next_steps(shown: Shown) -> Iterator[NextStep]:
     rows = shown.health.sick_nodes if shown.health else []
     if sick := [row.node for row in rows if _is_sick(row) and not row.quarantined]:
         why = f"Keep new pods off the {count(len(sick), 'sick node')}: {some(sick)}."
-        yield NextStep(kind="sick_nodes", why=why, do=shell("kubectl", "cordon", *sick[:3]))
+        do = shell("kubectl", "--context", shown.context, "cordon", *sick[:3])
+        yield NextStep(kind="sick_nodes", why=why, do=do)
 
 
 def _count_sick(shown: Shown) -> int | None:

@@ -44,6 +44,7 @@ def _read(previewing: Previewing) -> Fields:
 
 class Shown(Stored):
     monitors: list[MonitorRow] | None
+    context: str
 
 
 def _monitors(monitors: list[MonitorRow]) -> Blocks:
@@ -63,7 +64,7 @@ def _next_steps(shown: Shown) -> Iterator[NextStep]:
     if one := next((row for row in shown.monitors or () if row.broken), None):
         namespace, name = one.daemonset.split("/")
         why = f"Find out why {one.daemonset} is broken on {count(len(one.broken), 'node')}."
-        do = shell("kubectl", "-n", namespace, "describe", f"daemonset/{name}")
+        do = shell("kubectl", "--context", shown.context, "-n", namespace, "describe", "ds", name)
         yield NextStep(kind="monitors", why=why, do=do)
 
 
