@@ -209,6 +209,7 @@ def test_request_by_lambda_invoke_is_validated(rig):
         "kind": "bad_request",
         "error": 'drain: unknown key "nod"; did you mean "node"?',
         "cluster": "sandbox",
+        "stack_id": rig.request("status")["stack_id"],
         "version": __version__,
     }
     assert not rig.invoke("ManualFunction", [])["ok"]

@@ -218,6 +218,7 @@ def change_secret(rig, **changes):
 def test_manifest_and_doctor_prove_the_set_up(rig):
     assert "SlackFunction" not in rig.resources()
     assert "interactivity" not in rig.ask("slack-manifest")["settings"]
+    assert "SlackInteractive" in rig.cli("slack-manifest", "--name", "medic").stderr
     deploy(rig)
     manifest = json.loads(rig.cli("slack-manifest").stdout)
     assert manifest["features"]["slash_commands"][0]["url"] == url(rig)

@@ -80,6 +80,8 @@ def test_preview_finds_the_clusters_prometheus_and_reads_it(rig, tmp_path):
 
     rig.add_prometheus()
     rig.group()
+    # An agent that runs is no proof that its metrics arrive.
+    rig.run(daemonset("cloudwatch-agent"))
     rig.await_scrapes()
     service = "monitoring/prometheus-k8s:9090"
     found, metrics = look()
@@ -92,7 +94,9 @@ def test_preview_finds_the_clusters_prometheus_and_reads_it(rig, tmp_path):
     found, metrics = look("--policy", file)
     assert ("no series" in found["prometheus"]["problem"], metrics.source) == (True, "cloudwatch")
 
-    rig.run(daemonset("cloudwatch-agent"))
+    [node] = rig.group("other")
+    names = {"ClusterName": "sandbox", "InstanceId": node.instance_id, "NodeName": node.name}
+    rig.put_metric("node_filesystem_utilization", names, {0: 40})
     found, metrics = look()
     assert (found["prometheus"]["is_used"], metrics.source) == (False, "cloudwatch")
     assert service in found["starting_policy"]
@@ -146,3 +150,12 @@ def test_steps_of_a_preview_stay_in_its_cluster(rig):
     healthy(rig)
     [step] = report(rig, "--context", "sandbox", "--cluster", "sandbox")["next_steps"]
     assert "--context sandbox --cluster sandbox" in step["do"]
+
+
+def test_starting_policy_makes_no_check_fail(rig, tmp_path):
+    """It lists the groups at zero that have no autoscaler, and so need none of its tags."""
+    healthy(rig)
+    rig.group("plain", size=0, labels={"team": "vision"})
+    assert "plain" in report(rig, "--write-policy", tmp_path / "policy.yaml")["starting_policy"]
+    rig.cli("policy", "apply", tmp_path / "policy.yaml")
+    assert rig.ask("doctor")["protected"]

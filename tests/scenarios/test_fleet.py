@@ -27,21 +27,28 @@ def answer(result, status=0):
     return json.loads(result.stdout)
 
 
-@pytest.fixture
+@pytest.fixture(autouse=True)
 def in_the_west(monkeypatch):
-    """Takes a function that changes each reply of the western stack."""
-    invoke = Stack._invoke
+    """Makes the western stack another one. Takes a function that changes each of its replies."""
+    invoke, changes = Stack._invoke, []
 
-    def install(change):
-        def changed(stack, request):
-            reply = invoke(stack, request)
-            if stack.address.label == WEST:
+    def changed(stack, request):
+        reply = invoke(stack, request)
+        if stack.address.label == WEST:
+            stack.id = "west"
+            for change in changes:
                 change(reply, stack)
-            return reply
+        return reply
 
-        monkeypatch.setattr(Stack, "_invoke", changed)
+    monkeypatch.setattr(Stack, "_invoke", changed)
+    return changes.append
 
-    return install
+
+def test_stack_that_is_reached_under_two_names_counts_once(rig):
+    rig.do("pause")
+    found = answer(rig.cli("status", f"--stack={EAST},nodemedic@eu-west-1", "--json"), status=4)
+    assert found["totals"]["pauses"] == 1
+    assert f"the same stack as {EAST}" in found["stacks"][1]["error"]
 
 
 def test_status_has_a_row_for_each_cluster_and_their_totals(rig):

@@ -115,7 +115,13 @@ def _in_the_file() -> dict[str, Address]:
     file = fleet_file()
     if not (file.exists() or os.environ.get("NODEMEDIC_FLEET")):
         return {}
-    fleet, _ = read_yaml(read_file(str(file)), str(file), _FleetFile)
+    try:
+        fleet, _ = read_yaml(read_file(str(file)), str(file), _FleetFile)
+    except BadInput as error:
+        raise BadInput(
+            f"{error}. A fleet file is like `stacks: [{{name: prod, region: eu-west-1}}]`; to do"
+            f" without it, set NODEMEDIC_FLEET={os.devnull}"
+        ) from None
     return {
         one.name.lower(): Address(
             one.name, one.stack or one.name, one.region and one.region.lower(), one.profile
@@ -129,7 +135,7 @@ def _address(word: str, named: dict[str, Address]) -> Address:
     if parts is None:
         raise BadInput(
             f'--stack: "{clip(redact(word), 80)}" is not NAME, NAME@REGION, NAME/PROFILE or'
-            " NAME@REGION/PROFILE"
+            " NAME@REGION/PROFILE, with a region such as eu-west-1"
         )
     known = named.get(parts["name"].lower(), Address(word, parts["name"]))
     region = parts["region"].lower() if parts["region"] else known.region
@@ -140,6 +146,6 @@ def hint_for(address: Address) -> str:
     """What to append to the error for a stack that was not found."""
     named = _in_the_file()
     if address.stack.lower() == ALL and not named:
-        return f'; for "{ALL}" to mean every stack, list them in {fleet_file()}'
+        return f'; "{ALL}" means every stack of the fleet file, and {fleet_file()} names none'
     is_listed = any(one.stack == address.stack for one in named.values())
     return "" if is_listed else suggestion(address.stack, (one.label for one in named.values()))

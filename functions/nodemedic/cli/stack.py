@@ -88,7 +88,8 @@ class Stack:
     def __init__(self, address: Address) -> None:
         self.address = address
         self._client: Any = None
-        # What the stack has said of itself. Earlier releases say neither.
+        # What the stack has said of itself. Earlier releases say none of it.
+        self.id: str | None = None
         self.cluster: str | None = None
         self.version: str | None = None
         self.has_replied = False
@@ -137,7 +138,7 @@ class Stack:
             cause = " ".join(str(answer.get("errorMessage", "")).split())[:200]
             raise TemporaryError(f"{function} failed: {cause}; see the log group /nodemedic/{name}")
         if isinstance(answer, dict):
-            self.has_replied = True
+            self.has_replied, self.id = True, answer.get("stack_id")
             self.cluster, self.version = answer.get("cluster"), answer.get("version")
         return answer
 

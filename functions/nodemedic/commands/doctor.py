@@ -93,9 +93,9 @@ def _announce(failures: list[Check], engine: Engine) -> None:
 
 def view(diagnosis: Diagnosis, _: object) -> Blocks:
     yield from sections.checks(diagnosis.checks)
-    yield Paragraph(
-        f"{_counted('ok', diagnosis)} of {count(len(diagnosis.checks), 'check')} passed."
-    )
+    passed = f"{_counted('ok', diagnosis)} of {count(len(diagnosis.checks), 'check')} passed"
+    skipped = _counted("skipped", diagnosis)
+    yield Paragraph(f"{passed}, with {skipped} skipped." if skipped else f"{passed}.")
     if diagnosis.protected:
         yield Paragraph("The cluster is protected: a node that AWS takes away is drained.", "good")
     if diagnosis.next_steps:
@@ -122,7 +122,7 @@ IN_FLEET = InFleet(
         Column(
             "protected",
             "Protected",
-            lambda one: None if one.protected is None else int(one.protected),
+            lambda one: one.protected,
         ),
     ],
     _fleet_notes,

@@ -5,6 +5,7 @@ from typing import Any
 from nodemedic import __version__
 from nodemedic.commands.registry import answer, parse_request
 from nodemedic.handlers.wiring import engine
+from nodemedic.model.base import fingerprint
 from nodemedic.model.errors import BadInput, MedicError
 from nodemedic.model.text import redact
 from nodemedic.runtime.settings import own_settings
@@ -13,7 +14,10 @@ from nodemedic.runtime.telemetry import logger
 
 @logger.inject_lambda_context(clear_state=True)
 def handler(event: Any, context: Any) -> dict[str, Any]:
-    return _reply_to(event) | {"cluster": own_settings().cluster, "version": __version__}
+    settings = own_settings()
+    # A queue's URL has the account, the region and the stack in it.
+    who = {"cluster": settings.cluster, "stack_id": fingerprint(settings.follow_up_queue)}
+    return _reply_to(event) | who | {"version": __version__}
 
 
 def _reply_to(event: Any) -> dict[str, Any]:

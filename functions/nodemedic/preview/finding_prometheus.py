@@ -1,20 +1,23 @@
 """Looks for a Prometheus in the cluster, so that a first preview needs no policy to see metrics."""
 
 from contextlib import suppress
+from itertools import islice
 
 from nodemedic.cluster import prometheus_services
 from nodemedic.metrics.prometheus.routes import route_to
 from nodemedic.metrics.prometheus.senders import METRICS_OF
 from nodemedic.metrics.prometheus.server import Server
+from nodemedic.model.clock import minutes, now
 from nodemedic.model.errors import ServiceError
 from nodemedic.policy import SharedPolicy
 from nodemedic.policy.metrics import Prometheus
 from nodemedic.policy.scopes import changed
 from nodemedic.preview.answer import FoundPrometheus
-from nodemedic.world import Services, Snapshot, World
+from nodemedic.world import Services, World
 
 # One that does not answer costs ten seconds.
 _MOST_TRIED = 4
+_NODES_ASKED = 50
 
 
 def find(services: Services, *, has_policy: bool) -> FoundPrometheus | None:
@@ -30,7 +33,7 @@ def find(services: Services, *, has_policy: bool) -> FoundPrometheus | None:
         if problem := _problem_with(service, services):
             tried.append(FoundPrometheus(service=service, is_used=False, problem=problem))
             continue
-        is_used = is_wanted or not (has_policy or _has_cloudwatch_agent(services))
+        is_used = is_wanted or not (has_policy or _cloudwatch_has_metrics(services))
         return FoundPrometheus(service=service, is_used=is_used, problem=None)
     return tried[0] if tried else None
 
@@ -46,12 +49,12 @@ def _problem_with(service: str, services: Services) -> str | None:
     return None if has_series else "it has no series of this cluster's disks or GPUs"
 
 
-def _has_cloudwatch_agent(services: Services) -> bool:
+def _cloudwatch_has_metrics(services: Services) -> bool:
     """The default source then works as it is, and a stack needs no further right for it."""
+    world = World(services)
     with suppress(ServiceError):
-        return any(
-            one.name == "cloudwatch-agent" for one in Snapshot(World(services), []).daemonsets
-        )
+        nodes = list(islice(world.nodes.all(), _NODES_ASKED))
+        return bool(world.metrics.senders.last_heard("node_metrics", nodes, now() - minutes(15)))
     return False
 
 

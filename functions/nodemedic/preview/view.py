@@ -65,8 +65,8 @@ def view(preview: Preview, written_to: Path | None, *, has_policy: bool) -> Bloc
 def _prometheus(found: FoundPrometheus) -> Paragraph:
     if found.is_used:
         return Paragraph(f"Found {found.service}, and read the metrics from it.", "good", 1)
-    why = f"did not use it: {found.problem}" if found.problem else "read CloudWatch all the same"
-    return Paragraph(f"Found {found.service}, but {why}.", "warning", 1)
+    why = found.problem or "CloudWatch has metrics too, or your policy chooses it"
+    return Paragraph(f"Found {found.service}, but did not use it: {why}.", "warning", 1)
 
 
 def _groups(groups: list[GroupRow]) -> Blocks:

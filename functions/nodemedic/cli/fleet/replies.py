@@ -1,6 +1,6 @@
 """Sends one request to several stacks in parallel. No stack's failure stops another's answer."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import wait
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -73,10 +73,23 @@ def gather(addresses: Sequence[Address], request: dict[str, Any], command: Comma
             labels = some(stack.address.label for one, stack in asking.items() if one in late)
             output.complain(f"Waiting for {labels}; Ctrl-C shows the other answers.")
             wait(late)
-    return [
+    replies = (
         one.result() if one.done() else Reply(stack, "unknown", "it had not answered yet")
         for one, stack in asking.items()
-    ]
+    )
+    return list(_each_stack_once(replies))
+
+
+def _each_stack_once(replies: Iterable[Reply]) -> Iterator[Reply]:
+    """Two profiles may lead to one account. The cluster that was meant has then not been asked."""
+    first_with: dict[str | None, Stack] = {}
+    for reply in replies:
+        first = first_with.setdefault(reply.stack.id, reply.stack)
+        if reply.stack.id and first is not reply.stack:
+            same = f"it leads to the same stack as {first.address.label}"
+            yield Reply(reply.stack, "unknown", f"{same}; check its region and its profile")
+        else:
+            yield reply
 
 
 def _ask(stack: Stack, request: dict[str, Any], command: Command) -> Reply:

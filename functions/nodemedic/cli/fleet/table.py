@@ -1,5 +1,6 @@
 """A row of figures for each cluster, and their totals. An unknown figure never counts as zero."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -60,6 +61,8 @@ def view(replies: Sequence[Reply], summary: InFleet) -> Blocks:
 
 
 def _cell(value: float | None, column: Column) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
     return UNKNOWN if value is None else column.words(value)
 
 
@@ -68,6 +71,7 @@ def remarks(reply: Reply) -> Iterator[Block]:
 
 
 def tally(replies: Sequence[Reply]) -> Paragraph:
-    answered = sum(reply.state == "answered" for reply in replies)
-    text = f"{answered} of {count(len(replies), 'stack')} answered."
-    return Paragraph(text, "muted" if answered == len(replies) else "bad")
+    states = Counter(reply.state for reply in replies)
+    text = f"{len(replies) - states['unknown']} of {count(len(replies), 'stack')} answered"
+    text += f", and {states['refused']} refused." if states["refused"] else "."
+    return Paragraph(text, "muted" if states["answered"] == len(replies) else "bad")

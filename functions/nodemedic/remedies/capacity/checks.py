@@ -17,7 +17,7 @@ from nodemedic.world.next_nodes import prospects_of
 def autoscaler_tags(snapshot: Snapshot) -> Iterator[Check]:
     last_nodes.remember(snapshot)
     # Tags matter only at zero, where the autoscaler has no live node to copy.
-    scaled = [g for g in snapshot.groups if g.min == 0 and eligibility.may_raise(g, snapshot)]
+    scaled = [g for g in snapshot.groups if g.min == 0 and eligibility.has_autoscaler(g, snapshot)]
     for prospect in prospects_of(scaled, snapshot):
         tags = advice.missing_tags(prospect)
         fine = (

@@ -31,10 +31,14 @@ def fallbacks_of(pool: Group | Pool, world: World) -> list[str]:
     return next((names for key, names in listed.items() if names and pool.goes_by(key)), [])
 
 
-def may_raise(group: Group, snapshot: Snapshot) -> bool:
+def has_autoscaler(group: Group, snapshot: Snapshot) -> bool:
     by_its_flags = ENABLED not in group.tags and snapshot.autoscaler.looks_after(group)
+    return bool(is_tagged(group) or by_its_flags)
+
+
+def may_raise(group: Group, snapshot: Snapshot) -> bool:
     listed = snapshot.policy.section(Capacity).named_groups
-    return bool(is_tagged(group) or by_its_flags or any(map(group.goes_by, listed)))
+    return has_autoscaler(group, snapshot) or any(map(group.goes_by, listed))
 
 
 def recent_failure(group: Group, world: World) -> str | None:
