@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from nodemedic.commands.clicks import earlier_claim
+from nodemedic.commands.from_slack.clicks import earlier_claim
 from nodemedic.model.clock import minutes
 from nodemedic.model.errors import BadInput
 from tests.engine.kettle import StillHot

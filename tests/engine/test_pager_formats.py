@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from nodemedic.commands import checks
+from nodemedic.commands.set_up import checks
 from nodemedic.model.errors import BadInput
 from tests.rig import moment
 

@@ -9,7 +9,7 @@ import pytest
 
 from nodemedic.actions.repair.breaker import Wave
 from nodemedic.aws.table import Records
-from nodemedic.commands import cluster_size
+from nodemedic.commands.set_up import cluster_size
 from nodemedic.engine.guards import Claim
 from nodemedic.engine.store import PARTITIONS, partition_of
 from nodemedic.engine.sweep import sweep

@@ -8,9 +8,9 @@ from urllib.parse import urlencode
 import pytest
 
 from nodemedic import views
-from nodemedic.commands import chat
+from nodemedic.commands.from_slack import chat
+from nodemedic.commands.from_slack.typed import IN_SLACK
 from nodemedic.commands.registry import answer, parse_request
-from nodemedic.commands.typed import IN_SLACK
 from nodemedic.model.errors import BadInput
 from nodemedic.model.incident import About, Incident
 from nodemedic.model.requests import Change

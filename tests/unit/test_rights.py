@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
-from nodemedic.commands import checks
+from nodemedic.commands.set_up import checks
 from nodemedic.policy import read_policy
 from nodemedic.remedies.evacuate.checks import may_surge
 from nodemedic.remedies.memory.checks import may_patch

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from nodemedic.commands import typed
+from nodemedic.commands.from_slack import typed
 from nodemedic.slack import slash_commands
 
 

@@ -15,8 +15,8 @@ from nodemedic.actions.replace.by_min_size import Members
 from nodemedic.actions.replace.successors import Successor
 from nodemedic.actions.replace.terminations import Termination
 from nodemedic.aws.table import Damaged
-from nodemedic.commands.clicks import Once
-from nodemedic.commands.doctor import Known
+from nodemedic.commands.from_slack.clicks import Once
+from nodemedic.commands.set_up.doctor import Known
 from nodemedic.engine.guards import Ledger
 from nodemedic.engine.history import Backlog, Pointer
 from nodemedic.engine.outbox import SharedPage

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from nodemedic.commands.from_slack.typed import IN_SLACK, Help, requests_in
 from nodemedic.commands.registry import parse_request
-from nodemedic.commands.typed import IN_SLACK, Help, requests_in
 from nodemedic.model.errors import BadInput
 
 NODE = "ip-10-0-1-2.ec2.internal"

@@ -12,21 +12,11 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
-from nodemedic.commands import (
-    clicks,
-    controls,
-    doctor,
-    drill,
-    listing,
-    policy,
-    policy_changes,
-    selection,
-    slack_app,
-    stack,
-    status,
-    why,
-)
+from nodemedic.commands import controls, listing, selection, slack_app, stack, status, why
+from nodemedic.commands.from_slack import clicks
+from nodemedic.commands.live_policy import policy, policy_changes
 from nodemedic.commands.paging import Page, page_of
+from nodemedic.commands.set_up import doctor, drill
 from nodemedic.engine.core import Engine
 from nodemedic.engine.intake import Intake
 from nodemedic.kit.fleet import InFleet

@@ -9,15 +9,15 @@ from pydantic import ConfigDict
 
 from nodemedic import __version__
 from nodemedic.aws.table import damaged_records
-from nodemedic.commands import cluster_size
-from nodemedic.commands.policy import (
+from nodemedic.commands.live_policy.policy import (
     OverrideRow,
     name_of,
     override_rows,
     overrides_view,
     unreadable_view,
 )
-from nodemedic.commands.policy_changes import store_deployed
+from nodemedic.commands.live_policy.policy_changes import store_deployed
+from nodemedic.commands.set_up import cluster_size
 from nodemedic.engine.core import Engine
 from nodemedic.engine.guards import EVERYTHING
 from nodemedic.kit.fleet import Column, InFleet

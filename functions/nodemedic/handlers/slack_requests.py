@@ -6,7 +6,7 @@ A request is tried only once. The person who made it is waiting, and decides whe
 from typing import Any
 
 from nodemedic.aws.messaging import read_secret
-from nodemedic.commands.chat import answer_to
+from nodemedic.commands.from_slack.chat import answer_to
 from nodemedic.model.errors import MedicError
 from nodemedic.runtime.telemetry import logger, report_error
 from nodemedic.slack.channel import Channel, respond

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from nodemedic.commands.policy_changes import store_deployed
+from nodemedic.commands.live_policy.policy_changes import store_deployed
 from nodemedic.commands.slack_app import keep_capped
 from nodemedic.engine.sweep import sweep
 from nodemedic.handlers.batches import seconds_left

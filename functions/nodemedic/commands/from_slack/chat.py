@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 
 from nodemedic.aws.messaging import invoke_patiently
-from nodemedic.commands import team_changes, team_questions, typed
-from nodemedic.commands.clicks import ClickAnswer, earlier_claim
+from nodemedic.commands.from_slack import team_changes, team_questions, typed
+from nodemedic.commands.from_slack.clicks import ClickAnswer, earlier_claim
 from nodemedic.commands.listing import MOST_IN_SLACK, IncidentList
 from nodemedic.commands.paging import Page, whole_answer
 from nodemedic.commands.registry import blocks_of, parse_request

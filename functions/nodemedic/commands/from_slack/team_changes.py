@@ -6,8 +6,8 @@ Neither can destroy anything, and `start` only puts back what the team itself wa
 from collections.abc import Collection
 from typing import Any
 
+from nodemedic.commands.from_slack.team_questions import Ask
 from nodemedic.commands.listing import IncidentList
-from nodemedic.commands.team_questions import Ask
 from nodemedic.kit.views import read_answer
 from nodemedic.model.errors import BadInput
 from nodemedic.model.text import some

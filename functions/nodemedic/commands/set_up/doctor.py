@@ -4,8 +4,9 @@ from datetime import timedelta
 from functools import partial
 from typing import Annotated, Literal
 
-from nodemedic.commands import checks, policy, reachability
-from nodemedic.commands.next_steps import way_to_protection
+from nodemedic.commands.live_policy import policy
+from nodemedic.commands.set_up import checks, reachability
+from nodemedic.commands.set_up.next_steps import way_to_protection
 from nodemedic.engine.core import Engine
 from nodemedic.engine.intake import Intake
 from nodemedic.kit.checks import APPLY_RBAC, DEPLOY, Check, Examination, NextStep

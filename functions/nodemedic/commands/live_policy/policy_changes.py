@@ -8,7 +8,7 @@ import contextlib
 from collections.abc import Iterator
 
 from nodemedic.commands import audit
-from nodemedic.commands.policy_rights import missing_rights
+from nodemedic.commands.live_policy.policy_rights import missing_rights
 from nodemedic.engine.core import Engine
 from nodemedic.engine.follow_ups import wake
 from nodemedic.model import admin_requests as admin

@@ -6,7 +6,8 @@ from itertools import islice
 from nodemedic.aws import messaging
 from nodemedic.aws.iam import denials
 from nodemedic.aws.pager import Pager
-from nodemedic.commands import cluster_size, declared_rights, slack_app
+from nodemedic.commands import declared_rights, slack_app
+from nodemedic.commands.set_up import cluster_size
 from nodemedic.commands.stack import dead_letter_queues
 from nodemedic.engine.publishing import unsent
 from nodemedic.kit.checks import APPLY_RBAC, DEPLOY, Check, Examination, judged

@@ -7,8 +7,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, RootModel
 
-from nodemedic.commands import audit, policy_of_node
-from nodemedic.commands.policy_changes import store_deployed
+from nodemedic.commands import audit
+from nodemedic.commands.live_policy import policy_of_node
+from nodemedic.commands.live_policy.policy_changes import store_deployed
 from nodemedic.engine.core import Engine
 from nodemedic.engine.follow_ups import wake_held
 from nodemedic.engine.guards import Ledger

@@ -1,0 +1,1 @@
+"""What people click and type in Slack: who may ask it, and which request it becomes."""
