@@ -96,7 +96,9 @@ def tofu(rig, tmp_path, monkeypatch):
     # moto cannot make FIFO queues, documents or alarms from a template. So its CloudFormation only
     # fetches the template, checks the parameters and keeps the stack.
     monkeypatch.setattr(parsing.ResourceMap, "create", lambda *_: True)
-    monkeypatch.setattr(parsing.ResourceMap, "update", lambda *_: None)
+    monkeypatch.setattr(
+        parsing.ResourceMap, "update", lambda it, _, new: it.resolved_parameters.update(new)
+    )
     monkeypatch.setattr(parsing.ResourceMap, "delete", lambda *_: None)
     monkeypatch.setattr(parsing, "parse_output", lambda name, *_: parsing.Output(name, name, ""))
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
@@ -173,7 +175,7 @@ def test_bad_input_is_named_before_anything_is_made(tofu):
         return tofu("plan", *(f"-var={one}" for one in settings), status=1)
 
     assert "cannot set Dryrun" in refusal('parameters={Dryrun="true"}', "rbac=[]")
-    assert "`rbac` takes only rbac, rbac-karpenter" in refusal('rbac=["karpenter"]')
+    assert "`rbac` takes only rbac-karpenter, " in refusal('rbac=["karpenter"]')
     where = {"LocationConstraint": "eu-west-1"}
     tofu.aws("s3", "eu-west-1").create_bucket(Bucket="far", CreateBucketConfiguration=where)
     assert "the bucket is in eu-west-1" in refusal("bucket=far", "rbac=[]")
