@@ -5,6 +5,10 @@ In memory there is only one stack, which answers under the name of any region.
 
 import csv
 import json
+import os
+import signal
+import socket
+import subprocess
 import sys
 
 import pytest
@@ -13,7 +17,7 @@ from nodemedic import __version__
 from nodemedic.cli.stack import Stack
 from nodemedic_sandbox import Sandbox
 from tests import forked_cli
-from tests.fleets import fleet_environment
+from tests.fleets import fleet_environment, profile_of
 from tests.manifests import GPU, pod
 from tests.releases import code_of
 from tests.rig import Rig
@@ -222,3 +226,32 @@ def test_each_profile_reaches_its_own_stack_whatever_ails_the_others(
         assert (shown.returncode, "1 of 2 stacks answered" in shown.stdout) == (4, True)
     finally:
         other.down()
+
+
+@pytest.mark.sandbox
+@pytest.mark.slow
+def test_ctrl_c_shows_the_answers_that_a_hanging_stack_holds_up(rig, tmp_path):
+    # It takes connections, and never answers.
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        address = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        hanging = profile_of("hanging", rig).replace(rig.env()["AWS_ENDPOINT_URL"], address)
+        env = os.environ | fleet_environment(tmp_path, {"prod": rig}, hanging)
+        command = [sys.executable, "-m", "nodemedic.cli", "pause", "--json"]
+        with subprocess.Popen(
+            [*command, "--stack=prod,nodemedic/hanging"],
+            env=env,
+            text=True,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            # A shell starts a background job with Ctrl-C ignored, which its children inherit.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        ) as asking:
+            waiting_for = asking.stderr.readline()
+            asking.send_signal(signal.SIGINT)
+            found, errors = asking.communicate(timeout=30)
+    assert "nodemedic/hanging" in waiting_for
+    assert (asking.returncode, errors) == (4, "")
+    prod, hung = json.loads(found)["stacks"]
+    assert hung["state"] == "unknown"
+    # On a busy machine, the command may have been waiting for both.
+    assert prod["state"] == "answered" or "prod" in waiting_for
