@@ -94,8 +94,9 @@ def test_stack_runs_on_the_defaults_until_it_is_given_a_policy(released, tmp_pat
     def advised():
         return [step["kind"] for step in released.ask("doctor")["next_steps"]]
 
-    released.deploy(None)
+    released.deploy(None, parameters={"DryRun": "true"})
     assert "policy" in advised()
+    assert "release.md" in released.ask("doctor")["next_steps"][-1]["do"]
     (tmp_path / "policy.yaml").write_text("disk: {mode: notify}")
     assert released.cli("policy", "apply", tmp_path / "policy.yaml").returncode == 0
     assert "policy" not in advised()

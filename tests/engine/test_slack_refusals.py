@@ -39,7 +39,7 @@ def deliver(bench, slack, name="first", teams=(), state="running"):
 
 
 def failed(bench, slack):
-    found = checks.run(bench.slack_secret, SETTINGS, Slack(), bench.services.records)
+    found = checks.run(bench.slack_secret, Slack(), bench.services)
     return {check.name: check.detail for check in found if not check.ok}
 
 

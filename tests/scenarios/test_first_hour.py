@@ -159,3 +159,28 @@ def test_starting_policy_makes_no_check_fail(rig, tmp_path):
     assert "plain" in report(rig, "--write-policy", tmp_path / "policy.yaml")["starting_policy"]
     rig.cli("policy", "apply", tmp_path / "policy.yaml")
     assert rig.ask("doctor")["protected"]
+
+
+@pytest.mark.parametrize("is_release", [True, False])
+def test_fixes_deploy_a_stack_in_the_way_in_which_it_was_deployed(rig, is_release, tmp_path):
+    """A release's owner has no SAM, and a deploy with it would go behind Terraform's back."""
+    rig.deploy(parameters={"DryRun": "true", "DocumentPrefix": "nodemedic-"})
+    if is_release:
+        rig.runtime.package = "", None
+    healthy(rig)
+    found = rig.ask("doctor")
+    [unused] = [one for one in found["checks"] if one["name"] == "unused IAM for documents"]
+    (tmp_path / "policy.yaml").write_text(
+        "metrics: {source: prometheus, prometheus: {url: 'https://metrics.invalid', secret: login}}"
+    )
+    refusal = rig.cli("policy", "apply", tmp_path / "policy.yaml")
+    rig.fault("kubernetes", "reset", 600)
+    fixes = {
+        "DryRun=false": found["next_steps"][-1]["do"],
+        "DocumentPrefix": unused["fix"],
+        "PrometheusSecretArn": refusal.stdout + refusal.stderr,
+        "SubnetIds": rig.ask("doctor")["next_steps"][0]["do"],
+    }
+    for parameter, fix in fixes.items():
+        assert parameter in fix
+        assert ("release.md" in fix, "sam deploy --guided" in fix) == (is_release, not is_release)

@@ -36,7 +36,7 @@ def test_zip_of_a_release_replaces_no_policy(tmp_path):
 
 
 def test_untouched_file_does_not_replace_what_was_applied_to_a_release(tmp_path):
-    """A release leaves no stamp, and `doctor` may well advise its owner to run `sam deploy`."""
+    """A release leaves no stamp, and its owner may go over to SAM with the shipped file."""
     shipped = built(tmp_path / "one/EventsFunction", (ROOT / "infra/policy.yaml").read_bytes())
     edited = built(tmp_path / "two/EventsFunction", b"disk: {mode: notify}")
     assert (shipped.replaces(None), edited.replaces(None)) == (False, True)

@@ -58,7 +58,7 @@ def _check(event: dict[str, Any]) -> dict[str, Any]:
     try:
         if settings.slack_secret and event.get("check"):
             secret = read_secret(services().aws, settings.slack_secret)
-            results += checks.run(secret, settings, _slack_policy(), services().records)
+            results += checks.run(secret, _slack_policy(), services())
     except ServiceError as error:
         results.append(Check("Slack", "failed", str(error), checks.PUT_SECRET))
     # Lambda's runtime would write a named tuple as an object.

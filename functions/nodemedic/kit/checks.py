@@ -10,7 +10,6 @@ from nodemedic.model.text import shell, suggestion
 from nodemedic.world import Snapshot
 
 APPLY_RBAC = "kubectl apply -f infra/rbac.yaml"
-DEPLOY = "sam build && sam deploy"
 APPLY_POLICY = "nodemedic policy apply YOUR_POLICY_FILE"
 
 

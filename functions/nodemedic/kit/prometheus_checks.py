@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from datetime import timedelta
 
-from nodemedic.kit.checks import APPLY_POLICY, DEPLOY, Check
+from nodemedic.kit.checks import APPLY_POLICY, Check
 from nodemedic.metrics.prometheus import dcgm, routes
 from nodemedic.metrics.prometheus.labels import (
     CLUSTER_LABELS,
@@ -24,7 +24,7 @@ from nodemedic.model.errors import SourceDown
 from nodemedic.model.metrics import Feed
 from nodemedic.model.nodes import Node
 from nodemedic.model.text import count, shell, some
-from nodemedic.world import Snapshot
+from nodemedic.world import Snapshot, World
 from nodemedic.world.access import LastRun
 
 _PAGE = "docs/prometheus.md"
@@ -40,12 +40,13 @@ def server_answers(snapshot: Snapshot) -> Iterator[Check]:
     try:
         server.ping()
     except SourceDown as error:
-        yield Check("Prometheus", "failed", str(error), _connection_fix(server.route, error.code))
+        fix = _connection_fix(server.route, error.code, snapshot.world)
+        yield Check("Prometheus", "failed", str(error), fix)
     else:
         yield Check("Prometheus", "ok", f"the {server.route.kind} {server.route.address} answers")
 
 
-def _connection_fix(route: routes.Route, code: str) -> str:
+def _connection_fix(route: routes.Route, code: str, world: World) -> str:
     is_refused = code in ("401", "403")
     if code == routes.NO_ADDRESS:
         return (
@@ -60,11 +61,11 @@ def _connection_fix(route: routes.Route, code: str) -> str:
         binding_text = shell(*create, *binding, "--dry-run=client", "-o", "yaml")
         return f"{role} | kubectl apply -f - && {binding_text} | kubectl apply -f -"
     if route.kind == "workspace":
-        return f"{DEPLOY}  # with this workspace's ARN in the parameter PrometheusWorkspaceArn"
-    login = f"{DEPLOY}  # with the server's token in the secret that PrometheusSecretArn names"
+        return world.how_to_deploy("this workspace's ARN as PrometheusWorkspaceArn")
+    login = world.how_to_deploy("a secret with the server's token as PrometheusSecretArn")
     if is_refused:
         # Mimir answers 401 to a query that names no tenant.
-        return f"{login}, and for Mimir with metrics.prometheus.tenant in the policy"
+        return f"{login}; Mimir also needs metrics.prometheus.tenant in the policy"
     if code == routes.BAD_SECRET:
         return login
     return f"check the address and the network, as in {_PAGE}#three-ways-to-reach-it"

@@ -40,7 +40,7 @@ def of_documents(names: Iterable[str], snapshot: Snapshot) -> Iterator[Check]:
         yield _agents(snapshot)
     elif prefix := world.settings.document_prefix:
         unused = f"nodemedic may run the documents {prefix}*, which this policy never does"
-        fix = "sam deploy --guided  # and leave DocumentPrefix empty"
+        fix = world.how_to_deploy("an empty DocumentPrefix")
         yield Check("unused IAM for documents", "skipped", unused, fix)
 
 

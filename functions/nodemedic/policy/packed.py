@@ -25,6 +25,7 @@ class Packed(NamedTuple):
     file: PolicyFile
     # None for a policy that no build has packed, such as a preview's or a release's.
     built_at: datetime | None = None
+    is_release: bool = False
 
     @property
     def stamp(self) -> Stamp | None:
@@ -49,6 +50,6 @@ class Packed(NamedTuple):
 def read_packed(folder: Path) -> Packed:
     """The zip of `make release` serves every cluster, so it has no policy and replaces none."""
     if not (folder / POLICY).exists():
-        return Packed(read_policy_file(b"", POLICY))
+        return Packed(read_policy_file(b"", POLICY), is_release=True)
     file = read_policy_file((folder / POLICY).read_bytes(), POLICY)
     return Packed(file, datetime.fromisoformat((folder / BUILT_AT).read_text()))

@@ -9,19 +9,19 @@ from functools import partial
 
 from slack_sdk.signature import SignatureVerifier
 
-from nodemedic.kit.checks import DEPLOY, Check, judged
+from nodemedic.kit.checks import Check, judged
 from nodemedic.model.clock import clock_time, now
 from nodemedic.model.errors import ServiceError
 from nodemedic.model.text import some
 from nodemedic.policy.sections import Slack
 from nodemedic.runtime.background import side_by_side
-from nodemedic.runtime.settings import Settings
 from nodemedic.slack.approvers import is_group
 from nodemedic.slack.channel import Channel
 from nodemedic.slack.inbound import key_fingerprint
 from nodemedic.slack.posts import Tables
 from nodemedic.slack.refusals import SkippedPosts
 from nodemedic.slack.secret import Secret
+from nodemedic.world import Services
 from nodemedic.world.access import LastRun
 
 PUT_SECRET = (
@@ -37,8 +37,9 @@ def note_signature(signed_with: str, tables: Tables) -> None:
     tables("signature", LastRun, lambda _: timedelta(days=365)).put(signed_with, LastRun(at=now()))
 
 
-def run(text: str, settings: Settings, policy: Slack, tables: Tables) -> Iterator[Check]:
+def run(text: str, policy: Slack, services: Services) -> Iterator[Check]:
     """`text` is the secret."""
+    settings = services.settings
     try:
         channel = Channel(text)
         channel.check()
@@ -58,10 +59,10 @@ def run(text: str, settings: Settings, policy: Slack, tables: Tables) -> Iterato
         fine = f"the bot may post in {some(teams[:_MOST_ASKED], _MOST_ASKED)}"
         fine += f"; {len(teams) - _MOST_ASKED} more were not checked" if teams[_MOST_ASKED:] else ""
         yield judged("slack.channels", fine, _failures(teams, channel.try_posting), _INVITE)
-    yield from _skipped_posts(tables)
+    yield from _skipped_posts(services.records)
     if settings.slack_interactive:
         yield _approvers(policy, channel)
-        yield from _request_url(secret.signing_key, settings.slack_url, tables)
+        yield from _request_url(secret.signing_key, services)
 
 
 def _failures(names: list[str], ask: Callable[[str], object]) -> str | None:
@@ -92,15 +93,16 @@ def _approvers(policy: Slack, channel: Channel) -> Check:
     return judged("slack.approvers", some(policy.approvers, 6), unread, fix)
 
 
-def _request_url(signing_key: str, url: str, tables: Tables) -> Iterator[Check]:
-    name = "Slack signing secret"
+def _request_url(signing_key: str, services: Services) -> Iterator[Check]:
+    name, url, tables = "Slack signing secret", services.settings.slack_url, services.records
     if not signing_key:
         yield Check(name, "failed", "the secret has no signing_secret", PUT_SECRET)
         return
     signed, forged = _probe(url, signing_key), _probe(url, f"not {signing_key}")
     problem = f"it answers {signed} to a signed request, and {forged} to a forged one"
     fine = "it takes a signed request, and refuses a forged one"
-    yield judged("Slack URL", fine, None if (signed, forged) == ("200", "401") else problem, DEPLOY)
+    is_fine = (signed, forged) == ("200", "401")
+    yield judged("Slack URL", fine, None if is_fine else problem, services.how_to_deploy())
     # Only Slack can show that it has the same secret, and that it knows the URL.
     if seen := tables("signature", LastRun, lambda _: None).get(key_fingerprint(signing_key)):
         yield Check(name, "ok", f"Slack last signed a request with it at {clock_time(seen.at)}")

@@ -126,6 +126,15 @@ class Services:
             self._live = (in_force, self.policy), applied(self.policy, in_force)
         return self._live[1]
 
+    def how_to_deploy(self, giving: str = "") -> str:
+        """The fix that deploys this stack again, as it was deployed. `giving` names parameters."""
+        if self.policy_versions.packed.is_release:
+            with_them = f", and give {giving}" if giving else ""
+            return f"deploy the release again{with_them}; see docs/release.md#upgrade"
+        # SAM forgets at the next deploy what was given with --parameter-overrides.
+        guided = f"sam deploy --guided  # give {giving}, and let it save the answers"
+        return guided if giving else "sam build && sam deploy"
+
     def records(
         self,
         kind: str,
@@ -165,7 +174,7 @@ class World:
         self.about = about
         self.policy = services.live_policy.about(about) if about else services.live_policy
         self._services, self._may_store = services, may_store
-        self.account = services.account
+        self.account, self.how_to_deploy = services.account, services.how_to_deploy
         self.gate = gate
         self.calls = calls or BackgroundCalls()
         self.nodes = Nodes(api, gate)

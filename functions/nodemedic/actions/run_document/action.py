@@ -90,7 +90,8 @@ def fault_of_document(name: str, world: World) -> TaskNotRun | None:
     """Why the document cannot be run on any node, if it cannot."""
     prefix = world.settings.document_prefix
     if not (prefix and name.startswith(prefix)):
-        return _not_run(name, "outside_prefix", "sam deploy --guided", prefix)
+        fix = world.how_to_deploy("the start of its name as DocumentPrefix")
+        return _not_run(name, "outside_prefix", fix, prefix)
     try:
         document = world.hosts.document(name)
     except PermanentError as error:

@@ -13,7 +13,7 @@ from nodemedic.commands.live_policy.policy_changes import store_deployed
 from nodemedic.engine.core import Engine
 from nodemedic.engine.follow_ups import wake_held
 from nodemedic.engine.guards import Ledger
-from nodemedic.kit.checks import DEPLOY, Check
+from nodemedic.kit.checks import Check
 from nodemedic.model import admin_requests as admin
 from nodemedic.model.answers import IncidentView
 from nodemedic.model.base import Stored
@@ -192,7 +192,8 @@ def check(engine: Engine) -> Iterator[Check]:
         problem = (
             f"{in_force} came with a later build than the stack runs, as after a failed deploy"
         )
-        yield Check("policy", "failed", problem, f"{roll_back}  # or, to keep it: {DEPLOY}")
+        keep = engine.services.how_to_deploy()
+        yield Check("policy", "failed", problem, f"{roll_back}  # or, to keep it: {keep}")
     else:
         yield Check("policy", "ok", f"{in_force} is in force")
 

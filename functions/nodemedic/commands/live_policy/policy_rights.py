@@ -7,14 +7,12 @@ from typing import Any
 from nodemedic.aws import iam
 from nodemedic.commands import declared_rights
 from nodemedic.engine.core import Engine
-from nodemedic.kit.checks import DEPLOY
 from nodemedic.model.admin_requests import MissingRight
 from nodemedic.model.errors import ServiceError
 from nodemedic.model.rights import ClusterRight, Permission, Scope
 from nodemedic.model.text import some
 from nodemedic.policy import SharedPolicy
 from nodemedic.runtime.background import side_by_side
-from nodemedic.runtime.settings import Settings
 from nodemedic.world import World
 
 # A key that is a mode needs no right while it has one of these values.
@@ -36,8 +34,8 @@ def missing_rights(policy: SharedPolicy, engine: Engine) -> list[MissingRight]:
     asked = [partial(_in_the_cluster, rights, written, world) for rights in by_key.values()]
     return [
         *filter(None, side_by_side(asked)),
-        *_for_documents(written, world.settings),
-        *_for_prometheus(policy, world.settings),
+        *_for_documents(written, world),
+        *_for_prometheus(policy, world),
         *_for_growth(written, engine),
     ]
 
@@ -75,15 +73,15 @@ def _in_the_cluster(rights: list[ClusterRight], written: Any, world: World) -> M
     return MissingRight(key=key, problem=problem, fix=fix) if lacking else None
 
 
-def _for_documents(written: Any, settings: Settings) -> Iterator[MissingRight]:
-    key, prefix = "rules.steps.document", settings.document_prefix
+def _for_documents(written: Any, world: World) -> Iterator[MissingRight]:
+    key, prefix = "rules.steps.document", world.settings.document_prefix
     if outside := [
         one for one in _values_at(key, written) if not (prefix and one.startswith(prefix))
     ]:
         yield MissingRight(
             key=key,
             problem=f"the stack's role may not run {some(outside, 8)}",
-            fix="sam deploy --guided  # with the start of their names in DocumentPrefix",
+            fix=world.how_to_deploy("the start of their names as DocumentPrefix"),
         )
 
 
@@ -110,11 +108,11 @@ def _for_growth(written: Any, engine: Engine) -> Iterator[MissingRight]:
         yield MissingRight(key=key, problem=problem, fix="nodemedic doctor")
 
 
-def _for_prometheus(policy: SharedPolicy, settings: Settings) -> Iterator[MissingRight]:
+def _for_prometheus(policy: SharedPolicy, world: World) -> Iterator[MissingRight]:
     """The role may use only the secret and the workspace that the stack's parameters name."""
     if policy.metrics.source != "prometheus":
         return
-    named = policy.metrics.prometheus
+    named, settings = policy.metrics.prometheus, world.settings
     for key, wanted, granted, parameter in (
         ("secret", named.secret, settings.prometheus_secret, "PrometheusSecretArn"),
         ("workspace", named.workspace, settings.prometheus_workspace, "PrometheusWorkspaceArn"),
@@ -124,5 +122,5 @@ def _for_prometheus(policy: SharedPolicy, settings: Settings) -> Iterator[Missin
             yield MissingRight(
                 key=f"metrics.prometheus.{key}",
                 problem=f"the stack's role may not use that {key}",
-                fix=f"{DEPLOY}  # with its ARN in the parameter {parameter}",
+                fix=world.how_to_deploy(f"its ARN as {parameter}"),
             )

@@ -10,7 +10,7 @@ from nodemedic.commands import declared_rights, slack_app
 from nodemedic.commands.set_up import cluster_size
 from nodemedic.commands.stack import dead_letter_queues
 from nodemedic.engine.publishing import unsent
-from nodemedic.kit.checks import APPLY_RBAC, DEPLOY, Check, Examination, judged
+from nodemedic.kit.checks import APPLY_RBAC, Check, Examination, judged
 from nodemedic.kit.scope_checks import SCOPES
 from nodemedic.model.clock import minutes, since
 from nodemedic.model.errors import PermanentError, TemporaryError
@@ -20,7 +20,11 @@ from nodemedic.world import Services, Snapshot
 # nodemedic alone can run ten invocations at once, which is a new account's whole Lambda limit.
 _FEWEST_SLOTS = 50
 _MOST_COUNTED = 200
-_REDEPLOY = f"{DEPLOY}  # if that changes nothing: docs/deploy.md#missing-iam-rights"
+
+
+def _redeploy(services: Services) -> str:
+    otherwise = "if that changes nothing: docs/deploy.md#missing-iam-rights"
+    return f"{services.how_to_deploy()}  # {otherwise}"
 
 
 def rbac(snapshot: Snapshot) -> Iterator[Check]:
@@ -59,14 +63,14 @@ def iam(services: Services) -> Iterator[Check]:
         yield Check("IAM", "skipped", f"IAM cannot be asked: {error}")
         return
     except PermanentError as error:
-        yield Check("IAM", "failed", f"could not be checked: {error}", _REDEPLOY)
+        yield Check("IAM", "failed", f"could not be checked: {error}", _redeploy(services))
         return
     if doubtful := [one.action for one in denied if one.by_organization]:
         maybe = f"the organization's policies may deny {some(doubtful, 30)}"
         yield Check("IAM and the organization", "skipped", f"{maybe}; `drill` tries the real calls")
     missing = sorted({one.action for one in denied if not one.by_organization})
     problem = f"may not {some(missing, 60)}" if missing else None
-    yield judged("IAM", "the role has every right that it needs", problem, _REDEPLOY)
+    yield judged("IAM", "the role has every right that it needs", problem, _redeploy(services))
 
 
 def rules(services: Services) -> Iterator[Check]:
@@ -84,7 +88,7 @@ def rules(services: Services) -> Iterator[Check]:
             enable = shell("aws", "events", "enable-rule", "--name", min(found))
             yield Check(name, "failed", f"{min(found)} is disabled", enable)
         else:
-            yield Check(name, "failed", "there is none", _REDEPLOY)
+            yield Check(name, "failed", "there is none", _redeploy(services))
 
 
 def lambda_limit(services: Services) -> Iterator[Check]:

@@ -9,7 +9,7 @@ from nodemedic.commands.set_up import checks, reachability
 from nodemedic.commands.set_up.next_steps import way_to_protection
 from nodemedic.engine.core import Engine
 from nodemedic.engine.intake import Intake
-from nodemedic.kit.checks import APPLY_RBAC, DEPLOY, Check, Examination, NextStep
+from nodemedic.kit.checks import APPLY_RBAC, Check, Examination, NextStep
 from nodemedic.kit.findings import Finding
 from nodemedic.kit.fleet import Column, InFleet
 from nodemedic.model.admin_requests import ChecksFailed
@@ -67,7 +67,7 @@ def examine(request: DoctorRequest, engine: Engine) -> Diagnosis:
         try:
             results += examination.run(snapshot)
         except ServiceError as error:
-            fix = APPLY_RBAC if error.code == "403" else DEPLOY
+            fix = APPLY_RBAC if error.code == "403" else engine.services.how_to_deploy()
             results.append(Check(examination.name, "failed", f"could not be checked: {error}", fix))
     results += [
         Check(f"{one.kind} {one.name}", "failed", f"it cannot be read, and is left out: {one.why}")
@@ -120,11 +120,7 @@ IN_FLEET = InFleet(
         Column("passed", "Passed", partial(_counted, "ok")),
         Column("failed", "Failed", partial(_counted, "failed")),
         Column("skipped", "Skipped", partial(_counted, "skipped")),
-        Column(
-            "protected",
-            "Protected",
-            lambda one: one.protected,
-        ),
+        Column("protected", "Protected", lambda one: one.protected),
     ],
     _fleet_notes,
 )

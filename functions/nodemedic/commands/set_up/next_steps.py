@@ -84,7 +84,7 @@ def _switched_off(snapshot: Snapshot) -> Iterator[NextStep]:
         why = (
             "The stack is a dry run, and drains nothing. `incidents` shows what it would have done."
         )
-        yield NextStep(kind="dry_run", why=why, do="deploy again with DryRun=false")
+        yield NextStep(kind="dry_run", why=why, do=snapshot.world.how_to_deploy("DryRun=false"))
 
 
 def _pause(engine: Engine) -> Iterator[NextStep]:

@@ -11,8 +11,6 @@ from nodemedic.runtime.settings import Settings
 from nodemedic.world import Services, World
 
 _REACHABLE, _MAPPED = "API reachable", "identity mapped"
-# Values that are given with --parameter-overrides are forgotten by the next deploy.
-_DEPLOY_WITH = "sam deploy --guided  # give {}, and let it save them"
 
 
 def checks(services: Services) -> Iterator[Check]:
@@ -47,7 +45,7 @@ def _unreachable(error: ServiceError, services: Services) -> Check:
         with contextlib.suppress(ServiceError):
             network = network_of(services.aws, settings.cluster)
     cause, values = _cause(network, settings)
-    return Check(_REACHABLE, "failed", f"{cause}. {error}", _DEPLOY_WITH.format(values))
+    return Check(_REACHABLE, "failed", f"{cause}. {error}", services.how_to_deploy(values))
 
 
 def _cause(network: Network | None, settings: Settings) -> tuple[str, str]:

@@ -2,7 +2,14 @@
 
 from collections.abc import Iterator
 
-from nodemedic.kit.checks import DEPLOY, Check, Examination, judged, named_in_policy, tag_command
+from nodemedic.kit.checks import (
+    APPLY_POLICY,
+    Check,
+    Examination,
+    judged,
+    named_in_policy,
+    tag_command,
+)
 from nodemedic.model.autoscaler import ENABLED
 from nodemedic.model.cloud import GROUP_PREFIX
 from nodemedic.model.text import some
@@ -83,7 +90,7 @@ def groups_in_policy(snapshot: Snapshot) -> Iterator[Check]:
         yield from named_in_policy("capacity.schedules", what, scheduled, known)
     for pool in (one for one in node_pools if one.name in named and one.name in of_groups):
         both = f'"{pool.name}" names both a node group and a NodePool'
-        fix = f"{DEPLOY}  # once the policy has {pool.key} or {GROUP_PREFIX}{pool.name}"
+        fix = f"{APPLY_POLICY}  # once the policy has {pool.key} or {GROUP_PREFIX}{pool.name}"
         yield Check(f"{pool.name} in the policy", "failed", both, fix)
     groups = (AutoScalingPool(group, snapshot.world) for group in snapshot.groups)
     for one in (*groups, *node_pools):

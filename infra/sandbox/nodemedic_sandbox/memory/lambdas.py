@@ -89,7 +89,8 @@ class MemoryWorker(Worker):
 class MemoryRuntime:
     def __init__(self, scheduler: Scheduler, network: Network, log: TextIO) -> None:
         self._scheduler, self._network, self._log = scheduler, network, log
-        # A test may put an earlier pair back, as CloudFormation does when it rolls back.
+        # A test may put an earlier pair back, as CloudFormation does when it rolls back. One
+        # with no time of its build stands for a release's zip.
         self.package = "", datetime.min.replace(tzinfo=UTC)
         # A test may replace some of a process's values, such as its engine.
         self.given: Callable[[Services], Mapping[Any, Any]] = lambda _: {}
@@ -122,7 +123,7 @@ class MemoryRuntime:
         settings = Settings.from_environment(function.environment | ISOLATION)
         given = Services(settings, aws, Api(KubernetesConnection(route)))
         policy, built_at = self.package
-        given.policy_versions.pack(Packed(_read(policy), built_at))
+        given.policy_versions.pack(Packed(_read(policy), built_at, is_release=not built_at))
         values: dict[Any, Any] = {own_settings: settings, own_aws: aws, services: given}
         begin_simulated_process({**values, **self.given(given)})
         return route
