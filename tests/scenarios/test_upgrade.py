@@ -96,10 +96,12 @@ def test_work_under_way_finishes_rightly_after_the_upgrade(
     after = {one["id"]: one for one in rig.incidents()}
     for name, old in before.items():
         assert set(old) <= set(after[name])
-        # The first release stored sentences, and not the kinds of its facts.
-        old["timeline"] = [entry | {"kind": None} for entry in old["timeline"]]
-        assert after[name]["timeline"][: len(old["timeline"])] == old["timeline"]
-        assert not old["closed_at"] or old.items() <= after[name].items()
+        new = after[name]
+        # Neither release shows the kinds of its facts, and the first did not store them.
+        kinds = [entry.pop("kind") for entry in new["timeline"]][: len(old["timeline"])]
+        assert {kind is None for kind in kinds} <= {its_format == 1}
+        assert new["timeline"][: len(old["timeline"])] == old["timeline"]
+        assert not old["closed_at"] or old.items() <= new.items()
     assert rig.ask("status")["pauses"][0]["remedy"] == "drain"
     assert rig.untouched(drained)
 
