@@ -98,16 +98,21 @@ lint: install
 bench: install $(if $(filter training roll-job,$(or $(CASES),training)),.venv-training/.installed)
 	$(BIN)/python -m tests.bench $(CASES)
 
+# `sam build --parallel` and `make -j` start several builds at once. They fill the same .venv-build
+# and the same cache of dependencies, so they take turns.
+TAKE_TURN = $(PYTHON) infra/take_turn.py .aws-sam/build.lock
+RUN_BUILD = PYTHONPATH=functions:infra/sandbox $(TAKE_TURN) .venv-build/bin/python
+
 # With a recent check on record, the SAM CLI does not ask PyPI for its newest version.
 sam-build: export __SAM_CLI_APP_DIR := $(CURDIR)/.venv-sam
-sam-build: $(SAM)
+sam-build: $(SAM) .venv-build/.installed
 	@echo "{\"lastVersionCheck\": $$(date +%s)}" > .venv-sam/metadata.json
 	$(SAM) validate --lint --region us-east-1
 	$(SAM) build
 
 # A zip and a template that deploy with no SAM and no compiler. docs/release.md has the steps.
 release: $(SAM) .venv-build/.installed
-	PYTHONPATH=functions:infra/sandbox .venv-build/bin/python infra/build_release.py .venv-sam/bin/python dist/release
+	$(RUN_BUILD) infra/build_release.py .venv-sam/bin/python dist/release
 
 # The built artifact and the release, their deploys, the template in every region, and the installs.
 test-build: install sam-build release
@@ -124,5 +129,6 @@ dashboard: install
 	$(BIN)/python infra/grafana_dashboard.py
 
 # `sam build` calls one of these for each function.
-build-%Function: .venv-build/.installed
-	PYTHONPATH=functions:infra/sandbox .venv-build/bin/python infra/build_lambda.py "$(NODEMEDIC_POLICY)" "$(ARTIFACTS_DIR)"
+build-%Function:
+	@$(TAKE_TURN) $(MAKE) --silent .venv-build/.installed
+	$(RUN_BUILD) infra/build_lambda.py "$(NODEMEDIC_POLICY)" "$(ARTIFACTS_DIR)"

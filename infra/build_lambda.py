@@ -2,6 +2,8 @@
 
 SAM's own Python builder ships no bytecode, and Lambda's disk is read-only, so every cold
 start would compile every import again. All functions get the same package.
+
+Builds share a cache, so the Makefile runs only one of them at a time.
 """
 
 import gzip
@@ -152,9 +154,7 @@ def build(policy: Path, target: Path) -> None:
         sys.exit(str(error))
     put_code_into(target)
     (target / POLICY).write_bytes(text)
-    (target / f"{BUILT_AT}.new").write_text(time_of_build(target, text))
-    # Another function's build may be reading it.
-    (target / f"{BUILT_AT}.new").replace(target / BUILT_AT)
+    (target / BUILT_AT).write_text(time_of_build(target, text))
 
 
 if __name__ == "__main__":

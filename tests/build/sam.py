@@ -1,4 +1,4 @@
-"""Runs the real SAM CLI so that it can reach nothing but loopback."""
+"""Runs the real SAM CLI so that it can reach nothing but loopback, and in a build pip's index."""
 
 import json
 import os
@@ -11,12 +11,16 @@ BIN = ROOT / ".venv-sam/bin"
 NOWHERE = "http://127.0.0.1:9"
 
 
-def environment(folder, endpoint=NOWHERE):
+def installing(folder):
+    """The environment of a build, whose pip needs its package index."""
     # Otherwise the CLI asks PyPI for its newest version, and keeps notes in the user's home.
     (folder / "metadata.json").write_text(json.dumps({"lastVersionCheck": time.time()}))
-    inherited = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
+    return os.environ | {"__SAM_CLI_APP_DIR": str(folder), "AWS_ENDPOINT_URL": NOWHERE}
+
+
+def environment(folder, endpoint=NOWHERE):
+    inherited = {k: v for k, v in installing(folder).items() if not k.lower().endswith("_proxy")}
     return inherited | {
-        "__SAM_CLI_APP_DIR": str(folder),
         "AWS_ENDPOINT_URL": endpoint,
         "http_proxy": NOWHERE,
         "https_proxy": NOWHERE,
