@@ -92,12 +92,15 @@ def test_hint_for_an_old_python_works_for_sam_build(tmp_path):
     (project / "functions").mkdir(parents=True)
     for name in ("template.yaml", "Makefile", "requirements.txt", "requirements-build.txt"):
         shutil.copy(ROOT / name, project)
-    # Stand-ins for two Pythons. Each runs code as its version, and only notes any other call.
+    (project / "infra").mkdir()
+    shutil.copy(ROOT / "infra/take_turn.py", project / "infra")
+    # Stand-ins for two Pythons. Each runs code as its version, and only notes a call of a module.
     programs.mkdir()
     for name, version in {"python3": (3, 9), "python3.12": (3, 12)}.items():
         (programs / name).write_text(
             f"#!{sys.executable}\nimport sys\nsys.version_info = {version}\n"
             "if sys.argv[1] == '-c': exec(sys.argv[2])\n"
+            "elif sys.argv[1] != '-m': del sys.argv[0]; exec(open(sys.argv[0]).read())\n"
             f"else: open('{tmp_path}/used', 'w').write('{name}')\n"
         )
         (programs / name).chmod(0o755)
